@@ -1,0 +1,135 @@
+//! Immutable sequences.
+
+use crate::object::alloc::{body, new_object_with_tail};
+use crate::object::{nested, object_wrapper};
+use crate::{Described, FromValue, Object, Result, Value};
+use opdock_abi::*;
+use std::fmt;
+use std::ops::Deref;
+
+/// The body of an array or a list that we made.
+#[repr(transparent)]
+pub(super) struct Sequence(pub(super) TVMFFISeqCell);
+
+impl Drop for Sequence {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the cell owns `size` values and its storage, and is not used again.
+        unsafe {
+            for at in 0..self.0.size as usize {
+                nested::release(self.0.data.add(at).cast::<Value>().read());
+            }
+            super::deallocate(self.0.data.cast(), self.0.data_deleter);
+        }
+    }
+}
+
+/// An immutable sequence of values. It dereferences to a slice.
+#[derive(Clone)]
+#[repr(transparent)]
+pub struct Array(Object);
+
+object_wrapper!(@base Array, kTVMFFIArray, "ffi.Array");
+
+impl Array {
+    /// An array of clones of `items`.
+    #[inline]
+    pub fn new(items: &[Value]) -> Self {
+        Self::with_items(items.len(), items.iter().cloned())
+    }
+
+    #[inline]
+    fn with_items(capacity: usize, items: impl Iterator<Item = Value>) -> Self {
+        Self(new_object_with_tail(kTVMFFIArray, capacity * size_of::<Value>(), |tail| {
+            let data = tail.cast::<TVMFFIAny>();
+            let mut size = 0;
+            for item in items.take(capacity) {
+                // SAFETY: the tail has room for `capacity` values.
+                unsafe { data.add(size).write(item.into_raw()) };
+                size += 1;
+            }
+            let (size, capacity) = (size as i64, capacity as i64);
+            Sequence(TVMFFISeqCell { data, size, capacity, data_deleter: None })
+        }))
+    }
+}
+
+impl Deref for Array {
+    type Target = [Value];
+
+    #[inline]
+    fn deref(&self) -> &[Value] {
+        // SAFETY: only a sole owner changes an array, and `self` is an owner.
+        unsafe {
+            let cell = &*body::<TVMFFISeqCell>(self.0.as_raw());
+            slice_or_empty(cell.data.cast(), cell.size as usize)
+        }
+    }
+}
+
+impl<T: Into<Value>> FromIterator<T> for Array {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let items: Vec<Value> = items.into_iter().map(Into::into).collect();
+        Self::with_items(items.len(), items.into_iter())
+    }
+}
+
+/// Copies a list or a shape.
+impl FromValue for Array {
+    fn from_value(value: &Value) -> Result<Self> {
+        let copy = || value.items().map(|items| Self::new(&items));
+        value.downcast_ref().cloned().or_else(copy).ok_or_else(|| value.mismatch(Self::schema))
+    }
+}
+
+impl fmt::Debug for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Value::from(self.clone()).fmt(f)
+    }
+}
+
+/// An immutable sequence of integers. It dereferences to a slice.
+#[derive(Clone)]
+#[repr(transparent)]
+pub struct Shape(Object);
+
+object_wrapper!(@base Shape, kTVMFFIShape, "ffi.Shape");
+
+impl Shape {
+    /// Copies `dims`.
+    pub fn new(dims: &[i64]) -> Self {
+        Self(new_object_with_tail(kTVMFFIShape, size_of_val(dims), |tail| {
+            // SAFETY: the tail is aligned and has room for the dimensions.
+            unsafe { tail.cast::<i64>().copy_from_nonoverlapping(dims.as_ptr(), dims.len()) };
+            TVMFFIShapeCell { data: tail.cast(), size: dims.len() }
+        }))
+    }
+}
+
+impl Deref for Shape {
+    type Target = [i64];
+
+    fn deref(&self) -> &[i64] {
+        // SAFETY: a shape never changes.
+        unsafe {
+            let cell = &*body::<TVMFFIShapeCell>(self.0.as_raw());
+            slice_or_empty(cell.data, cell.size)
+        }
+    }
+}
+
+/// Copies an array or a list of integers.
+impl FromValue for Shape {
+    fn from_value(value: &Value) -> Result<Self> {
+        match value.downcast_ref::<Self>() {
+            Some(shape) => Ok(shape.clone()),
+            None => Ok(Self::new(&value.get::<Vec<i64>>()?)),
+        }
+    }
+}
+
+impl fmt::Debug for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

@@ -1,0 +1,271 @@
+//! The dense form of a map: a hash table whose collision chains live in the table itself.
+//!
+//! Each slot has a tag byte. Its top bit is clear in the head of a chain, which always sits in the
+//! slot that its keys hash to. The other bits say how far away the next member is. Entries are
+//! also doubly linked in order of insertion.
+
+use super::table::Pair;
+use super::{FREE, allocate, key_eq, key_hash};
+use crate::{Result, Value};
+use opdock_abi::{MAP_JUMPS, MapCell};
+use std::mem::MaybeUninit;
+
+const BLOCK_SLOTS: u64 = 16;
+const VACANT: u8 = 0xff;
+const NOT_HEAD: u8 = 0x80;
+const NO_SLOT: u64 = u64::MAX;
+const GOLDEN_RATIO: u64 = 11_400_714_819_323_198_485;
+
+#[repr(C)]
+struct Entry {
+    pair: Pair,
+    earlier: u64,
+    later: u64,
+}
+
+#[repr(C)]
+struct Block {
+    tags: [u8; BLOCK_SLOTS as usize],
+    entries: [MaybeUninit<Entry>; BLOCK_SLOTS as usize],
+}
+
+/// A cell in the dense form. Its slot count is a power of two.
+#[repr(transparent)]
+pub(super) struct Dense(pub(super) MapCell);
+
+impl Dense {
+    pub(super) fn with_capacity(entries: usize) -> Self {
+        let slots = (2 * entries as u64).next_power_of_two().max(BLOCK_SLOTS);
+        let count = (slots / BLOCK_SLOTS) as usize;
+        let blocks = allocate::<Block>(count);
+        for at in 0..count {
+            // SAFETY: there are `count` blocks.
+            unsafe { (&raw mut (*blocks.add(at)).tags).write([VACANT; _]) };
+        }
+        let (data, fib_shift) = (blocks.cast(), 64 - slots.ilog2());
+        Self(MapCell {
+            data,
+            size: 0,
+            slots,
+            data_deleter: FREE,
+            fib_shift,
+            first: NO_SLOT,
+            last: NO_SLOT,
+        })
+    }
+
+    /// The tag and the entry of a slot.
+    #[inline]
+    fn place(&self, slot: u64) -> (*mut u8, *mut Entry) {
+        assert!(slot < self.0.slots, "a map's links are damaged");
+        let within = (slot % BLOCK_SLOTS) as usize;
+        // SAFETY: the slot was just checked to be in the table.
+        unsafe {
+            let block = self.0.data.cast::<Block>().add((slot / BLOCK_SLOTS) as usize);
+            (&raw mut (*block).tags[within], (&raw mut (*block).entries[within]).cast())
+        }
+    }
+
+    #[inline]
+    fn tag(&self, slot: u64) -> u8 {
+        // SAFETY: every tag is initialised.
+        unsafe { *self.place(slot).0 }
+    }
+
+    #[inline]
+    fn set_tag(&mut self, slot: u64, tag: u8) {
+        // SAFETY: the table is ours to change.
+        unsafe { *self.place(slot).0 = tag }
+    }
+
+    #[inline]
+    fn entry(&self, slot: u64) -> &Entry {
+        // SAFETY: slots reach here from chains and order links, which name only occupied ones.
+        unsafe { &*self.place(slot).1 }
+    }
+
+    #[inline]
+    fn entry_mut(&mut self, slot: u64) -> &mut Entry {
+        // SAFETY: as for `entry`, and the table is ours to change.
+        unsafe { &mut *self.place(slot).1 }
+    }
+
+    #[inline]
+    pub(super) fn pair(&self, slot: u64) -> &Pair {
+        &self.entry(slot).pair
+    }
+
+    pub(super) fn pair_mut(&mut self, slot: u64) -> &mut Pair {
+        &mut self.entry_mut(slot).pair
+    }
+
+    /// The slot that was filled after `slot`, or the first one.
+    #[inline]
+    pub(super) fn after(&self, slot: Option<u64>) -> Option<u64> {
+        Some(slot.map_or(self.0.first, |slot| self.entry(slot).later))
+            .filter(|next| *next != NO_SLOT)
+    }
+
+    #[inline]
+    fn home(&self, hash: u64) -> u64 {
+        hash.wrapping_mul(GOLDEN_RATIO) >> self.0.fib_shift
+    }
+
+    #[inline]
+    fn jump(&self, slot: u64, code: u8) -> u64 {
+        slot.wrapping_add(MAP_JUMPS[usize::from(code)]) & (self.0.slots - 1)
+    }
+
+    /// `slot` and the members of its chain that follow it.
+    #[inline]
+    fn chain_from(&self, slot: Option<u64>) -> impl Iterator<Item = u64> {
+        std::iter::successors(slot, |&slot| match self.tag(slot) & !NOT_HEAD {
+            0 => None,
+            code => Some(self.jump(slot, code)),
+        })
+    }
+
+    #[inline]
+    fn chain(&self, hash: u64) -> impl Iterator<Item = u64> {
+        let home = (self.0.size > 0).then(|| self.home(hash));
+        self.chain_from(home.filter(|&home| self.tag(home) & NOT_HEAD == 0))
+    }
+
+    #[inline]
+    pub(super) fn find(&self, key: &Value, hash: u64) -> Result<Option<u64>> {
+        for slot in self.chain(hash) {
+            if key_eq(key, &self.pair(slot).0)? {
+                return Ok(Some(slot));
+            }
+        }
+        Ok(None)
+    }
+
+    fn set_jump(&mut self, slot: u64, code: u8) {
+        self.set_tag(slot, self.tag(slot) & NOT_HEAD | code);
+    }
+
+    /// Claims a vacant slot as the member that follows `end`.
+    fn extend_chain(&mut self, end: u64) -> Option<u64> {
+        let code =
+            (1..MAP_JUMPS.len() as u8).find(|&code| self.tag(self.jump(end, code)) == VACANT)?;
+        let slot = self.jump(end, code);
+        self.set_jump(end, code);
+        self.set_tag(slot, NOT_HEAD);
+        Some(slot)
+    }
+
+    /// Makes two slots neighbours in the order of insertion.
+    #[inline]
+    fn link(&mut self, earlier: u64, later: u64) {
+        match earlier {
+            NO_SLOT => self.0.first = later,
+            _ => self.entry_mut(earlier).later = later,
+        }
+        match later {
+            NO_SLOT => self.0.last = earlier,
+            _ => self.entry_mut(later).earlier = earlier,
+        }
+    }
+
+    /// Moves an entry to a slot that holds none, keeping its place in the order.
+    fn relocate(&mut self, from: u64, to: u64) {
+        let Entry { earlier, later, .. } = *self.entry(from);
+        // SAFETY: the entry moves, and from here on no order link names its old slot.
+        unsafe { self.place(to).1.copy_from_nonoverlapping(self.place(from).1, 1) };
+        self.link(earlier, to);
+        self.link(to, later);
+    }
+
+    /// Moves another chain's member out of `slot`, with those that follow it.
+    fn evict(&mut self, slot: u64) -> Option<()> {
+        let hash = key_hash(&self.pair(slot).0).ok()?;
+        let before = self.chain(hash).zip(self.chain(hash).skip(1)).find(|(_, next)| *next == slot);
+        let mut end = before?.0;
+        let mut moving = Some(slot);
+        while let Some(from) = moving {
+            moving = self.chain_from(moving).nth(1);
+            end = self.extend_chain(end)?;
+            self.relocate(from, end);
+            if from != slot {
+                self.set_tag(from, VACANT);
+            }
+        }
+        Some(())
+    }
+
+    /// Claims a slot for a new key. After a failure only the order links are sound.
+    #[inline]
+    fn claim(&mut self, hash: u64) -> Option<u64> {
+        if self.0.size >= self.0.slots / 8 * 7 {
+            return None;
+        }
+        let home = self.home(hash);
+        match self.tag(home) {
+            VACANT => {}
+            NOT_HEAD.. => self.evict(home)?,
+            _ => return self.extend_chain(self.chain_from(Some(home)).last()?),
+        }
+        self.set_tag(home, 0);
+        Some(home)
+    }
+
+    /// Adds a key that is not in the table.
+    #[inline]
+    pub(super) fn add(&mut self, pair: Pair, hash: u64) {
+        let slot = loop {
+            match self.claim(hash) {
+                Some(slot) => break slot,
+                None => self.grow(),
+            }
+        };
+        // SAFETY: the slot was just claimed, and holds no entry.
+        unsafe { self.place(slot).1.write(Entry { pair, earlier: self.0.last, later: NO_SLOT }) };
+        self.link(self.0.last, slot);
+        self.0.last = slot;
+        self.0.size += 1;
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let larger = Self::with_capacity(self.0.slots as usize);
+        std::mem::replace(self, larger).drain(|pair| self.add_known(pair));
+    }
+
+    /// Adds a key from another table. It has been hashed before, so a failure now is as if its
+    /// hash had changed: the entry stays, but cannot be found.
+    pub(super) fn add_known(&mut self, pair: Pair) {
+        let hash = key_hash(&pair.0).unwrap_or(0);
+        self.add(pair, hash);
+    }
+
+    /// Removes the entry that `find` found for `hash`.
+    pub(super) fn remove(&mut self, slot: u64, hash: u64) -> Pair {
+        let (before_end, end) =
+            self.chain(hash).fold((NO_SLOT, NO_SLOT), |(_, last), next| (last, next));
+        // SAFETY: the entry moves out, and its slot is refilled or vacated below.
+        let entry = unsafe { self.place(slot).1.read() };
+        self.link(entry.earlier, entry.later);
+        if end != slot {
+            self.relocate(end, slot);
+        }
+        if before_end != NO_SLOT {
+            self.set_jump(before_end, 0);
+        }
+        self.set_tag(end, VACANT);
+        self.0.size -= 1;
+        entry.pair
+    }
+
+    /// Hands over every entry in order, and frees the storage.
+    pub(super) fn drain(self, mut take: impl FnMut(Pair)) {
+        let mut next = if self.0.size == 0 { None } else { self.after(None) };
+        while let Some(slot) = next {
+            next = self.after(next);
+            // SAFETY: each entry is visited once, and the storage is then freed.
+            take(unsafe { self.place(slot).1.read() }.pair);
+        }
+        // SAFETY: `self` is consumed.
+        unsafe { super::deallocate(self.0.data, self.0.data_deleter) }
+    }
+}

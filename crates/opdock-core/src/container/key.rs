@@ -1,0 +1,83 @@
+//! Hashing and equality of map keys. C++ searches our maps, so these match it bit for bit.
+
+use crate::types::Attribute;
+use crate::{Error, Function, Result, Value};
+use opdock_abi::*;
+use std::sync::OnceLock;
+
+/// The ABI's hash of a byte string.
+#[inline]
+pub fn bytes_hash(bytes: &[u8]) -> u64 {
+    let mix =
+        |hash: u64, word| hash.wrapping_mul(1_099_511_628_211).wrapping_add(word) % 2_147_483_647;
+    let (words, rest) = bytes.as_chunks::<8>();
+    let hash = words.iter().map(|word| u64::from_le_bytes(*word)).fold(0, mix);
+    match (rest.len(), bytes.last_chunk::<8>()) {
+        (0, _) => hash,
+        (len, Some(last)) => mix(hash, u64::from_le_bytes(*last) >> (64 - 8 * len)),
+        (_, None) => {
+            mix(hash, rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
+        }
+    }
+}
+
+/// The ABI's way to fold a value into a hash.
+#[inline]
+pub fn combine_hashes(hash: u64, value: u64) -> u64 {
+    hash ^ value.wrapping_add(0x9e37_79b9).wrapping_add(hash << 6).wrapping_add(hash >> 2)
+}
+
+/// The hash of a key. Fails only if its type has a hash function of its own, and that fails.
+#[inline]
+pub fn key_hash(key: &Value) -> Result<u64> {
+    static HOOKS: OnceLock<Option<Attribute>> = OnceLock::new();
+    if let Some((kind, bytes)) = key.text() {
+        return Ok(combine_hashes(kind as u64, bytes_hash(bytes)));
+    }
+    let payload = match hook(&HOOKS, "__any_hash__", key) {
+        None => key.as_raw().v_uint64,
+        Some(hook) => run_hook(&hook, key, None)?.get::<i64>()?.cast_unsigned(),
+    };
+    Ok(combine_hashes(key.type_index() as u64, payload))
+}
+
+/// Whether two keys are the same: text by content, objects by identity unless their type says
+/// otherwise, and the rest by type and bits.
+#[inline]
+pub fn key_eq(a: &Value, b: &Value) -> Result<bool> {
+    static HOOKS: OnceLock<Option<Attribute>> = OnceLock::new();
+    if let Some(text) = a.text() {
+        return Ok(b.text() == Some(text));
+    }
+    if a.type_index() != b.type_index() || a.as_raw().v_uint64 == b.as_raw().v_uint64 {
+        return Ok(a.type_index() == b.type_index());
+    }
+    hook(&HOOKS, "__any_equal__", a).map_or(Ok(false), |hook| run_hook(&hook, a, Some(b))?.get())
+}
+
+#[inline]
+fn hook(hooks: &OnceLock<Option<Attribute>>, name: &str, key: &Value) -> Option<Value> {
+    if key.type_index() < kTVMFFIStaticObjectBegin {
+        return None;
+    }
+    hooks.get_or_init(|| Attribute::find(name)).as_ref()?.of_index(key.type_index())
+}
+
+/// A hook is a function object, or the address of a C function that returns its error.
+fn run_hook(hook: &Value, a: &Value, b: Option<&Value>) -> Result<Value> {
+    type Unary = unsafe extern "C" fn(&Value) -> TVMFFIAny;
+    type Binary = unsafe extern "C" fn(&Value, &Value) -> TVMFFIAny;
+    if let Some(function) = hook.downcast_ref::<Function>() {
+        return b.map_or_else(|| function.call((a,)), |b| function.call((a, b)));
+    }
+    let address: *mut c_void = hook.get()?;
+    ensure!(!address.is_null(), TypeError, "{} has a null hash or equality hook", a.type_name());
+    // SAFETY: the ABI gives these two attributes these signatures, and the result is owned.
+    let result = unsafe {
+        Value::from_raw(match b {
+            None => std::mem::transmute::<*mut c_void, Unary>(address)(a),
+            Some(b) => std::mem::transmute::<*mut c_void, Binary>(address)(a, b),
+        })
+    };
+    result.downcast_ref::<Error>().cloned().map_or(Ok(result), Err)
+}

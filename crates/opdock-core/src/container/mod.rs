@@ -1,0 +1,59 @@
+//! Arrays, lists, maps, dicts and shapes, in the layouts that plugins' C++ reads and writes.
+
+mod array;
+mod dense;
+mod key;
+mod list;
+mod map;
+mod table;
+
+pub use array::{Array, Shape};
+pub use key::{bytes_hash, combine_hashes, key_eq, key_hash};
+pub use list::List;
+pub use map::{Dict, Map};
+
+use crate::Object;
+use opdock_abi::{TVMFFIDeleter, c_void};
+use std::alloc::{Layout, handle_alloc_error};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// Storage that any owner can free through [`FREE`], without knowing its size.
+fn allocate<T>(count: usize) -> *mut T {
+    let layout = Layout::array::<T>(count.max(1)).expect("container too large");
+    // SAFETY: any size may be asked for. The result suits the 8-byte alignment of all our types.
+    let storage = unsafe { libc::malloc(layout.size()) };
+    if storage.is_null() {
+        handle_alloc_error(layout);
+    }
+    storage.cast()
+}
+
+const FREE: Option<TVMFFIDeleter> = Some(libc::free);
+
+/// # Safety
+/// `data` is storage that nothing uses any more, and `deleter` came with it.
+unsafe fn deallocate(data: *mut c_void, deleter: Option<TVMFFIDeleter>) {
+    if let Some(deleter) = deleter.filter(|_| !data.is_null()) {
+        // SAFETY: the caller's promise.
+        unsafe { deleter(data) }
+    }
+}
+
+/// Excludes other Rust threads from a list or a dict. The ABI has no lock, and so no room for
+/// one but the header's spare word.
+struct Lock<'a>(&'a AtomicU32);
+
+impl<'a> Lock<'a> {
+    fn acquire(object: &'a Object) -> Self {
+        while object.marks().swap(1, Ordering::Acquire) != 0 {
+            std::thread::yield_now();
+        }
+        Self(object.marks())
+    }
+}
+
+impl Drop for Lock<'_> {
+    fn drop(&mut self) {
+        self.0.store(0, Ordering::Release);
+    }
+}

@@ -1,0 +1,289 @@
+//! The one error type, which crosses the ABI.
+
+/// Makes an [`Error`](crate::Error) of a kind, such as `ValueError`, with a formatted message.
+#[macro_export]
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::formatted(stringify!($kind), format_args!($($message)+))
+    };
+}
+
+/// Returns early with an [`error!`].
+#[macro_export]
+macro_rules! fail {
+    ($($error:tt)+) => { return Err($crate::error!($($error)+)) };
+}
+
+/// Returns early with an [`error!`] unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        match $condition {
+            true => {}
+            false => $crate::fail!($($error)+),
+        }
+    };
+}
+
+pub(crate) mod raised;
+
+use crate::Object;
+use crate::object::alloc::{body, new_object_with_tail};
+use opdock_abi::*;
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::LazyLock;
+
+/// A result whose error is an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An error with a kind, a message, and optionally a cause and a backtrace.
+///
+/// The kind names a Python exception class, such as `ValueError`. `Display` shows the message
+/// alone. Backtraces are captured only if `OPDOCK_BACKTRACE=1`.
+#[derive(Clone)]
+#[repr(transparent)]
+pub struct Error(Object);
+
+crate::object::object_wrapper!(Error, kTVMFFIError, "ffi.Error");
+
+#[repr(C)]
+struct Body {
+    cell: TVMFFIErrorCell,
+    backtrace: Vec<u8>,
+    _cause: Option<Error>,
+    _context: Option<Object>,
+}
+
+impl Body {
+    fn publish_backtrace(&mut self) {
+        self.cell.backtrace = TVMFFIByteArray::EMPTY;
+        if !self.backtrace.is_empty() {
+            // C readers may rely on a final NUL, which the size leaves out.
+            self.backtrace.push(0);
+            self.backtrace.pop();
+            self.cell.backtrace =
+                TVMFFIByteArray { data: self.backtrace.as_ptr(), size: self.backtrace.len() };
+        }
+    }
+}
+
+unsafe extern "C" fn update_backtrace(
+    error: TVMFFIObjectHandle,
+    text: *const TVMFFIByteArray,
+    mode: i32,
+) {
+    // SAFETY: this is installed only in a `Body`, and C updates an error that it alone is using.
+    let (text, body) = unsafe { ((*text).as_slice().to_vec(), &mut *body::<Body>(error)) };
+    if mode == kTVMFFIBacktraceUpdateModeReplace {
+        body.backtrace.clear();
+    }
+    body.backtrace.extend(text);
+    body.publish_backtrace();
+}
+
+impl Error {
+    /// Makes an error. [`error!`] is shorter.
+    pub fn new(kind: &str, message: &str) -> Self {
+        Self::from_parts(
+            kind.as_bytes(),
+            message.as_bytes(),
+            Self::capture().as_bytes(),
+            None,
+            None,
+        )
+    }
+
+    #[doc(hidden)]
+    #[cold]
+    pub fn formatted(kind: &str, message: fmt::Arguments<'_>) -> Self {
+        match message.as_str() {
+            Some(text) => Self::new(kind, text),
+            None => Self::new(kind, &message.to_string()),
+        }
+    }
+
+    /// This thread's backtrace in the ABI's format, or nothing if backtraces are off.
+    #[doc(hidden)]
+    pub fn capture() -> String {
+        static WANTED: LazyLock<bool> =
+            LazyLock::new(|| std::env::var_os("OPDOCK_BACKTRACE").is_some_and(|on| on != "0"));
+        if !*WANTED {
+            return String::new();
+        }
+        let text = std::backtrace::Backtrace::force_capture().to_string();
+        let mut lines = text.lines().map(str::trim).peekable();
+        let mut frames = String::new();
+        while let Some(line) = lines.next() {
+            let function = line.split_once(": ").map_or(line, |(_, name)| name);
+            let place = lines.next_if(|next| next.starts_with("at ")).map_or("", |at| &at[3..]);
+            let mut place = place.rsplitn(3, ':').skip(1);
+            let (number, file) = (place.next().unwrap_or("0"), place.next().unwrap_or("<unknown>"));
+            frames += &format!("  File \"{file}\", line {number}, in {function}\n");
+        }
+        frames
+    }
+
+    /// Makes an error with every part given, and captures no backtrace.
+    pub fn from_parts(
+        kind: &[u8],
+        message: &[u8],
+        backtrace: &[u8],
+        cause: Option<Error>,
+        context: Option<Object>,
+    ) -> Self {
+        let handle = |object: Option<&Object>| object.map_or(std::ptr::null_mut(), Object::as_raw);
+        Self(new_object_with_tail(kTVMFFIError, kind.len() + message.len() + 2, |tail| {
+            // SAFETY: the tail has room for both texts, each with its NUL.
+            let (kind, message) = unsafe {
+                (
+                    crate::value::write_c_text(tail, kind),
+                    crate::value::write_c_text(tail.add(kind.len() + 1), message),
+                )
+            };
+            let cell = TVMFFIErrorCell {
+                kind,
+                message,
+                backtrace: TVMFFIByteArray::EMPTY,
+                update_backtrace: Some(update_backtrace),
+                cause_chain: handle(cause.as_ref().map(|cause| &cause.0)),
+                extra_context: handle(context.as_ref()),
+            };
+            let mut body =
+                Body { cell, backtrace: backtrace.to_vec(), _cause: cause, _context: context };
+            body.publish_backtrace();
+            body
+        }))
+    }
+
+    /// The same error, with `cause` as what led to it.
+    pub fn caused_by(self, cause: Error) -> Self {
+        self.reworded(&self.message(), Some(cause))
+    }
+
+    /// The same error, with `"{prefix}: "` before its message.
+    #[cold]
+    pub fn prefixed(self, prefix: impl fmt::Display) -> Self {
+        self.reworded(&format!("{prefix}: {self}"), self.cause().cloned())
+    }
+
+    /// The same error, with `note` on a line of its own after its message.
+    #[cold]
+    pub fn with_note(self, note: impl fmt::Display) -> Self {
+        self.reworded(&format!("{self}\n  {note}"), self.cause().cloned())
+    }
+
+    fn reworded(&self, message: &str, cause: Option<Error>) -> Self {
+        let (kind, context) = (self.kind().as_bytes(), self.extra_context().cloned());
+        Self::from_parts(kind, message.as_bytes(), self.backtrace().as_bytes(), cause, context)
+    }
+
+    fn cell(&self) -> *const TVMFFIErrorCell {
+        body(self.0.as_raw())
+    }
+
+    /// The class of error, such as `ValueError`.
+    pub fn kind(&self) -> &str {
+        // SAFETY: every error has this field, and it never changes.
+        str::from_utf8(unsafe { (*self.cell()).kind.as_slice() }).unwrap_or("RuntimeError")
+    }
+
+    /// What went wrong.
+    pub fn message(&self) -> Cow<'_, str> {
+        // SAFETY: every error has this field, and it never changes.
+        String::from_utf8_lossy(unsafe { (*self.cell()).message.as_slice() })
+    }
+
+    /// Where it went wrong, the innermost call first. It may be empty.
+    pub fn backtrace(&self) -> String {
+        // SAFETY: every error has this field. It is copied at once, as C may later replace it.
+        String::from_utf8_lossy(unsafe { (*self.cell()).backtrace.as_slice() }).into_owned()
+    }
+
+    /// The error that led to this one.
+    pub fn cause(&self) -> Option<&Error> {
+        self.links()?[0].as_ref()?.downcast_ref()
+    }
+
+    /// An object that the error's maker attached, such as a Python exception.
+    pub fn extra_context(&self) -> Option<&Object> {
+        self.links()?[1].as_ref()
+    }
+
+    fn links(&self) -> Option<&[Option<Object>; 2]> {
+        // SAFETY: where an old error lacks these fields it has a string, whose first word points
+        // at the kind. Otherwise they are two nullable handles that never change.
+        unsafe {
+            let links = &raw const (*self.cell()).cause_chain;
+            let is_old = (*links).cast_const().cast() == (*self.cell()).kind.data;
+            (!is_old).then(|| &*links.cast())
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {self}", self.kind())?;
+        for cause in std::iter::successors(self.cause(), |error| error.cause()) {
+            write!(f, "\ncaused by {}: {cause}", cause.kind())?;
+        }
+        match self.backtrace().trim_end() {
+            "" => Ok(()),
+            backtrace => write!(f, "\n{backtrace}"),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.cause()?)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        let kind = match error.kind() {
+            std::io::ErrorKind::NotFound => "FileNotFoundError",
+            std::io::ErrorKind::PermissionDenied => "PermissionError",
+            _ => "OSError",
+        };
+        Self::new(kind, &error.to_string())
+    }
+}
+
+impl From<String> for Error {
+    fn from(message: String) -> Self {
+        message.as_str().into()
+    }
+}
+
+impl From<&str> for Error {
+    fn from(message: &str) -> Self {
+        Self::new("RuntimeError", message)
+    }
+}
+
+impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
+    fn from(error: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        error.downcast().map_or_else(|other| other.to_string().into(), |ours| *ours)
+    }
+}
+
+/// Says what was being done when a result failed.
+pub trait Context<T> {
+    /// Puts the text and a colon before the error's message.
+    fn context<D: fmt::Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    #[inline]
+    fn context<D: fmt::Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|error| error.into().prefixed(doing()))
+    }
+}

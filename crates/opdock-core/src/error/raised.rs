@@ -1,0 +1,86 @@
+//! How errors cross C: a status code, and an error left in a thread-local slot.
+
+use crate::sys::calls::{TVMFFIErrorMoveFromRaised, TVMFFIErrorSetRaised};
+use crate::{Error, Object, Result};
+use opdock_abi::c_int;
+use std::any::Any;
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+thread_local! {
+    /// The slot of opdock's own runtime, which also serves where there is no runtime.
+    static RAISED: Cell<Option<Error>> = const { Cell::new(None) };
+}
+
+/// Fills this binary's own slot.
+pub fn put_local(error: Error) {
+    // The old error's deleter may raise, so it runs after the slot has been left.
+    let _previous = RAISED.try_with(|slot| slot.replace(Some(error)));
+}
+
+/// Empties this binary's own slot.
+pub fn take_local() -> Option<Error> {
+    RAISED.try_with(Cell::take).ok().flatten()
+}
+
+/// Leaves `error` for the caller, and returns the status that says so.
+#[cold]
+pub fn raise(error: Error) -> c_int {
+    // SAFETY: the handle is a live error, which the runtime shares.
+    if unsafe { TVMFFIErrorSetRaised(error.as_object().as_raw()) }.is_err() {
+        put_local(error);
+    }
+    -1
+}
+
+/// Turns a C status into a result, taking the raised error.
+#[inline]
+pub fn status(code: c_int) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(fetch(code)) }
+}
+
+#[cold]
+pub(crate) fn fetch(code: c_int) -> Error {
+    let mut handle = std::ptr::null_mut();
+    // SAFETY: the runtime hands over null or an owned handle.
+    let raised = match unsafe { TVMFFIErrorMoveFromRaised(&mut handle) } {
+        // SAFETY: as above.
+        Ok(()) => unsafe { Object::from_raw(handle) }.and_then(|object| object.downcast().ok()),
+        Err(_) => take_local(),
+    };
+    raised.unwrap_or_else(|| match code {
+        -2 => error!(
+            RuntimeError,
+            "the function was interrupted: the host language has an error pending"
+        ),
+        _ => {
+            error!(RuntimeError, "the function failed with status {code} without raising an error")
+        }
+    })
+}
+
+/// Runs the body of a C function: an error or a panic is raised, and becomes a status.
+#[inline]
+pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => 0,
+        Ok(Err(error)) => raise(error),
+        Err(payload) => raise(panic_error(payload)),
+    }
+}
+
+#[cold]
+fn panic_error(payload: Box<dyn Any + Send>) -> Error {
+    let text = payload.downcast_ref::<&str>().copied();
+    let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+    let error = error!(RuntimeError, "Rust code panicked: {}", text.unwrap_or("no message"));
+    contain(|| drop(payload));
+    error
+}
+
+/// Runs code that has no way to report a panic. The panic hook has already shown it.
+#[inline]
+pub(crate) fn contain(body: impl FnOnce()) {
+    // Dropping the payload could panic again.
+    std::mem::forget(catch_unwind(AssertUnwindSafe(body)));
+}

@@ -1,0 +1,136 @@
+//! The callee's side: the arguments of one call, and what may be done with them.
+//!
+//! The ABI cannot say which tensors a caller lets the callee write. A safe Rust caller therefore
+//! leaves a mark in the result slot, which other callees simply overwrite. The mark holds a bit
+//! for each writable argument, and part of the arguments' address, so that it is ignored if C
+//! passes the slot on to a call of its own.
+
+use super::{Args, Function};
+use crate::error::raised::guard;
+use crate::{Context, FromValue, Result, Value};
+use opdock_abi::*;
+
+/// A type index that no value has, below those of objects.
+pub(super) const SAFE_CALLER: i32 = kTVMFFIStaticObjectBegin - 1;
+const ADDRESS_BITS: u32 = 16;
+
+#[inline(always)]
+fn address_bits(args: *const TVMFFIAny) -> u64 {
+    u64::from((args.addr() >> 3) as u16)
+}
+
+#[inline(always)]
+pub(super) fn safe_caller_mark(args: &[TVMFFIAny], writable: u64) -> TVMFFIAny {
+    TVMFFIAny::new(SAFE_CALLER, writable << ADDRESS_BITS | address_bits(args.as_ptr()))
+}
+
+/// The arguments of one call. It dereferences to a slice of values.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    args: &'a [Value],
+    /// What the caller left in the result slot.
+    mark: TVMFFIAny,
+}
+
+/// Runs a Rust body for a call from C.
+///
+/// # Safety
+/// The first three arguments are as the ABI's calling convention says.
+#[inline(always)]
+pub(crate) unsafe fn serve(
+    args: *const TVMFFIAny,
+    count: i32,
+    result: *mut TVMFFIAny,
+    body: impl FnOnce(Call<'_>) -> Result<Value>,
+) -> c_int {
+    guard(|| {
+        // SAFETY: the caller's promise. C may leave the payload of an empty slot unset.
+        unsafe {
+            let marked = (*result).type_index == SAFE_CALLER;
+            let mark = if marked {
+                TVMFFIAny::new(SAFE_CALLER, (*result).v_uint64)
+            } else {
+                TVMFFIAny::NONE
+            };
+            let args = Value::borrow_raw(slice_or_empty(args, count.max(0) as usize));
+            result.write(body(Call { args, mark })?.into_raw());
+        }
+        Ok(())
+    })
+}
+
+impl<'a> Call<'a> {
+    /// Runs `body` on `args` as a safe call would, without a function object in between.
+    #[inline]
+    pub fn with<R>(args: impl Args, body: impl FnOnce(Call<'_>) -> Result<R>) -> Result<R> {
+        args.apply(|args, writable| {
+            // SAFETY: `Args` gives valid arguments.
+            body(Call {
+                args: unsafe { Value::borrow_raw(args) },
+                mark: safe_caller_mark(args, writable),
+            })
+        })
+    }
+
+    /// The arguments.
+    #[inline]
+    pub fn args(&self) -> &'a [Value] {
+        self.args
+    }
+
+    /// Converts the argument at `index`.
+    pub fn arg<T: FromValue>(&self, index: usize) -> Result<T> {
+        let Some(value) = self.args.get(index) else {
+            fail!(TypeError, "expected at least {} arguments, got {}", index + 1, self.args.len());
+        };
+        value.get().context(|| format!("argument {index}"))
+    }
+
+    /// Whether the caller is safe Rust, which has promised nothing.
+    #[inline]
+    pub fn is_from_safe_code(&self) -> bool {
+        self.mark.type_index == SAFE_CALLER
+            && u64::from(self.mark.v_uint64 as u16) == address_bits(self.args.as_ptr().cast())
+    }
+
+    /// Whether the caller lets the function write to the argument at `index`. Safe Rust can allow
+    /// that for the first 48.
+    #[inline]
+    pub fn may_write(&self, index: usize) -> bool {
+        !self.is_from_safe_code()
+            || index < 48 && self.mark.v_uint64 >> ADDRESS_BITS >> index & 1 == 1
+    }
+
+    /// The position of another argument that shares memory with the tensor at `index`.
+    #[inline]
+    pub fn overlapping(&self, index: usize) -> Option<usize> {
+        let tensor = self.args.get(index)?.as_tensor()?;
+        let overlaps =
+            |value: &Value| value.as_tensor().is_some_and(|other| tensor.overlaps(other));
+        self.args.iter().enumerate().position(|(at, value)| at != index && overlaps(value))
+    }
+
+    /// Passes the arguments on to another function, with the caller's leave to write.
+    ///
+    /// # Safety
+    /// Nothing that was taken from the arguments is in use during the call.
+    #[inline]
+    pub unsafe fn forward(self, function: &Function) -> Result<Value> {
+        // SAFETY: `Value` is transparent, and the mark is the caller's own.
+        unsafe {
+            function.invoke(
+                std::slice::from_raw_parts(self.args.as_ptr().cast(), self.args.len()),
+                self.mark,
+            )
+        }
+    }
+}
+
+impl std::ops::Deref for Call<'_> {
+    type Target = [Value];
+
+    #[inline]
+    fn deref(&self) -> &[Value] {
+        self.args
+    }
+}

@@ -1,0 +1,68 @@
+//! Safe values, tensors, functions, objects, modules and errors of the TVM FFI ABI.
+//!
+//! This is all that a plugin needs. It holds no runtime: it finds that of whichever program loads
+//! the plugin. A program that loads plugins depends on `opdock`, which re-exports this crate.
+//!
+//! ```
+//! use opdock_core::{Function, Tensor};
+//!
+//! let add_one = Function::new(|x: &[f32], y: &mut [f32]| {
+//!     y.iter_mut().zip(x).for_each(|(y, x)| *y = x + 1.0);
+//! });
+//! let x = Tensor::from_vec(vec![1.0f32, 2.0], &[2])?;
+//! let mut y = Tensor::zeros::<f32>(&[2])?;
+//! add_one.call((&x, &mut y))?;
+//! assert_eq!(y.as_slice::<f32>()?, [2.0, 3.0]);
+//! # Ok::<(), opdock_core::Error>(())
+//! ```
+
+#[macro_use]
+mod error;
+mod class;
+mod container;
+mod device;
+mod dtype;
+mod export;
+mod function;
+mod module;
+mod object;
+pub mod registry;
+mod suggest;
+mod sys;
+mod tensor;
+pub mod types;
+mod value;
+
+pub use class::{ObjectType, Ref};
+pub use container::{Array, Dict, List, Map, Shape};
+pub use device::{Device, StreamGuard};
+pub use dtype::{DType, Element};
+pub use error::{Context, Error, Result};
+pub use function::{Arg, Args, Call, Callable, Function, IntoArg, IntoFunction, Param, Return};
+pub use module::{Module, ModuleKind};
+pub use object::{Object, WeakObject};
+pub use opdock_abi as abi;
+pub use opdock_macros::{Object, export, methods};
+pub use tensor::{Tensor, TensorRef, TensorView, TensorViewMut, Untyped};
+pub use value::{BigInt, Bytes, Described, FromValue, TypeSchema, Value};
+
+/// What the macros and opdock's other crates use. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::class::{FieldSpec, Reflected, register_class, register_method};
+    pub use crate::container::{bytes_hash, combine_hashes, key_eq, key_hash};
+    pub use crate::error::raised::{guard, put_local, raise, status, take_local};
+    pub use crate::export::*;
+    pub use crate::function::{Extern, Signature, call_handle};
+    pub use crate::module::kind_as_function;
+    pub use crate::object::alloc::{body, new_object, prefix_word};
+    pub use crate::suggest::{did_you_mean, listing};
+    pub use crate::sys::{HOST, api, find_loaded_runtime};
+    pub use crate::value::json_string;
+    pub use linkme;
+
+    /// The C entry points of the runtime in use.
+    pub mod calls {
+        pub use crate::sys::calls::*;
+    }
+}

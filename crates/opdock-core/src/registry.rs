@@ -1,0 +1,124 @@
+//! The process-wide registry of functions by name.
+//!
+//! It is safe to use from any thread at any time, and a lookup never waits for a writer.
+
+use crate::error::raised::status;
+use crate::suggest::did_you_mean;
+use crate::sys::calls::*;
+use crate::{Function, IntoFunction, Object, Result};
+use opdock_abi::*;
+
+/// The function of this name, if there is one.
+#[inline]
+pub fn find(name: &str) -> Option<Function> {
+    lookup(name).ok().flatten()
+}
+
+#[inline]
+fn lookup(name: &str) -> Result<Option<Function>> {
+    let mut handle = std::ptr::null_mut();
+    // SAFETY: the name is valid during the call, and the handle is null or ours afterwards.
+    unsafe {
+        status(TVMFFIFunctionGetGlobal(&TVMFFIByteArray::new(name), &mut handle)?)?;
+        Ok(Object::from_raw(handle).and_then(|object| object.downcast().ok()))
+    }
+}
+
+/// The function of this name. The error suggests the nearest names.
+#[inline]
+pub fn get(name: &str) -> Result<Function> {
+    lookup(name)?.ok_or_else(|| {
+        let hint = did_you_mean(name, names().unwrap_or_default());
+        error!(LookupError, "there is no global function `{name}`{hint}")
+    })
+}
+
+/// Registers a closure. Fails if the name is taken.
+pub fn register<Params>(name: &str, closure: impl IntoFunction<Params>) -> Result<()> {
+    Global::new(name, closure).register()
+}
+
+/// Removes a name, and says whether it was there. Whoever holds the function can still call it.
+pub fn remove(name: &str) -> Result<bool> {
+    get("ffi.FunctionRemoveGlobal")?.call_as((name,))
+}
+
+/// Every name, sorted.
+pub fn names() -> Result<Vec<String>> {
+    let Some(list) = lookup("ffi.FunctionListGlobalNamesFunctor")? else { return Ok(Vec::new()) };
+    let name_at: Function = list.call_as(())?;
+    let names = (0..name_at.call_as::<i64>((-1,))?).map(|at| name_at.call((at,)));
+    let lossy = |name: crate::Value| {
+        String::from_utf8_lossy(name.as_string_bytes().unwrap_or_default()).into_owned()
+    };
+    let mut names: Vec<String> = names.map(|name| name.map(lossy)).collect::<Result<_>>()?;
+    names.sort();
+    Ok(names)
+}
+
+/// A function's documentation, if it has any and the runtime is opdock's.
+pub fn doc(name: &str) -> Result<Option<String>> {
+    get(name)?;
+    let Some(doc_of) = find("opdock.GetGlobalFuncDoc") else { return Ok(None) };
+    Ok(Some(doc_of.call_as::<String>((name,))?).filter(|doc| !doc.is_empty()))
+}
+
+/// A function's metadata, as JSON, if it has any.
+pub fn metadata(name: &str) -> Result<Option<String>> {
+    get(name)?;
+    let metadata: String = get("ffi.GetGlobalFuncMetadata")?.call_as((name,))?;
+    Ok(Some(metadata).filter(|metadata| !metadata.is_empty()))
+}
+
+/// A function on its way into the registry, with its documentation and metadata.
+#[must_use = "call `register` or `replace`"]
+pub struct Global<'a> {
+    name: &'a str,
+    function: Function,
+    doc: &'a str,
+    metadata: String,
+}
+
+impl<'a> Global<'a> {
+    /// From a closure, whose signature becomes the metadata.
+    pub fn new<Params, F: IntoFunction<Params>>(name: &'a str, closure: F) -> Self {
+        Self::from_function(name, closure.into_function(Some(name))).metadata(F::metadata())
+    }
+
+    /// From a function that already exists.
+    pub fn from_function(name: &'a str, function: Function) -> Self {
+        Self { name, function, doc: "", metadata: String::new() }
+    }
+
+    /// Sets the documentation.
+    pub fn doc(self, doc: &'a str) -> Self {
+        Self { doc, ..self }
+    }
+
+    /// Sets the metadata, which is a JSON object.
+    pub fn metadata(self, json: impl Into<String>) -> Self {
+        Self { metadata: json.into(), ..self }
+    }
+
+    /// Registers the function. Fails if the name is taken.
+    pub fn register(self) -> Result<()> {
+        self.submit(false)
+    }
+
+    /// Registers the function, in place of any other of that name.
+    pub fn replace(self) -> Result<()> {
+        self.submit(true)
+    }
+
+    fn submit(self, allow_override: bool) -> Result<()> {
+        let info = TVMFFIMethodInfo {
+            name: TVMFFIByteArray::new(self.name),
+            doc: TVMFFIByteArray::new(self.doc),
+            metadata: TVMFFIByteArray::new(&self.metadata),
+            flags: 0,
+            method: TVMFFIAny::from_ptr(kTVMFFIFunction, self.function.as_object().as_raw()),
+        };
+        // SAFETY: the runtime copies what it keeps.
+        status(unsafe { TVMFFIFunctionSetGlobalFromMethodInfo(&info, allow_override.into()) }?)
+    }
+}

@@ -1,0 +1,51 @@
+//! Hints for an error about an unknown name.
+
+/// "; did you mean `a` or `b`?" with the nearest candidates, or nothing if none is near.
+pub fn did_you_mean<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = S>) -> String {
+    let lower = name.to_lowercase();
+    let tolerance = (name.len() / 3).clamp(1, 4);
+    let mut near: Vec<(usize, String)> = Vec::new();
+    for candidate in candidates {
+        let candidate = candidate.as_ref();
+        let other = candidate.to_lowercase();
+        let distance = if other.rsplit('.').next() == Some(&lower) {
+            0
+        } else if other.len().abs_diff(lower.len()) <= tolerance {
+            strsim::osa_distance(&lower, &other)
+        } else {
+            continue;
+        };
+        if distance <= tolerance {
+            near.push((distance, format!("`{candidate}`")));
+        }
+    }
+    near.sort();
+    let names: Vec<String> = near.into_iter().take(3).map(|(_, name)| name).collect();
+    if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
+}
+
+/// The first few names, separated by commas, or "none".
+pub fn listing<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+    const SHOWN: usize = 12;
+    let mut names = names.into_iter();
+    let shown: Vec<String> =
+        names.by_ref().take(SHOWN).map(|name| format!("`{}`", name.as_ref())).collect();
+    match names.count() {
+        _ if shown.is_empty() => "none".to_owned(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suggests_only_near_names() {
+        let names = ["add_one", "demo.scale", "matmul"];
+        assert_eq!(did_you_mean("add_noe", names), "; did you mean `add_one`?");
+        assert_eq!(did_you_mean("Scale", names), "; did you mean `demo.scale`?");
+        assert_eq!(did_you_mean("softmax", names), "");
+    }
+}

@@ -1,0 +1,91 @@
+//! Finds the process's one runtime, and calls it through its table of entry points.
+
+use crate::Result;
+use opdock_abi::*;
+use std::sync::OnceLock;
+
+/// Holds the runtime's table when that crate is linked into the same binary, so empty in a plugin.
+#[linkme::distributed_slice]
+pub static HOST: [fn() -> Api];
+
+static API: OnceLock<Api> = OnceLock::new();
+
+/// The entry points of the runtime in use, if there is one.
+#[inline]
+pub fn api() -> Option<&'static Api> {
+    API.get().or_else(connect)
+}
+
+#[cold]
+fn connect() -> Option<&'static Api> {
+    let api = HOST.first().map(|host| host()).or_else(find_loaded_runtime)?;
+    Some(API.get_or_init(|| api))
+}
+
+/// The entry points of a runtime that some other part of the process has loaded.
+#[cfg(unix)]
+pub fn find_loaded_runtime() -> Option<Api> {
+    let name = if cfg!(target_os = "macos") { c"libtvm_ffi.dylib" } else { c"libtvm_ffi.so" };
+    // SAFETY: the names end in NUL, `RTLD_NOLOAD` runs no code, and the ABI owns these symbols.
+    unsafe {
+        let mut scope = libc::RTLD_DEFAULT;
+        if libc::dlsym(scope, c"TVMFFIFunctionGetGlobal".as_ptr()).is_null() {
+            scope = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            if scope.is_null() {
+                libc::dlerror();
+                return None;
+            }
+        }
+        Some(Api::resolve(|symbol| libc::dlsym(scope, symbol.as_ptr().cast())))
+    }
+}
+
+/// The entry points of a runtime that some other part of the process has loaded.
+#[cfg(windows)]
+pub fn find_loaded_runtime() -> Option<Api> {
+    unsafe extern "system" {
+        fn GetModuleHandleA(name: *const c_char) -> *mut c_void;
+        fn GetProcAddress(module: *mut c_void, name: *const c_char) -> *mut c_void;
+    }
+    // SAFETY: the names end in NUL, no code is loaded, and the ABI owns these symbols.
+    unsafe {
+        let module = GetModuleHandleA(c"tvm_ffi.dll".as_ptr());
+        (!module.is_null())
+            .then(|| Api::resolve(|name| GetProcAddress(module, name.as_ptr().cast())))
+    }
+}
+
+#[cold]
+fn unavailable<T>(name: &str) -> Result<T> {
+    match api() {
+        Some(_) => fail!(RuntimeError, "the TVM FFI runtime in this process is too old for {name}"),
+        None => fail!(
+            RuntimeError,
+            "this process has no runtime for {name}: add `opdock` as a dependency and name it \
+             in the code (`use opdock as _;`)"
+        ),
+    }
+}
+
+macro_rules! checked_calls {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty;)*) => {$(
+        /// Calls the runtime's function of this name. Fails if there is none.
+        ///
+        /// # Safety
+        /// As for the C function.
+        #[inline]
+        pub unsafe fn $name($($arg: $type),*) -> Result<$ret> {
+            match api().and_then(|api| api.$name) {
+                // SAFETY: the caller's promise.
+                Some(function) => Ok(unsafe { function($($arg),*) }),
+                None => unavailable(stringify!($name)),
+            }
+        }
+    )*};
+}
+
+#[allow(non_snake_case, reason = "these keep their C names")]
+pub(crate) mod calls {
+    use super::*;
+    entry_points!(checked_calls);
+}

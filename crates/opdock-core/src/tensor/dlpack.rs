@@ -1,0 +1,86 @@
+//! Both forms of DLPack, in and out, without copying.
+
+use super::owned::{PADDED, READ_ONLY};
+use crate::{Result, Tensor, TensorRef};
+use opdock_abi::*;
+
+/// Calls a managed tensor's deleter when dropped.
+struct Producer<M>(*mut M, Option<unsafe extern "C" fn(*mut M)>);
+
+impl<M> Drop for Producer<M> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(deleter) = self.1 {
+            // SAFETY: we own the managed tensor, and this runs once.
+            unsafe { deleter(self.0) }
+        }
+    }
+}
+
+/// A managed tensor that we export, followed by what keeps its memory alive.
+#[repr(C)]
+struct Exported<M>(M, Tensor);
+
+unsafe extern "C" fn release<M>(managed: *mut M) {
+    // SAFETY: this is the deleter of a boxed `Exported`, whose first field it is given.
+    drop(unsafe { Box::from_raw(managed.cast::<Exported<M>>()) });
+}
+
+impl Tensor {
+    /// Takes over a DLPack tensor. After an error it still belongs to the caller.
+    ///
+    /// # Safety
+    /// `managed` is valid and owned by the caller, any thread may call its deleter, and nothing
+    /// else writes its elements while they are read through the result.
+    #[inline]
+    pub unsafe fn from_dlpack(managed: *mut DLManagedTensorVersioned) -> Result<Self> {
+        ensure!(!managed.is_null(), ValueError, "the DLPack tensor is null");
+        // SAFETY: the version comes first in every version of the struct.
+        let DLPackVersion { major, minor } = unsafe { (*managed).version };
+        ensure!(
+            major <= DLPACK_VERSION.major,
+            ValueError,
+            "DLPack {major}.{minor} is newer than the 1.x that is supported"
+        );
+        // SAFETY: the caller's promise.
+        let (layout, flags, deleter) = unsafe {
+            (TensorRef::from_raw(&(*managed).dl_tensor)?, (*managed).flags, (*managed).deleter)
+        };
+        Ok(Self::adopt(layout, flags as u32 & (READ_ONLY | PADDED), Producer(managed, deleter)))
+    }
+
+    /// Like [`Tensor::from_dlpack`], for the form without a version.
+    ///
+    /// # Safety
+    /// As for [`Tensor::from_dlpack`].
+    #[inline]
+    pub unsafe fn from_legacy_dlpack(managed: *mut DLManagedTensor) -> Result<Self> {
+        ensure!(!managed.is_null(), ValueError, "the DLPack tensor is null");
+        // SAFETY: the caller's promise.
+        let (layout, deleter) =
+            unsafe { (TensorRef::from_raw(&(*managed).dl_tensor)?, (*managed).deleter) };
+        Ok(Self::adopt(layout, 0, Producer(managed, deleter)))
+    }
+
+    /// Hands the tensor to a DLPack consumer, who must call its deleter.
+    pub fn into_dlpack(self) -> *mut DLManagedTensorVersioned {
+        let managed = DLManagedTensorVersioned {
+            version: DLPACK_VERSION,
+            manager_ctx: self.as_object().as_raw().cast(),
+            deleter: Some(release),
+            flags: (self.marks() & (READ_ONLY | PADDED)).into(),
+            dl_tensor: *self.as_raw(),
+        };
+        Box::into_raw(Box::new(Exported(managed, self))).cast()
+    }
+
+    /// Like [`Tensor::into_dlpack`], for the form without a version. That form cannot say that a
+    /// tensor is read-only, so such a tensor is refused.
+    pub fn into_legacy_dlpack(self) -> Result<*mut DLManagedTensor> {
+        ensure!(!self.is_read_only(), BufferError, "a read-only tensor needs DLPack 1.0 or later");
+        let manager_ctx = self.as_object().as_raw().cast();
+        let managed =
+            DLManagedTensor { dl_tensor: *self.as_raw(), manager_ctx, deleter: Some(release) };
+        Ok(Box::into_raw(Box::new(Exported(managed, self))).cast())
+    }
+}

@@ -1,0 +1,247 @@
+//! Where a tensor's elements are.
+
+use crate::{DType, Device, Result};
+use opdock_abi::*;
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+
+/// What every kind of tensor dereferences to, as strings do to `str`.
+#[repr(transparent)]
+pub struct TensorRef(pub(super) DLTensor);
+
+// SAFETY: a shared `TensorRef` allows only reading, and its memory belongs to no thread.
+unsafe impl Send for TensorRef {}
+// SAFETY: as above.
+unsafe impl Sync for TensorRef {}
+
+/// The number of elements in `shape`, if it and its size in bytes can be represented.
+#[inline]
+pub(super) fn checked_len(shape: &[usize], dtype: DType) -> Result<usize> {
+    // Leaving out zeros keeps every stride in range too.
+    let extent = shape.iter().try_fold(1_usize, |product, &dim| product.checked_mul(dim.max(1)));
+    match extent.filter(|&n| isize::try_from(n).is_ok() && dtype.bytes_for(n).is_some()) {
+        Some(_) if shape.contains(&0) => Ok(0),
+        Some(len) if i32::try_from(shape.len()).is_ok() => Ok(len),
+        _ => Err(bad_shape(shape, dtype)),
+    }
+}
+
+#[cold]
+fn bad_shape(shape: &[usize], dtype: DType) -> crate::Error {
+    let signed: Vec<isize> = shape.iter().map(|dim| dim.cast_signed()).collect();
+    if signed.iter().any(|dim| *dim < 0) {
+        error!(ValueError, "the shape {signed:?} has a negative extent")
+    } else {
+        error!(ValueError, "a {dtype} tensor of shape {shape:?} is too large to address")
+    }
+}
+
+/// The strides of `shape` in row-major order, from the last axis to the first.
+#[inline]
+pub(super) fn row_major_reversed(shape: &[usize]) -> impl Iterator<Item = isize> {
+    shape.iter().rev().scan(1_isize, |next, &dim| {
+        Some(std::mem::replace(next, next.wrapping_mul(dim.max(1).cast_signed())))
+    })
+}
+
+/// A description whose shape and strides point into the slices given.
+pub(super) fn describe(
+    data: *mut c_void,
+    shape: &[usize],
+    strides: Option<&[isize]>,
+    dtype: DType,
+    device: Device,
+) -> Result<DLTensor> {
+    checked_len(shape, dtype)?;
+    if let Some(strides) = strides {
+        ensure!(
+            strides.len() == shape.len(),
+            ValueError,
+            "the strides {strides:?} do not fit the shape {shape:?}"
+        );
+    }
+    Ok(DLTensor {
+        data,
+        device: device.into(),
+        ndim: shape.len() as i32,
+        dtype: dtype.into(),
+        shape: shape.as_ptr().cast_mut().cast(),
+        strides: strides.map_or(std::ptr::null_mut(), |strides| strides.as_ptr().cast_mut().cast()),
+        byte_offset: 0,
+    })
+}
+
+impl TensorRef {
+    /// Borrows a description from C, after checking its shape.
+    ///
+    /// # Safety
+    /// The pointers in `raw` are valid, and nothing writes its elements while they are read.
+    #[inline]
+    pub unsafe fn from_raw(raw: &DLTensor) -> Result<&Self> {
+        ensure!(raw.ndim >= 0, ValueError, "a tensor's shape has a negative length, {}", raw.ndim);
+        ensure!(raw.ndim == 0 || !raw.shape.is_null(), ValueError, "a tensor's shape is null");
+        // SAFETY: `TensorRef` is transparent, and the caller vouches for the pointers.
+        let tensor: &Self = unsafe { &*std::ptr::from_ref(raw).cast() };
+        checked_len(tensor.shape(), tensor.dtype())?;
+        Ok(tensor)
+    }
+
+    /// The C form.
+    #[inline]
+    pub fn as_raw(&self) -> &DLTensor {
+        &self.0
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.0.dtype.into()
+    }
+
+    /// Where the elements are.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.0.device.into()
+    }
+
+    /// The extent of each axis.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        // SAFETY: there are `ndim` extents, and `usize` has the layout of `i64`.
+        unsafe { slice_or_empty(self.0.shape.cast(), self.0.ndim as usize) }
+    }
+
+    #[inline]
+    pub(super) fn given_strides(&self) -> Option<&[isize]> {
+        // SAFETY: there are `ndim` strides if there are any, and `isize` has the layout of `i64`.
+        (!self.0.strides.is_null())
+            .then(|| unsafe { slice_or_empty(self.0.strides.cast(), self.0.ndim as usize) })
+    }
+
+    /// How many elements one step along each axis skips.
+    pub fn strides(&self) -> Cow<'_, [isize]> {
+        self.given_strides().map_or_else(
+            || {
+                let mut strides: Vec<isize> = row_major_reversed(self.shape()).collect();
+                strides.reverse();
+                strides.into()
+            },
+            Cow::Borrowed,
+        )
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.shape().iter().fold(1, |len, dim| len.wrapping_mul(*dim))
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.shape().contains(&0)
+    }
+
+    /// The bytes that the elements take when packed.
+    #[inline]
+    pub fn byte_len(&self) -> usize {
+        self.dtype().bytes_for(self.len()).unwrap_or(0)
+    }
+
+    /// The address of the first element, on a device that has addresses.
+    #[inline]
+    pub fn data_ptr(&self) -> *mut c_void {
+        self.0.data.wrapping_byte_add(self.0.byte_offset as usize)
+    }
+
+    /// Whether the elements are packed in row-major order.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        let Some(strides) = self.given_strides() else { return true };
+        let mut expected = 1_isize;
+        for (&dim, &stride) in self.shape().iter().zip(strides).rev() {
+            if stride != expected && dim != 1 {
+                return self.is_empty();
+            }
+            expected = expected.wrapping_mul(dim.cast_signed());
+        }
+        true
+    }
+
+    /// The bytes from the lowest element to the end of the highest, counted from `data`.
+    #[inline]
+    pub(super) fn span(&self) -> Range<isize> {
+        let (mut low, mut high) = (0_isize, 0_isize);
+        match self.given_strides() {
+            _ if self.is_empty() => return 0..0,
+            None => high = self.len().cast_signed() - 1,
+            Some(strides) => {
+                for (&dim, &stride) in self.shape().iter().zip(strides) {
+                    let reach = stride.saturating_mul(dim.cast_signed() - 1);
+                    (low, high) =
+                        (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)));
+                }
+            }
+        }
+        let (bits, offset) =
+            (self.dtype().element_bits().cast_signed(), self.0.byte_offset as isize);
+        let end = high.saturating_add(1).saturating_mul(bits).saturating_add(7) >> 3;
+        offset.saturating_add(low.saturating_mul(bits) >> 3)..offset.saturating_add(end)
+    }
+
+    /// Whether the two may share memory. Interleaved tensors count as overlapping.
+    #[inline]
+    pub fn overlaps(&self, other: &TensorRef) -> bool {
+        let distance = other.0.data.addr().wrapping_sub(self.0.data.addr()).cast_signed();
+        let comparable = self.device().kind() == other.device().kind()
+            && (self.device().is_cpu() || self.device() == other.device())
+            && (self.device().has_addresses() || distance == 0);
+        let (ours, theirs) = (self.span(), other.span());
+        comparable
+            && ours.start.max(theirs.start.saturating_add(distance))
+                < ours.end.min(theirs.end.saturating_add(distance))
+    }
+
+    /// Whether two indices may name one element, as in a broadcast tensor.
+    pub fn overlaps_itself(&self) -> bool {
+        if self.is_contiguous() {
+            return false;
+        }
+        let strides = self.strides();
+        let axes = strides.iter().map(|stride| stride.unsigned_abs()).zip(self.shape());
+        let mut axes: Vec<_> = axes.filter(|(_, dim)| **dim > 1).collect();
+        axes.sort_unstable();
+        let mut reach = 0_usize;
+        axes.into_iter().any(|(stride, dim)| {
+            let below = reach;
+            reach = reach.saturating_add(stride.saturating_mul(dim - 1));
+            stride <= below
+        })
+    }
+
+    /// Each element's distance from the first, in row-major order.
+    pub(super) fn offsets(&self) -> impl Iterator<Item = isize> {
+        let (shape, strides) = (self.shape(), self.strides());
+        let (mut index, mut offset) = (vec![0; shape.len()], 0_isize);
+        (0..self.len()).map(move |_| {
+            let current = offset;
+            for axis in (0..shape.len()).rev() {
+                index[axis] += 1;
+                if index[axis] < shape[axis] {
+                    offset += strides[axis];
+                    break;
+                }
+                offset -= strides[axis] * (shape[axis] - 1).cast_signed();
+                index[axis] = 0;
+            }
+            current
+        })
+    }
+}
+
+impl fmt::Debug for TensorRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?} on {}", self.dtype(), self.shape(), self.device())
+    }
+}

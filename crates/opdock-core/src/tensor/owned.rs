@@ -1,0 +1,246 @@
+//! The counted tensor.
+
+use super::layout::{TensorRef, checked_len, describe, row_major_reversed};
+use crate::object::alloc::{body, new_object_with_tail};
+use crate::object::object_wrapper;
+use crate::{DType, Device, Element, Object, Result, TensorView, TensorViewMut};
+use opdock_abi::*;
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::fmt;
+use std::sync::atomic::Ordering;
+
+/// What TVM's kernels assume of their arguments.
+const ALIGNMENT: usize = 64;
+
+/// Marks in the object's header. The low ones are DLPack's flags.
+pub(super) const READ_ONLY: u32 = DLPACK_FLAG_BITMASK_READ_ONLY as u32;
+pub(super) const PADDED: u32 = DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED as u32;
+/// The memory can be reached only through this object.
+pub(super) const EXCLUSIVE: u32 = 1 << 16;
+
+/// A tensor that owns or shares its memory. Clones share it too.
+///
+/// As with `Arc::get_mut`, writing needs the only reference, so a slice never changes under its
+/// reader. Pass `&mut tensor` to a function that writes it.
+#[derive(Clone)]
+#[repr(transparent)]
+pub struct Tensor(Object);
+
+object_wrapper!(Tensor, kTVMFFITensor, "ffi.Tensor");
+
+#[repr(C)]
+struct Body<O> {
+    raw: DLTensor,
+    _owner: O,
+}
+
+struct Zeroed(*mut u8, Layout);
+
+impl Drop for Zeroed {
+    fn drop(&mut self) {
+        // SAFETY: allocated with this layout.
+        unsafe { dealloc(self.0, self.1) }
+    }
+}
+
+impl Tensor {
+    /// Copies the description, always with strides, and keeps `owner` until the end.
+    #[inline]
+    pub(super) fn adopt<O: 'static>(layout: &TensorRef, marks: u32, owner: O) -> Self {
+        let (shape, ndim) = (layout.shape(), layout.shape().len());
+        let object = new_object_with_tail(kTVMFFITensor, 2 * size_of_val(shape), |tail| {
+            let dims = tail.cast::<isize>();
+            let strides = dims.wrapping_add(ndim);
+            let given = layout.given_strides();
+            for (axis, packed) in (0..ndim).rev().zip(row_major_reversed(shape)) {
+                // SAFETY: the tail has room for two words for each axis.
+                unsafe {
+                    dims.add(axis).write(shape[axis].cast_signed());
+                    strides.add(axis).write(given.map_or(packed, |given| given[axis]));
+                }
+            }
+            Body {
+                raw: DLTensor { shape: dims.cast(), strides: strides.cast(), ..layout.0 },
+                _owner: owner,
+            }
+        });
+        const { assert!(align_of::<O>() <= 8, "the description must follow the header directly") };
+        object.marks().store(marks, Ordering::Relaxed);
+        Self(object)
+    }
+
+    /// Takes over a vector without copying it.
+    pub fn from_vec<T: Element>(mut elements: Vec<T>, shape: &[usize]) -> Result<Self> {
+        let (wanted, given) = (checked_len(shape, T::DTYPE)?, elements.len());
+        ensure!(
+            wanted == given,
+            ValueError,
+            "the shape {shape:?} needs {wanted} elements, but there are {given}"
+        );
+        let raw = describe(elements.as_mut_ptr().cast(), shape, None, T::DTYPE, Device::CPU)?;
+        Ok(Self::adopt(&TensorRef(raw), EXCLUSIVE, elements))
+    }
+
+    /// A tensor of zeros on the CPU, aligned to 64 bytes.
+    pub fn zeros<T: Element>(shape: &[usize]) -> Result<Self> {
+        Self::zeros_of(T::DTYPE, shape)
+    }
+
+    /// Like [`Tensor::zeros`], for a dtype that is known only at run time.
+    pub fn zeros_of(dtype: DType, shape: &[usize]) -> Result<Self> {
+        let mut raw = describe(std::ptr::null_mut(), shape, None, dtype, Device::CPU)?;
+        let bytes = TensorRef(raw).byte_len();
+        // Aligning by hand lets the allocator use pages that are already zero.
+        let layout = Layout::from_size_align(bytes + ALIGNMENT, 1).ok();
+        // SAFETY: the layout is not empty.
+        let memory = layout.map(|layout| (unsafe { alloc_zeroed(layout) }, layout));
+        let Some((start, layout)) = memory.filter(|(start, _)| !start.is_null()) else {
+            fail!(
+                MemoryError,
+                "out of memory for a {dtype} tensor of shape {shape:?} ({bytes} bytes)"
+            );
+        };
+        raw.data = start.map_addr(|address| address.next_multiple_of(ALIGNMENT)).cast();
+        Ok(Self::adopt(&TensorRef(raw), EXCLUSIVE, Zeroed(start, layout)))
+    }
+
+    /// Wraps memory on any device. `owner` is dropped with the tensor's last reference.
+    /// Without `strides`, the order is row-major.
+    ///
+    /// # Safety
+    /// `data` holds initialised elements of this layout on `device` until `owner` is dropped, and
+    /// meanwhile is used only through the tensor.
+    pub unsafe fn from_raw_parts(
+        data: *mut c_void,
+        shape: &[usize],
+        strides: Option<&[isize]>,
+        dtype: DType,
+        device: Device,
+        owner: impl Send + 'static,
+    ) -> Result<Self> {
+        let raw = describe(data, shape, strides, dtype, device)?;
+        Ok(Self::adopt(&TensorRef(raw), EXCLUSIVE, Box::new(owner)))
+    }
+
+    /// A tensor over part of the same memory. `offset` counts elements from this tensor's first.
+    ///
+    /// This tensor must be contiguous, and the result must lie within it.
+    pub fn as_strided(&self, shape: &[usize], strides: &[isize], offset: usize) -> Result<Self> {
+        self.check_contiguous()?;
+        let whole_bytes = self.dtype().element_bits().is_multiple_of(8);
+        ensure!(whole_bytes, ValueError, "cannot take a strided view of a {} tensor", self.dtype());
+        let mut raw =
+            describe(self.as_raw().data, shape, Some(strides), self.dtype(), self.device())?;
+        let skipped = offset.min(self.len()) * self.dtype().size();
+        raw.byte_offset = self.as_raw().byte_offset + skipped as u64;
+        let view = TensorRef(raw);
+        let (outer, inner) = (self.span(), view.span());
+        ensure!(
+            offset <= self.len()
+                && (view.is_empty() || outer.start <= inner.start && inner.end <= outer.end),
+            ValueError,
+            "shape {shape:?} with strides {strides:?} at offset {offset} reaches outside {self:?}"
+        );
+        // SAFETY: the view was just checked to lie within `self`.
+        Ok(unsafe { self.with_layout(&view) })
+    }
+
+    /// A tensor with another description, which keeps this one alive.
+    ///
+    /// # Safety
+    /// `layout` describes memory that lives as long as `self`.
+    pub unsafe fn with_layout(&self, layout: &TensorRef) -> Self {
+        Self::adopt(layout, self.marks() & !EXCLUSIVE, self.clone())
+    }
+
+    #[inline]
+    pub(super) fn marks(&self) -> u32 {
+        self.0.marks().load(Ordering::Relaxed)
+    }
+
+    /// Whether the tensor's producer forbade writing to it.
+    #[inline]
+    pub fn is_read_only(&self) -> bool {
+        self.marks() & READ_ONLY != 0
+    }
+
+    /// Forbids writing, through every reference to this tensor.
+    pub fn into_read_only(self) -> Self {
+        self.0.marks().fetch_or(READ_ONLY, Ordering::Relaxed);
+        self
+    }
+
+    /// Allows writing to a tensor that came from elsewhere, such as a library's result.
+    ///
+    /// # Safety
+    /// Its memory is used only through this tensor and its clones.
+    pub unsafe fn assume_exclusive(self) -> Self {
+        self.0.marks().fetch_or(EXCLUSIVE, Ordering::Relaxed);
+        self
+    }
+
+    #[inline]
+    pub(crate) fn check_writable(&mut self) -> Result<()> {
+        if self.0.is_unique() && self.marks() & (EXCLUSIVE | READ_ONLY) == EXCLUSIVE {
+            return Ok(());
+        }
+        Err(self.why_not_writable())
+    }
+
+    #[cold]
+    fn why_not_writable(&self) -> crate::Error {
+        let reason = if self.is_read_only() {
+            "it is read-only"
+        } else if self.marks() & EXCLUSIVE == 0 {
+            "its memory may be shared with another tensor; write to `to_contiguous()` instead"
+        } else {
+            "it is shared; drop its clones and views first"
+        };
+        error!(ValueError, "cannot write to {self:?}: {reason}")
+    }
+
+    /// Borrows the tensor for reading.
+    #[inline]
+    pub fn view(&self) -> TensorView<'_> {
+        TensorView::from(&**self)
+    }
+
+    /// Borrows the tensor for writing. Fails if it is shared or read-only.
+    #[inline]
+    pub fn view_mut(&mut self) -> Result<TensorViewMut<'_>> {
+        self.check_writable()?;
+        // SAFETY: nothing else can reach the memory during the borrow.
+        unsafe { TensorViewMut::from_ref(self) }
+    }
+
+    /// Like [`TensorRef::as_slice`], for writing. Fails if the tensor is shared or read-only.
+    #[inline]
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.check_writable()?;
+        // SAFETY: the elements were checked, and nothing else can reach them during the borrow.
+        Ok(unsafe { &mut *self.slice_ptr()? })
+    }
+
+    /// Like [`TensorRef::as_bytes`], for writing. Fails if the tensor is shared or read-only.
+    pub fn as_mut_bytes(&mut self) -> Result<&mut [u8]> {
+        self.check_writable()?;
+        // SAFETY: as for `as_mut_slice`. Bools are checked when they are next read.
+        Ok(unsafe { &mut *self.bytes_ptr()? })
+    }
+}
+
+impl std::ops::Deref for Tensor {
+    type Target = TensorRef;
+
+    #[inline]
+    fn deref(&self) -> &TensorRef {
+        // SAFETY: a tensor's body starts with its description, which never changes.
+        unsafe { &*body(self.0.as_raw()) }
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

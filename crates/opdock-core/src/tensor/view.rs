@@ -1,0 +1,227 @@
+//! Tensors that borrow their memory.
+
+use super::layout::{TensorRef, checked_len, describe};
+use crate::{Described, Device, Element, Param, Result, Tensor, TypeSchema, Value};
+use opdock_abi::DLTensor;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+/// The element type of a view that may have any dtype and be on any device.
+#[derive(Clone, Copy, Debug)]
+pub enum Untyped {}
+
+/// A tensor borrowed for reading. With an element type, it is known to be on the CPU and aligned.
+pub struct TensorView<'a, T = Untyped> {
+    layout: TensorRef,
+    /// The shape and strides, when there is no tensor to borrow them from.
+    _dims: Vec<isize>,
+    _borrow: PhantomData<(&'a (), T)>,
+}
+
+/// A tensor borrowed for writing. It dereferences to a [`TensorView`].
+pub struct TensorViewMut<'a, T = Untyped>(TensorView<'a, T>);
+
+impl<'a> From<&'a TensorRef> for TensorView<'a> {
+    #[inline]
+    fn from(tensor: &'a TensorRef) -> Self {
+        Self { layout: TensorRef(tensor.0), _dims: Vec::new(), _borrow: PhantomData }
+    }
+}
+
+impl<'a, T> TensorView<'a, T> {
+    #[inline]
+    fn retyped<U>(self) -> TensorView<'a, U> {
+        TensorView { layout: self.layout, _dims: self._dims, _borrow: PhantomData }
+    }
+
+    /// Keeps a copy of the shape and strides. The caller answers for the memory.
+    pub(super) fn with_own_dims(raw: DLTensor) -> Self {
+        let layout = TensorRef(raw);
+        let shape = layout.shape().iter().map(|dim| dim.cast_signed());
+        let mut dims: Vec<isize> = shape.chain(layout.strides().iter().copied()).collect();
+        let shape = dims.as_mut_ptr().cast::<i64>();
+        let strides = shape.wrapping_add(layout.shape().len());
+        Self {
+            layout: TensorRef(DLTensor { shape, strides, ..raw }),
+            _dims: dims,
+            _borrow: PhantomData,
+        }
+    }
+}
+
+impl<'a> TensorView<'a> {
+    /// Checks that the tensor is on the CPU and holds aligned elements of type `T`.
+    #[inline]
+    pub fn typed<T: Element>(self) -> Result<TensorView<'a, T>> {
+        self.first::<T>()?;
+        Ok(self.retyped())
+    }
+}
+
+impl<'a, T: Element> TensorView<'a, T> {
+    fn over(elements: *mut [T], shape: &[usize]) -> Result<Self> {
+        let (wanted, given) = (checked_len(shape, T::DTYPE)?, elements.len());
+        ensure!(
+            wanted == given,
+            ValueError,
+            "the shape {shape:?} needs {wanted} elements, but there are {given}"
+        );
+        Ok(Self::with_own_dims(describe(elements.cast(), shape, None, T::DTYPE, Device::CPU)?))
+    }
+
+    /// Borrows a slice as a row-major tensor.
+    pub fn from_slice(elements: &'a [T], shape: &[usize]) -> Result<Self> {
+        Self::over(std::ptr::from_ref(elements).cast_mut(), shape)
+    }
+
+    /// The elements, if they are contiguous.
+    #[inline]
+    pub fn as_slice(&self) -> Result<&[T]> {
+        self.layout.as_slice()
+    }
+
+    /// The elements in row-major order, whatever the strides.
+    pub fn iter(&self) -> impl Iterator<Item = T> {
+        // SAFETY: a typed view has been checked, and each offset is that of an element.
+        self.offsets().map(|at| unsafe { *self.data_ptr().cast::<T>().offset(at) })
+    }
+}
+
+impl<'a> TensorViewMut<'a> {
+    /// # Safety
+    /// The caller may write the elements, and nothing else uses them during `'a`.
+    #[inline]
+    pub unsafe fn from_ref(tensor: &'a TensorRef) -> Result<Self> {
+        ensure!(
+            !tensor.overlaps_itself(),
+            ValueError,
+            "cannot write to a tensor whose elements overlap: shape {:?}, strides {:?}",
+            tensor.shape(),
+            tensor.strides()
+        );
+        Ok(Self(tensor.into()))
+    }
+
+    /// Checks that the tensor is on the CPU and holds aligned elements of type `T`.
+    #[inline]
+    pub fn typed<T: Element>(self) -> Result<TensorViewMut<'a, T>> {
+        self.0.typed().map(TensorViewMut)
+    }
+}
+
+impl<'a, T> TensorViewMut<'a, T> {
+    /// # Safety
+    /// As for [`TensorViewMut::from_ref`], and no two elements overlap.
+    #[cfg(feature = "ndarray")]
+    pub(super) unsafe fn from_view(view: TensorView<'a, T>) -> Self {
+        Self(view)
+    }
+
+    /// Copies a tensor of the same dtype and shape on the CPU, whatever the strides.
+    pub fn copy_from(&mut self, source: &TensorRef) -> Result<()> {
+        // SAFETY: this view is exclusive, so it cannot overlap one that is shared.
+        unsafe { self.copy_elements_from(source) }
+    }
+}
+
+impl<'a, T: Element> TensorViewMut<'a, T> {
+    /// Borrows a slice as a row-major tensor.
+    pub fn from_slice(elements: &'a mut [T], shape: &[usize]) -> Result<Self> {
+        TensorView::over(elements, shape).map(Self)
+    }
+
+    /// The elements, if they are contiguous.
+    #[inline]
+    pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
+        // SAFETY: the elements were checked, and this view is exclusive.
+        Ok(unsafe { &mut *self.slice_ptr()? })
+    }
+
+    /// The elements in row-major order, whatever the strides.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        let first = self.data_ptr().cast::<T>();
+        // SAFETY: a typed view has been checked, it is exclusive, and no offset comes twice.
+        self.offsets().map(move |at| unsafe { &mut *first.offset(at) })
+    }
+}
+
+impl<T> Deref for TensorView<'_, T> {
+    type Target = TensorRef;
+
+    #[inline]
+    fn deref(&self) -> &TensorRef {
+        &self.layout
+    }
+}
+
+impl<'a, T> Deref for TensorViewMut<'a, T> {
+    type Target = TensorView<'a, T>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<T> fmt::Debug for TensorView<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.layout.fmt(f)
+    }
+}
+
+impl<T> fmt::Debug for TensorViewMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.layout.fmt(f)
+    }
+}
+
+#[inline]
+fn readable(value: &Value) -> Result<&TensorRef> {
+    value.as_tensor().ok_or_else(|| value.mismatch(<Tensor as Described>::schema))
+}
+
+#[inline]
+fn writable(value: &Value) -> Result<&TensorRef> {
+    let read_only = value.downcast_ref().is_some_and(Tensor::is_read_only);
+    ensure!(!read_only, ValueError, "the tensor is read-only, but the function writes to it");
+    readable(value)
+}
+
+macro_rules! tensor_params {
+    ($([$($generics:tt)*] $type:ty => $item:ty, $writes:literal, |$value:ident| $take:expr;)*) => {$(
+        impl<'p, $($generics)*> Param for $type {
+            type Item<'a> = $item;
+            const WRITES: bool = $writes;
+
+            fn schema() -> TypeSchema {
+                TypeSchema::named("DLTensor*")
+            }
+
+            #[inline]
+            unsafe fn take<'a>($value: &'a Value) -> Result<$item> {
+                $take
+            }
+        }
+
+        crate::function::optional_param!([$($generics)*] $type);
+    )*};
+}
+
+tensor_params! {
+    [T: Element] &'p [T] => &'a [T], false, |value| readable(value)?.as_slice();
+    [] TensorView<'p> => TensorView<'a>, false, |value| Ok(readable(value)?.into());
+    [T: Element] TensorView<'p, T> => TensorView<'a, T>, false, |value| TensorView::from(readable(value)?).typed();
+    [T: Element] &'p mut [T] => &'a mut [T], true, |value| {
+        // SAFETY: the contract of `take` makes the access exclusive.
+        Ok(unsafe { &mut *writable(value)?.slice_ptr()? })
+    };
+    [] TensorViewMut<'p> => TensorViewMut<'a>, true, |value| {
+        // SAFETY: as above.
+        unsafe { TensorViewMut::from_ref(writable(value)?) }
+    };
+    [T: Element] TensorViewMut<'p, T> => TensorViewMut<'a, T>, true, |value| {
+        // SAFETY: as above.
+        unsafe { TensorViewMut::from_ref(writable(value)?) }?.typed()
+    };
+}

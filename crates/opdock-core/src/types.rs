@@ -1,0 +1,384 @@
+//! Reflection: the fields, methods and attributes of registered types.
+
+use crate::error::raised::status;
+use crate::suggest::did_you_mean;
+use crate::sys::calls::*;
+use crate::{Function, Object, Result, Value, registry};
+use opdock_abi::*;
+use std::borrow::Cow;
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64, Ordering};
+
+/// A field flag of our own: the getter and the setter take a lock.
+pub(crate) const FIELD_HAS_LOCK: i64 = 1 << 40;
+
+/// The key of the type of a live value, or a stand-in where there is no runtime.
+pub(crate) fn type_key(index: i32) -> Cow<'static, str> {
+    let fixed = STATIC_TYPE_KEYS.iter().find(|(known, _)| *known == index).map(|(_, key)| *key);
+    let registered = || {
+        TypeInfo::of_live_index(index).ok().filter(|_| index >= kTVMFFIObject).map(TypeInfo::key)
+    };
+    fixed.or_else(registered).map_or_else(|| format!("type {index}").into(), Cow::Borrowed)
+}
+
+/// Text that the runtime keeps for the life of the process.
+fn kept_text(text: &TVMFFIByteArray) -> &'static str {
+    // SAFETY: only fields of reflection records come here, and those are never freed.
+    str::from_utf8(unsafe { text.as_slice() }).unwrap_or_default()
+}
+
+/// An array that the runtime may be growing. It publishes the array before the count, and never
+/// frees or shortens one.
+///
+/// # Safety
+/// The pointers are to such a pair.
+unsafe fn published<T>(count: *const i32, items: *const *const T) -> &'static [T] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let count = AtomicI32::from_ptr(count.cast_mut()).load(Ordering::Acquire);
+        let items = AtomicPtr::<T>::from_ptr(items.cast_mut().cast()).load(Ordering::Acquire);
+        slice_or_empty(items, count as usize)
+    }
+}
+
+/// A registered type.
+#[derive(Clone, Copy)]
+pub struct TypeInfo(NonNull<TVMFFITypeInfo>);
+
+// SAFETY: the record lives for ever, and the parts that change are read atomically.
+unsafe impl Send for TypeInfo {}
+// SAFETY: as above.
+unsafe impl Sync for TypeInfo {}
+
+impl TypeInfo {
+    /// The type with this key. The error suggests the nearest keys.
+    pub fn find(key: &str) -> Result<Self> {
+        let mut index = 0;
+        // SAFETY: both pointers are valid during the call.
+        if status(unsafe { TVMFFITypeKeyToIndex(&TVMFFIByteArray::new(key), &mut index) }?).is_err()
+        {
+            fail!(LookupError, "there is no type `{key}`{}", did_you_mean(key, Self::keys()?));
+        }
+        Self::of_live_index(index)
+    }
+
+    /// The keys of all registered types.
+    pub fn keys() -> Result<Vec<String>> {
+        registry::get("ffi.GetRegisteredTypeKeys")?.call_as(())
+    }
+
+    /// The reference aborts on an unknown index, so this takes only that of a live value.
+    pub(crate) fn of_live_index(index: i32) -> Result<Self> {
+        // SAFETY: the function takes a plain number.
+        let info = NonNull::new(unsafe { TVMFFIGetTypeInfo(index) }?.cast_mut());
+        info.map(Self).ok_or_else(|| error!(LookupError, "there is no type with index {index}"))
+    }
+
+    /// From the C form. Null gives `None`.
+    ///
+    /// # Safety
+    /// `raw` is null or a record of the runtime in use.
+    pub unsafe fn from_raw(raw: *const TVMFFITypeInfo) -> Option<Self> {
+        NonNull::new(raw.cast_mut()).map(Self)
+    }
+
+    /// The C form.
+    pub fn as_raw(self) -> *const TVMFFITypeInfo {
+        self.0.as_ptr()
+    }
+
+    /// The type's index in this process.
+    pub fn index(self) -> i32 {
+        // SAFETY: this part of the record never changes.
+        unsafe { (*self.as_raw()).type_index }
+    }
+
+    /// The type's name, which is the same in every process.
+    pub fn key(self) -> &'static str {
+        // SAFETY: this part of the record never changes.
+        kept_text(unsafe { &(*self.as_raw()).type_key })
+    }
+
+    /// The type's ancestors from the root down, and then the type itself.
+    pub fn lineage(self) -> impl DoubleEndedIterator<Item = TypeInfo> {
+        // SAFETY: this part of the record never changes.
+        let ancestors = unsafe {
+            slice_or_empty((*self.as_raw()).type_ancestors, (*self.as_raw()).type_depth as usize)
+        };
+        ancestors.iter().filter_map(|info| NonNull::new(info.cast_mut()).map(Self)).chain([self])
+    }
+
+    /// Whether this is `base` or derives from it.
+    pub fn is_a(self, base: TypeInfo) -> bool {
+        self.lineage().any(|info| info.index() == base.index())
+    }
+
+    /// The type's size, creator and kind of structural comparison, if they were registered.
+    pub fn raw_metadata(self) -> Option<&'static TVMFFITypeMetadata> {
+        // SAFETY: the pointer is published atomically, and what it points to is never freed.
+        unsafe {
+            AtomicPtr::<TVMFFITypeMetadata>::from_ptr((&raw mut (*self.0.as_ptr()).metadata).cast())
+                .load(Ordering::Acquire)
+                .as_ref()
+        }
+    }
+
+    /// The type's documentation.
+    pub fn doc(self) -> &'static str {
+        self.raw_metadata().map_or("", |metadata| kept_text(&metadata.doc))
+    }
+
+    /// The fields, those of base types first.
+    pub fn fields(self) -> impl Iterator<Item = Field> {
+        self.lineage().flat_map(|owner| {
+            // SAFETY: these two are such a pair.
+            let fields = unsafe {
+                published(
+                    &raw const (*owner.as_raw()).num_fields,
+                    &raw const (*owner.as_raw()).fields,
+                )
+            };
+            fields.iter().map(move |raw| Field { owner, raw })
+        })
+    }
+
+    /// The methods, those of base types last.
+    pub fn methods(self) -> impl Iterator<Item = Method> {
+        self.lineage().rev().flat_map(|owner| {
+            // SAFETY: these two are such a pair.
+            let methods = unsafe {
+                published(
+                    &raw const (*owner.as_raw()).num_methods,
+                    &raw const (*owner.as_raw()).methods,
+                )
+            };
+            methods.iter().map(move |raw| Method { owner, raw })
+        })
+    }
+
+    /// The field of this name.
+    pub fn field(self, name: &str) -> Result<Field> {
+        self.fields().find(|field| field.name() == name).ok_or_else(|| {
+            let hint = did_you_mean(name, self.fields().map(Field::name));
+            error!(AttributeError, "`{}` has no field `{name}`{hint}", self.key())
+        })
+    }
+
+    /// The method of this name.
+    pub fn method(self, name: &str) -> Result<Method> {
+        self.methods().find(|method| method.name() == name).ok_or_else(|| {
+            let hint = did_you_mean(name, self.methods().map(Method::name));
+            error!(AttributeError, "`{}` has no method `{name}`{hint}", self.key())
+        })
+    }
+
+    /// The type's own value of an attribute, such as `__ffi_init__`.
+    pub fn attribute(self, name: &str) -> Option<Value> {
+        Attribute::find(name)?.of_index(self.index())
+    }
+
+    /// The function that makes an object of this type.
+    pub fn constructor(self) -> Result<Function> {
+        const INIT: &str = "__ffi_init__";
+        match (self.attribute(INIT), self.method(INIT)) {
+            (Some(function), _) => function.get(),
+            (None, Ok(method)) if method.owner.index() == self.index() => method.function(),
+            _ => fail!(TypeError, "`{}` has no constructor", self.key()),
+        }
+    }
+}
+
+impl fmt::Debug for TypeInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.key())
+    }
+}
+
+macro_rules! member {
+    ($(#[$doc:meta])* $name:ident, $raw:ty) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        pub struct $name {
+            owner: TypeInfo,
+            raw: &'static $raw,
+        }
+
+        // SAFETY: the record lives for ever and never changes.
+        unsafe impl Send for $name {}
+        // SAFETY: as above.
+        unsafe impl Sync for $name {}
+
+        impl $name {
+            /// Its name.
+            pub fn name(self) -> &'static str {
+                kept_text(&self.raw.name)
+            }
+
+            /// Its documentation.
+            pub fn doc(self) -> &'static str {
+                kept_text(&self.raw.doc)
+            }
+
+            /// Its metadata, as JSON.
+            pub fn metadata(self) -> &'static str {
+                kept_text(&self.raw.metadata)
+            }
+
+            /// The type that declares it.
+            pub fn owner(self) -> TypeInfo {
+                self.owner
+            }
+
+            /// The C form.
+            pub fn as_raw(self) -> &'static $raw {
+                self.raw
+            }
+
+            /// Whether one of the ABI's field flags is set.
+            pub fn has_flag(self, flag: i64) -> bool {
+                self.raw.flags & flag != 0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "`{}.{}`", self.owner.key(), self.name())
+            }
+        }
+    };
+}
+
+member!(
+    /// A reflected field.
+    Field,
+    TVMFFIFieldInfo
+);
+member!(
+    /// A reflected method.
+    Method,
+    TVMFFIMethodInfo
+);
+
+impl Field {
+    /// Whether it may be changed after construction.
+    pub fn is_writable(self) -> bool {
+        self.has_flag(kTVMFFIFieldFlagBitMaskWritable)
+    }
+
+    pub(crate) fn has_lock(self) -> bool {
+        self.has_flag(FIELD_HAS_LOCK)
+    }
+
+    fn address(self, object: &Object) -> Result<*mut c_void> {
+        let belongs =
+            object.type_index() == self.owner.index() || object.type_info()?.is_a(self.owner);
+        ensure!(belongs, TypeError, "{object:?} has no field {self}");
+        Ok(object.as_raw().wrapping_byte_offset(self.raw.offset as isize).cast())
+    }
+
+    /// Reads the field of `object`.
+    pub fn get(self, object: &Object) -> Result<Value> {
+        let Some(getter) = self.raw.getter else { fail!(AttributeError, "{self} cannot be read") };
+        let mut value = TVMFFIAny::NONE;
+        // SAFETY: the getter is given its own field, and the result is ours.
+        unsafe {
+            status(getter(self.address(object)?, &mut value))?;
+            Ok(Value::from_raw(value))
+        }
+    }
+
+    /// Writes the field of `object`, even one that is read-only.
+    ///
+    /// # Safety
+    /// Nothing else is using the field, and the object's type can cope with the change.
+    pub unsafe fn set(self, object: &Object, value: &Value) -> Result<()> {
+        let (address, setter) = (self.address(object)?, self.raw.setter);
+        ensure!(!setter.is_null(), AttributeError, "{self} is read-only");
+        // SAFETY: the flag says what the setter is, and the caller vouches for the write.
+        let outcome = unsafe {
+            if self.has_flag(kTVMFFIFieldFlagBitSetterIsFunctionObj) {
+                let function = Value::borrow_raw(&[TVMFFIAny::from_ptr(kTVMFFIFunction, setter)])
+                    [0]
+                .get::<Function>()?;
+                function.call_unchecked((address, value)).map(drop)
+            } else {
+                status(std::mem::transmute::<*mut c_void, TVMFFIFieldSetter>(setter)(
+                    address,
+                    value.as_raw(),
+                ))
+            }
+        };
+        outcome.map_err(|error| error.prefixed(self))
+    }
+
+    /// The value that the field has when a constructor is given none.
+    pub fn default_value(self) -> Result<Option<Value>> {
+        // SAFETY: the record owns the value, for ever.
+        let stored = unsafe {
+            &Value::borrow_raw(std::slice::from_ref(&self.raw.default_value_or_factory))[0]
+        };
+        if !self.has_flag(kTVMFFIFieldFlagBitMaskHasDefault) {
+            Ok(None)
+        } else if self.has_flag(kTVMFFIFieldFlagBitMaskDefaultFromFactory) {
+            stored.expect_ref::<Function>()?.call(()).map(Some)
+        } else {
+            Ok(Some(stored.clone()))
+        }
+    }
+}
+
+impl Method {
+    /// Whether it is called without an object.
+    pub fn is_static(self) -> bool {
+        self.has_flag(kTVMFFIFieldFlagBitMaskIsStaticMethod)
+    }
+
+    /// The function. Unless the method is static, its first argument is the object.
+    pub fn function(self) -> Result<Function> {
+        // SAFETY: the record owns the value, for ever.
+        unsafe { Value::borrow_raw(std::slice::from_ref(&self.raw.method))[0].get() }
+    }
+}
+
+/// One attribute's values across all types.
+#[derive(Clone, Copy)]
+pub struct Attribute(NonNull<TVMFFITypeAttrColumn>);
+
+// SAFETY: the column lives for ever, and is read atomically.
+unsafe impl Send for Attribute {}
+// SAFETY: as above.
+unsafe impl Sync for Attribute {}
+
+impl Attribute {
+    /// The attribute of this name, if it has been registered.
+    pub fn find(name: &str) -> Option<Self> {
+        // SAFETY: the name is valid during the call.
+        NonNull::new(
+            unsafe { TVMFFIGetTypeAttrColumn(&TVMFFIByteArray::new(name)) }.ok()?.cast_mut(),
+        )
+        .map(Self)
+    }
+
+    /// The value for the type with this index.
+    pub fn of_index(self, type_index: i32) -> Option<Value> {
+        let column = self.0.as_ptr();
+        // SAFETY: the runtime publishes a cell's payload before its tag, changes only the payload
+        // of a cell that is set, and never releases a value that was in one.
+        unsafe {
+            let cells = published::<[AtomicU64; 2]>(
+                &raw const (*column).size,
+                (&raw const (*column).data).cast(),
+            );
+            let [tag, payload] =
+                cells.get(usize::try_from(type_index - (*column).begin_index).ok()?)?;
+            let tag = tag.load(Ordering::Acquire);
+            let raw = TVMFFIAny {
+                type_index: tag as i32,
+                small_str_len: (tag >> 32) as u32,
+                v_uint64: payload.load(Ordering::Acquire),
+            };
+            (raw.type_index != kTVMFFINone).then(|| Value::borrow_raw(&[raw])[0].clone())
+        }
+    }
+}

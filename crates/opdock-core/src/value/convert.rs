@@ -1,0 +1,296 @@
+//! Checked conversions between values and Rust's numbers, options, tuples and collections.
+
+use crate::{
+    Array, BigInt, Context, Described, Dict, List, Map, Object, Result, Shape, TypeSchema, Value,
+};
+use opdock_abi::*;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, Hash};
+
+/// A type that a [`Value`] can be converted to. The other direction is `Into<Value>`.
+#[diagnostic::on_unimplemented(message = "`{Self}` cannot be read from a value of the ABI")]
+pub trait FromValue: Described + Sized {
+    /// Converts, or says what was expected.
+    fn from_value(value: &Value) -> Result<Self>;
+}
+
+impl Value {
+    #[inline]
+    fn as_small_integer(&self) -> Option<i64> {
+        [kTVMFFIInt, kTVMFFIBool]
+            .contains(&self.type_index())
+            .then_some(self.0.v_uint64.cast_signed())
+    }
+
+    #[cold]
+    fn to_wide_integer<T: TryFrom<i128>>(&self, name: &str) -> Result<T> {
+        let integer: BigInt =
+            self.as_small_integer().map_or_else(|| self.clone(), Value::from).get()?;
+        let wide = match *integer.words() {
+            [only] => Some(i128::from(only)),
+            [low, high] => Some(i128::from(high) << 64 | i128::from(low.cast_unsigned())),
+            _ => None,
+        };
+        let fitted = wide.and_then(|wide| T::try_from(wide).ok());
+        fitted.ok_or_else(|| error!(OverflowError, "{integer} does not fit in {name}"))
+    }
+
+    /// The items of an array, a list or a shape.
+    pub fn items(&self) -> Option<Cow<'_, [Value]>> {
+        if let Some(array) = self.downcast_ref::<Array>() {
+            return Some(Cow::Borrowed(array));
+        }
+        let shape =
+            || self.downcast_ref::<Shape>().map(|shape| shape.iter().map(|&n| n.into()).collect());
+        self.downcast_ref::<List>().map(List::to_vec).or_else(shape).map(Cow::Owned)
+    }
+
+    /// The entries of a map or a dict, in order.
+    pub fn entries(&self) -> Option<Vec<(Value, Value)>> {
+        let map = self.downcast_ref::<Map>();
+        let entries =
+            map.map(|map| map.iter().map(|(key, value)| (key.clone(), value.clone())).collect());
+        entries.or_else(|| self.downcast_ref::<Dict>().map(Dict::to_vec))
+    }
+}
+
+macro_rules! integers {
+    ($($type:ident)*) => {$(
+        impl FromValue for $type {
+            #[inline]
+            fn from_value(value: &Value) -> Result<Self> {
+                match value.as_small_integer().map(Self::try_from) {
+                    Some(Ok(fitted)) => Ok(fitted),
+                    _ => value.to_wide_integer(stringify!($type)),
+                }
+            }
+        }
+
+        impl From<$type> for Value {
+            #[inline]
+            fn from(integer: $type) -> Self {
+                let wide = integer as i128;
+                match i64::try_from(wide) {
+                    Ok(small) => Self::plain(kTVMFFIInt, small.cast_unsigned()),
+                    Err(_) => BigInt::from_words(&[wide as i64, (wide >> 64) as i64]).into(),
+                }
+            }
+        }
+    )*};
+}
+integers!(i8 i16 i32 i64 i128 isize u8 u16 u32 u64 usize);
+
+impl FromValue for bool {
+    #[inline]
+    fn from_value(value: &Value) -> Result<Self> {
+        value.as_small_integer().map(|n| n != 0).ok_or_else(|| value.mismatch(Self::schema))
+    }
+}
+
+impl From<bool> for Value {
+    #[inline]
+    fn from(flag: bool) -> Self {
+        Self::plain(kTVMFFIBool, flag.into())
+    }
+}
+
+impl FromValue for f64 {
+    #[inline]
+    fn from_value(value: &Value) -> Result<Self> {
+        if value.type_index() == kTVMFFIFloat {
+            return Ok(Self::from_bits(value.0.v_uint64));
+        }
+        value.as_small_integer().map(|n| n as Self).ok_or_else(|| value.mismatch(Self::schema))
+    }
+}
+
+impl From<f64> for Value {
+    #[inline]
+    fn from(number: f64) -> Self {
+        Self::plain(kTVMFFIFloat, number.to_bits())
+    }
+}
+
+impl FromValue for f32 {
+    #[inline]
+    fn from_value(value: &Value) -> Result<Self> {
+        let wide = f64::from_value(value)?;
+        let narrow = wide as Self;
+        ensure!(
+            narrow.is_finite() == wide.is_finite(),
+            OverflowError,
+            "{wide:e} does not fit in f32"
+        );
+        Ok(narrow)
+    }
+}
+
+impl From<f32> for Value {
+    #[inline]
+    fn from(number: f32) -> Self {
+        f64::from(number).into()
+    }
+}
+
+impl FromValue for *mut c_void {
+    fn from_value(value: &Value) -> Result<Self> {
+        let is_pointer = value.is_none() || value.type_index() == kTVMFFIOpaquePtr;
+        is_pointer.then(|| value.0.ptr()).ok_or_else(|| value.mismatch(Self::schema))
+    }
+}
+
+impl From<*mut c_void> for Value {
+    #[inline]
+    fn from(pointer: *mut c_void) -> Self {
+        Self(TVMFFIAny::from_ptr(kTVMFFIOpaquePtr, pointer))
+    }
+}
+
+impl FromValue for () {
+    #[inline]
+    fn from_value(value: &Value) -> Result<Self> {
+        if value.is_none() { Ok(()) } else { Err(value.mismatch(Self::schema)) }
+    }
+}
+
+impl From<()> for Value {
+    #[inline]
+    fn from((): ()) -> Self {
+        Self::NONE
+    }
+}
+
+impl FromValue for Value {
+    #[inline]
+    fn from_value(value: &Value) -> Result<Self> {
+        ensure!(
+            value.type_index() != kTVMFFIDLTensorPtr,
+            TypeError,
+            "a borrowed tensor cannot be kept: pass an owned Tensor"
+        );
+        Ok(value.clone())
+    }
+}
+
+impl FromValue for Object {
+    #[inline]
+    fn from_value(value: &Value) -> Result<Self> {
+        value.as_object().cloned().ok_or_else(|| value.mismatch(Self::schema))
+    }
+}
+
+impl<T: FromValue> FromValue for Option<T> {
+    #[inline]
+    fn from_value(value: &Value) -> Result<Self> {
+        if value.is_none() { Ok(None) } else { value.get().map(Some) }
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    #[inline]
+    fn from(option: Option<T>) -> Self {
+        option.map_or(Self::NONE, Into::into)
+    }
+}
+
+impl<T: FromValue> FromValue for Vec<T> {
+    fn from_value(value: &Value) -> Result<Self> {
+        let items = value.items().ok_or_else(|| value.mismatch(Self::schema))?;
+        items
+            .iter()
+            .enumerate()
+            .map(|(at, item)| item.get().context(|| format!("item {at}")))
+            .collect()
+    }
+}
+
+impl<T: Into<Value>> From<Vec<T>> for Value {
+    fn from(items: Vec<T>) -> Self {
+        Array::from_iter(items).into()
+    }
+}
+
+impl<T: Into<Value>, const N: usize> From<[T; N]> for Value {
+    fn from(items: [T; N]) -> Self {
+        Array::from_iter(items).into()
+    }
+}
+
+impl<T: Clone + Into<Value>> From<&[T]> for Value {
+    fn from(items: &[T]) -> Self {
+        Array::from_iter(items.iter().cloned()).into()
+    }
+}
+
+fn collect_entries<K: FromValue, V: FromValue, C: Described + FromIterator<(K, V)>>(
+    value: &Value,
+) -> Result<C> {
+    let entries = value.entries().ok_or_else(|| value.mismatch(C::schema))?;
+    let convert = |(key, value): &(Value, Value)| {
+        Ok((
+            key.get().context(|| format!("key {key:?}"))?,
+            value.get().context(|| format!("entry {key:?}"))?,
+        ))
+    };
+    entries.iter().map(convert).collect()
+}
+
+impl<K: FromValue + Eq + Hash, V: FromValue, S: BuildHasher + Default> FromValue
+    for HashMap<K, V, S>
+{
+    fn from_value(value: &Value) -> Result<Self> {
+        collect_entries(value)
+    }
+}
+
+impl<K: FromValue + Ord, V: FromValue> FromValue for BTreeMap<K, V> {
+    fn from_value(value: &Value) -> Result<Self> {
+        collect_entries(value)
+    }
+}
+
+impl<K: Into<Value>, V: Into<Value>, S> From<HashMap<K, V, S>> for Value {
+    fn from(entries: HashMap<K, V, S>) -> Self {
+        Map::from_iter(entries).into()
+    }
+}
+
+impl<K: Into<Value>, V: Into<Value>> From<BTreeMap<K, V>> for Value {
+    fn from(entries: BTreeMap<K, V>) -> Self {
+        Map::from_iter(entries).into()
+    }
+}
+
+macro_rules! tuples {
+    ($(($($name:ident $at:tt),+))*) => {$(
+        impl<$($name: Described),+> Described for ($($name,)+) {
+            fn schema() -> TypeSchema {
+                TypeSchema::generic("Tuple", vec![$($name::schema()),+])
+            }
+        }
+
+        impl<$($name: FromValue),+> FromValue for ($($name,)+) {
+            fn from_value(value: &Value) -> Result<Self> {
+                let items = value.items().ok_or_else(|| value.mismatch(Self::schema))?;
+                let (wanted, given) = ([$($at),+].len(), items.len());
+                ensure!(given == wanted, TypeError, "expected {wanted} items, got {given}");
+                Ok(($(items[$at].get().context(|| concat!("item ", $at))?,)+))
+            }
+        }
+
+        impl<$($name: Into<Value>),+> From<($($name,)+)> for Value {
+            fn from(tuple: ($($name,)+)) -> Self {
+                [$(tuple.$at.into()),+].into()
+            }
+        }
+    )*};
+}
+tuples! {
+    (A 0)
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+}

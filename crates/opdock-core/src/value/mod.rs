@@ -1,0 +1,193 @@
+//! The dynamically typed value that calls pass and return.
+
+mod bigint;
+mod convert;
+mod debug;
+mod schema;
+mod text;
+
+pub use bigint::BigInt;
+pub use convert::FromValue;
+pub use schema::{Described, TypeSchema, json_string};
+pub use text::Bytes;
+pub(crate) use text::write_c_text;
+
+use crate::object::Wrapper;
+use crate::{Error, Object, Result, TensorRef};
+use opdock_abi::*;
+use std::mem::ManuallyDrop;
+
+/// A value of any type: none, a number, text, a dtype, a device or an object.
+///
+/// ```
+/// # use opdock_core::Value;
+/// let value = Value::from(vec![1, 2, 300]);
+/// assert_eq!(value.get::<Vec<i32>>()?, [1, 2, 300]);
+/// assert!(value.get::<Vec<u8>>().is_err());
+/// # Ok::<(), opdock_core::Error>(())
+/// ```
+// A `&Value` may be an argument that points into its caller's memory. An owned one never does:
+// cloning copies such text, and turns a borrowed tensor into an opaque pointer.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Value(TVMFFIAny);
+
+impl Value {
+    /// The absence of a value.
+    pub const NONE: Self = Self(TVMFFIAny::NONE);
+
+    #[inline]
+    pub(crate) const fn plain(type_index: i32, payload: u64) -> Self {
+        Self(TVMFFIAny::new(type_index, payload))
+    }
+
+    /// Takes over a value that C owned.
+    ///
+    /// # Safety
+    /// `raw` is valid, and the caller owns its object, if it has one.
+    #[inline]
+    #[allow(non_upper_case_globals, reason = "C names")]
+    pub unsafe fn from_raw(raw: TVMFFIAny) -> Self {
+        // C code often sets only the bytes that it needs, so the others are cleared here.
+        match raw.type_index {
+            kTVMFFINone => Self::NONE,
+            kTVMFFIDataType => Self::plain(kTVMFFIDataType, raw.v_uint64 & u64::from(u32::MAX)),
+            kTVMFFIDLTensorPtr..=kTVMFFISmallBytes => ManuallyDrop::new(Self(raw)).to_owned_value(),
+            index => Self::plain(index, raw.v_uint64),
+        }
+    }
+
+    /// Borrows values that C still owns.
+    ///
+    /// # Safety
+    /// The values, and all that they point to, stay valid and unchanged during the borrow.
+    #[inline]
+    pub unsafe fn borrow_raw(raw: &[TVMFFIAny]) -> &[Self] {
+        // SAFETY: `Value` is transparent, and the caller vouches for the contents.
+        unsafe { std::slice::from_raw_parts(raw.as_ptr().cast(), raw.len()) }
+    }
+
+    /// The C form, still owned by `self`.
+    #[inline]
+    pub fn as_raw(&self) -> &TVMFFIAny {
+        &self.0
+    }
+
+    /// The C form, now owned by the caller.
+    #[inline]
+    pub fn into_raw(self) -> TVMFFIAny {
+        ManuallyDrop::new(self).0
+    }
+
+    /// The index of the value's type.
+    #[inline]
+    pub fn type_index(&self) -> i32 {
+        self.0.type_index
+    }
+
+    /// The name of the value's type, as errors show it.
+    pub fn type_name(&self) -> String {
+        let index = self.as_object().map_or(self.type_index(), Object::type_index);
+        TypeSchema::named(crate::types::type_key(index)).to_string()
+    }
+
+    /// Whether this is [`Value::NONE`].
+    #[inline]
+    pub fn is_none(&self) -> bool {
+        self.type_index() == kTVMFFINone
+    }
+
+    /// Converts to a Rust type. Fails if the type differs or a number does not fit.
+    #[inline]
+    pub fn get<T: FromValue>(&self) -> Result<T> {
+        T::from_value(self)
+    }
+
+    /// The object, if the value is one.
+    #[inline]
+    pub fn as_object(&self) -> Option<&Object> {
+        let slot: *const TVMFFIObjectHandle = if self.type_index() >= kTVMFFIStaticObjectBegin {
+            (&raw const self.0.v_uint64).cast()
+        } else if self.type_index() == kTVMFFIObjectRValueRef {
+            self.0.ptr()
+        } else {
+            return None;
+        };
+        // SAFETY: in both forms the slot holds a handle that lives as long as the value.
+        unsafe { Object::borrow_raw(&*slot) }
+    }
+
+    #[inline]
+    pub(crate) fn into_object(self) -> Option<Object> {
+        let raw = self.into_raw();
+        // SAFETY: an owned value owns its object.
+        (raw.type_index >= kTVMFFIStaticObjectBegin)
+            .then(|| unsafe { Object::from_raw(raw.ptr()) })?
+    }
+
+    /// Borrows the value as an object of one type, such as [`Array`](crate::Array).
+    #[inline]
+    pub fn downcast_ref<T: Wrapper>(&self) -> Option<&T> {
+        self.as_object()?.downcast_ref()
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn expect_ref<T: Wrapper>(&self) -> Result<&T> {
+        self.downcast_ref().ok_or_else(|| self.mismatch(T::schema))
+    }
+
+    /// The tensor, if the value is one, owned or borrowed.
+    #[inline]
+    pub fn as_tensor(&self) -> Option<&TensorRef> {
+        if self.type_index() == kTVMFFIDLTensorPtr {
+            // SAFETY: this form exists only behind a borrow that its tensor outlives.
+            return unsafe { self.0.ptr::<TensorRef>().as_ref() };
+        }
+        self.downcast_ref::<crate::Tensor>().map(|tensor| &**tensor)
+    }
+
+    /// The error for a value that is not of the expected type.
+    #[cold]
+    pub fn mismatch(&self, expected: impl FnOnce() -> TypeSchema) -> Error {
+        error!(TypeError, "expected {}, got {}", expected(), self.type_name())
+    }
+
+    #[allow(non_upper_case_globals, reason = "C names")]
+    fn to_owned_value(&self) -> Self {
+        match (self.type_index(), self.text()) {
+            (_, Some((kind, bytes))) => Self::new_text(kind, bytes),
+            (kTVMFFIDLTensorPtr, _) => Self::plain(kTVMFFIOpaquePtr, self.0.v_uint64),
+            _ => self.as_object().cloned().into(),
+        }
+    }
+}
+
+impl Clone for Value {
+    #[inline]
+    #[allow(non_upper_case_globals, reason = "C names")]
+    fn clone(&self) -> Self {
+        match self.type_index() {
+            kTVMFFIDLTensorPtr..=kTVMFFIObjectRValueRef => self.to_owned_value(),
+            kTVMFFIStaticObjectBegin.. => self.as_object().cloned().into(),
+            _ => Self(self.0),
+        }
+    }
+}
+
+impl Drop for Value {
+    #[inline]
+    fn drop(&mut self) {
+        if self.type_index() >= kTVMFFIStaticObjectBegin {
+            // SAFETY: an owned value owns its object.
+            drop(unsafe { Object::from_raw(self.0.ptr()) });
+        }
+    }
+}
+
+impl From<Object> for Value {
+    #[inline]
+    fn from(object: Object) -> Self {
+        Self(TVMFFIAny::from_ptr(object.type_index(), object.into_raw()))
+    }
+}

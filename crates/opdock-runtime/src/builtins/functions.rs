@@ -1,0 +1,45 @@
+//! The registry, as global functions.
+
+use super::{define, define_unsafe};
+use crate::entry::CallerHandle;
+use crate::registry::{self, Details, Space};
+use opdock_abi::{TVMFFIDeleter, TVMFFISafeCallType, c_void};
+use opdock_core::{Function, Result, Value, error};
+
+fn detail(name: &str, pick: fn(&Details) -> &String) -> Result<String> {
+    let details = registry::get(Space::Global, name.as_bytes(), |entry| entry.details.clone());
+    let details =
+        details.ok_or_else(|| error!(RuntimeError, "there is no global function `{name}`"))?;
+    Ok(details.map(|details| pick(&details).clone()).unwrap_or_default())
+}
+
+/// A function that gives the number of names for a negative index, and otherwise a name.
+fn list_names() -> Function {
+    let names = registry::names(Space::Global);
+    Function::new(move |index: i64| -> Result<Value> {
+        let Ok(at) = usize::try_from(index) else { return Ok(names.len().into()) };
+        let name = names
+            .get(at)
+            .ok_or_else(|| error!(IndexError, "Index {index} out of bounds {}", names.len()))?;
+        Ok(Value::string_from_bytes(name))
+    })
+}
+
+pub(super) fn register() -> Result<()> {
+    define("ffi.FunctionRemoveGlobal", |name: &str| {
+        registry::remove(Space::Global, name.as_bytes())
+    })?;
+    define("ffi.FunctionListGlobalNamesFunctor", list_names)?;
+    define("ffi.GetGlobalFuncMetadata", |name: &str| detail(name, |details| &details.metadata))?;
+    define("opdock.GetGlobalFuncDoc", |name: &str| detail(name, |details| &details.doc))?;
+    define_unsafe("ffi.FunctionFromExternC", |call| {
+        let handle = call.arg(0)?;
+        // SAFETY: the caller is not safe code, and vouches for the two addresses.
+        unsafe {
+            let code = std::mem::transmute::<*mut c_void, Option<TVMFFISafeCallType>>(call.arg(1)?);
+            let deleter = std::mem::transmute::<*mut c_void, Option<TVMFFIDeleter>>(call.arg(2)?);
+            let code = code.ok_or_else(|| error!(ValueError, "the function's address is null"))?;
+            Ok(Function::from_extern(code, handle, CallerHandle(handle, deleter)).into())
+        }
+    })
+}

@@ -1,0 +1,43 @@
+//! The `ffi.*` global functions, and opdock's additions to them.
+
+mod containers;
+mod functions;
+mod modules;
+mod objects;
+
+use crate::json;
+use opdock_core::registry::{Global, register as define};
+use opdock_core::{Call, Function, Result, Value};
+
+fn define_variadic(
+    name: &str,
+    body: impl Fn(Call<'_>) -> Result<Value> + Send + Sync + 'static,
+) -> Result<()> {
+    Global::from_function(name, Function::variadic(body)).register()
+}
+
+/// Defines a function that can cause undefined behaviour, and so refuses safe Rust.
+fn define_unsafe(
+    name: &'static str,
+    body: impl Fn(Call<'_>) -> Result<Value> + Send + Sync + 'static,
+) -> Result<()> {
+    define_variadic(name, move |call| {
+        opdock_core::ensure!(
+            !call.is_from_safe_code(),
+            RuntimeError,
+            "`{name}` is unsafe: call it with `call_unchecked`"
+        );
+        body(call)
+    })
+}
+
+pub(crate) fn register() -> Result<()> {
+    containers::register()?;
+    functions::register()?;
+    modules::register()?;
+    objects::register()?;
+    define("ffi.json.Parse", |text: &str| json::parse(text))?;
+    define("ffi.json.Stringify", |value: &Value, indent: Option<usize>| {
+        json::stringify(value, indent)
+    })
+}

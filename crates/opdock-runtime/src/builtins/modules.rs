@@ -1,0 +1,127 @@
+//! Modules, as global functions.
+
+use super::{define, define_unsafe};
+use crate::LoadOptions;
+use crate::modules::{self, CustomKind, Kind, behaviour, embedded, own_function, search, system};
+use crate::{registry, types};
+use opdock_abi::*;
+use opdock_core::{Bytes, Context, Dict, Function, Module, Result, Value, error};
+use std::path::PathBuf;
+
+const SERIALIZABLE: i32 = 1;
+const RUNNABLE: i32 = 2;
+
+/// A file whose extension has a loader of its own goes there. Any other is a shared library.
+///
+/// # Safety
+/// As for `Module::load`.
+unsafe fn load(path: PathBuf) -> Result<Value> {
+    let format = path.extension().map(|extension| extension.to_string_lossy().to_lowercase());
+    let format = format
+        .filter(|format| !["dll", "dylib", "dso"].contains(&format.as_str()))
+        .unwrap_or_else(|| "so".to_owned());
+    // SAFETY: the caller's promise.
+    unsafe {
+        match registry::function(format!("ffi.Module.load_from_file.{format}").as_bytes()) {
+            Some(loader) => loader.call_unchecked((&*path, format)),
+            None => LoadOptions::new().load(path).map(Value::from),
+        }
+    }
+}
+
+fn save(module: &Module) -> Result<Vec<u8>> {
+    let kind = behaviour(module)?;
+    kind.save()?
+        .ok_or_else(|| error!(RuntimeError, "Module[{}] does not support WriteToFile", kind.kind()))
+}
+
+/// Gives modules the field through which their imports are read.
+fn reflect_imports() -> Result<()> {
+    let field = TVMFFIFieldInfo {
+        name: TVMFFIByteArray::new("imports_"),
+        doc: TVMFFIByteArray::EMPTY,
+        metadata: TVMFFIByteArray::new(
+            r#"{"type_schema":"{\"type\":\"ffi.Array\",\"args\":[{\"type\":\"Any\"}]}"}"#,
+        ),
+        flags: 0,
+        size: 8,
+        alignment: 8,
+        offset: size_of::<TVMFFIObject>() as i64,
+        getter: Some(modules::read_imports),
+        setter: std::ptr::null_mut(),
+        default_value_or_factory: TVMFFIAny::NONE,
+        field_static_type_index: kTVMFFIArray,
+    };
+    // SAFETY: a module's imports follow its header, and the getter reads them.
+    unsafe { types::add_field(kTVMFFIModule, &field) }
+}
+
+fn register_queries() -> Result<()> {
+    define("ffi.ModuleGetKind", |module: &Module| {
+        behaviour(module).map(|kind| kind.kind().to_owned())
+    })?;
+    define("ffi.ModuleGetFunction", |module: &Module, name: &str, in_imports: bool| {
+        search(module, in_imports, |module| own_function(module, name))
+    })?;
+    define("ffi.ModuleImplementsFunction", |module: &Module, name: &str, in_imports: bool| {
+        search(module, in_imports, |module| own_function(module, name))
+            .map(|function| function.is_some())
+    })?;
+    define("ffi.ModuleGetFunctionDoc", |module: &Module, name: &str, in_imports: bool| {
+        search(module, in_imports, |module| behaviour(module)?.doc(name))
+    })?;
+    define("ffi.ModuleGetFunctionMetadata", |module: &Module, name: &str, in_imports: bool| {
+        search(module, in_imports, |module| behaviour(module)?.metadata(name))
+    })?;
+    define("ffi.ModuleInspectSource", |module: &Module, format: &str| {
+        behaviour(module)?.source(format).map(Option::unwrap_or_default)
+    })?;
+    define("ffi.ModuleGetPropertyMask", |module: &Module| -> Result<i32> {
+        let serializable =
+            matches!(modules::kind(module)?, Kind::Symbols(_)) || save(module).is_ok();
+        Ok(if serializable { RUNNABLE | SERIALIZABLE } else { RUNNABLE })
+    })?;
+    define("ffi.ModuleGetWriteFormats", |module: &Module| -> Result<Vec<String>> {
+        let kind = behaviour(module)?;
+        Ok(kind.save()?.map(|_| kind.kind().to_owned()).into_iter().collect())
+    })?;
+    define("opdock.ModuleListFunctions", |module: &Module| {
+        behaviour(module).map(|kind| kind.function_names())
+    })?;
+    define("opdock.ModuleGetOrigin", |module: &Module| {
+        behaviour(module).map(|kind| kind.origin())
+    })?;
+    define("opdock.ModuleGetAdvice", |module: &Module| match modules::kind(module) {
+        Ok(Kind::Symbols(symbols)) => symbols.0.advice(),
+        _ => None,
+    })
+}
+
+pub(super) fn register() -> Result<()> {
+    reflect_imports()?;
+    register_queries()?;
+    // SAFETY: the caller is not safe code, and vouches for the file.
+    define_unsafe("ffi.ModuleLoadFromFile", |call| unsafe { load(call.arg(0)?) })?;
+    define_unsafe("ffi.Module.load_from_file.so", |call| {
+        // SAFETY: as above.
+        unsafe { LoadOptions::new().load(call.arg::<PathBuf>(0)?) }.map(Value::from)
+    })?;
+    super::define_variadic("ffi.SystemLib", |call| {
+        system::module(call.first().map_or(Ok(""), Value::to_str)?).map(Value::from)
+    })?;
+    define("opdock.SystemLibCheckPrefix", system::check_prefix)?;
+    define("opdock.ModuleCreate", |methods: Function| {
+        modules::new_module(Kind::Custom(CustomKind::new(methods)?))
+    })?;
+    define("opdock.ModuleToEmbedded", |module: &Module| embedded::save(module).map(Bytes::new))?;
+    define("ffi.ModuleImportModule", modules::import)?;
+    define("ffi.ModuleClearImports", modules::clear_imports)?;
+    define("ffi.ModuleWriteToFile", |module: &Module, path: PathBuf, _format: &str| {
+        std::fs::write(&path, save(module)?).context(|| format!("cannot write {}", path.display()))
+    })?;
+
+    let pinned = Dict::new();
+    let unpinned = pinned.clone();
+    define("ffi.ModuleGlobalsAdd", move |module: Module| pinned.insert(module, ()).map(drop))?;
+    define("ffi.ModuleGlobalsRemove", move |module: Module| unpinned.remove(module).map(drop))
+}

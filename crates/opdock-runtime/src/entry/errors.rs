@@ -1,0 +1,86 @@
+use super::{bytes, c_functions, c_text, returning, shared};
+use opdock_abi::*;
+use opdock_core::internal::{guard, put_local, take_local};
+use opdock_core::{Error, Object};
+use std::cell::RefCell;
+
+thread_local! {
+    /// What `TVMFFIBacktrace` last returned.
+    static BACKTRACE: RefCell<(String, TVMFFIByteArray)> =
+        const { RefCell::new((String::new(), TVMFFIByteArray::EMPTY)) };
+}
+
+fn raise_text(kind: &[u8], message: &[u8]) {
+    guard(|| {
+        put_local(Error::from_parts(kind, message, Error::capture().as_bytes(), None, None));
+        Ok(())
+    });
+}
+
+c_functions! {
+    fn TVMFFIErrorMoveFromRaised(out: *mut TVMFFIObjectHandle) {
+        let handle = |error| Object::from(error).into_raw();
+        returning(out, || Ok(take_local().map_or(std::ptr::null_mut(), handle)));
+    }
+
+    fn TVMFFIErrorSetRaised(error: TVMFFIObjectHandle) {
+        guard(|| shared(error).map(put_local));
+    }
+
+    fn TVMFFIErrorSetRaisedFromCStr(kind: *const c_char, message: *const c_char) {
+        raise_text(c_text(kind), c_text(message));
+    }
+
+    fn TVMFFIErrorSetRaisedFromCStrParts(kind: *const c_char, parts: *mut *const c_char, count: i32) {
+        let parts = slice_or_empty(parts, count.max(0) as usize);
+        let message: Vec<u8> = parts.iter().flat_map(|part| c_text(*part)).copied().collect();
+        raise_text(c_text(kind), &message);
+    }
+
+    fn TVMFFIErrorCreate(
+        kind: *const TVMFFIByteArray,
+        message: *const TVMFFIByteArray,
+        backtrace: *const TVMFFIByteArray,
+        out: *mut TVMFFIObjectHandle,
+    ) -> c_int {
+        let none = std::ptr::null_mut();
+        TVMFFIErrorCreateWithCauseAndExtraContext(kind, message, backtrace, none, none, out)
+    }
+
+    fn TVMFFIErrorCreateWithCauseAndExtraContext(
+        kind: *const TVMFFIByteArray,
+        message: *const TVMFFIByteArray,
+        backtrace: *const TVMFFIByteArray,
+        cause: TVMFFIObjectHandle,
+        context: TVMFFIObjectHandle,
+        out: *mut TVMFFIObjectHandle,
+    ) -> c_int {
+        returning(out, || {
+            let (kind, message) = (bytes(kind)?, bytes(message)?);
+            let backtrace = backtrace.as_ref().map_or(&[][..], |text| text.as_slice());
+            let error = Error::from_parts(kind, message, backtrace, shared(cause)?, shared(context)?);
+            Ok(Object::from(error).into_raw())
+        })
+    }
+
+    fn TVMFFIBacktrace(
+        file: *const c_char,
+        line: c_int,
+        function: *const c_char,
+        _cross_boundary: c_int,
+    ) -> *const TVMFFIByteArray {
+        let mut text = Error::capture();
+        if !file.is_null() {
+            let [file, function] = [file, function].map(|name| String::from_utf8_lossy(c_text(name)));
+            text.insert_str(0, &format!("  File \"{file}\", line {line}, in {function}\n"));
+        }
+        let size = text.len();
+        text.push('\0');
+        let kept = BACKTRACE.try_with(|slot| {
+            let array = TVMFFIByteArray { data: text.as_ptr(), size };
+            slot.replace((text, array));
+            &raw const (*slot.as_ptr()).1
+        });
+        kept.unwrap_or(&TVMFFIByteArray::EMPTY)
+    }
+}

@@ -1,0 +1,68 @@
+//! Chooses the process's one runtime, and starts ours on first use.
+
+use crate::locks::LoaderLock;
+use crate::{builtins, entry, locks, types};
+use opdock_abi::*;
+use opdock_core::Result;
+use opdock_core::internal::{HOST, api, find_loaded_runtime};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// Functions through which the crates above this one add their globals when the runtime starts.
+#[doc(hidden)]
+#[linkme::distributed_slice]
+pub static EXTENSIONS: [fn() -> Result<()>];
+
+/// Filled by a binary that exports the entry points itself, and so can be nobody's guest.
+#[doc(hidden)]
+#[linkme::distributed_slice]
+pub static OWN_RUNTIME_ONLY: [u8];
+
+macro_rules! own_table {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty;)*) => {
+        Api { $($name: Some(entry::$name),)* }
+    };
+}
+
+static IS_GUEST: AtomicBool = AtomicBool::new(false);
+
+#[linkme::distributed_slice(HOST)]
+static CHOOSE: fn() -> Api = || {
+    let existing = if OWN_RUNTIME_ONLY.is_empty() { find_loaded_runtime() } else { None };
+    IS_GUEST.store(existing.is_some(), Ordering::Relaxed);
+    existing.unwrap_or(entry_points!(own_table))
+};
+
+/// Whether the process already had a runtime, which is used in place of this one.
+pub fn is_guest() -> bool {
+    api().is_some() && IS_GUEST.load(Ordering::Relaxed)
+}
+
+static READY: AtomicBool = AtomicBool::new(false);
+
+/// Registers the built-in types and functions, if that has not happened yet.
+#[inline]
+pub(crate) fn start() {
+    if !READY.load(Ordering::Acquire) {
+        start_slowly();
+    }
+}
+
+#[cold]
+fn start_slowly() {
+    static STARTED: AtomicBool = AtomicBool::new(false);
+    // Other threads wait here. This one comes back while it registers, and passes through.
+    let _lock = LoaderLock::acquire();
+    if STARTED.swap(true, Ordering::Relaxed) {
+        return;
+    }
+    locks::hold_across_fork();
+    types::register_static_types();
+    for register in [builtins::register as fn() -> Result<()>].iter().chain(EXTENSIONS) {
+        if !is_guest()
+            && let Err(error) = register()
+        {
+            log!(ERROR, "cannot register the built-in functions: {error}");
+        }
+    }
+    READY.store(true, Ordering::Release);
+}

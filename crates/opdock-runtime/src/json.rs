@@ -1,0 +1,263 @@
+//! JSON to and from values, in the ABI's dialect, which also has `NaN` and `Infinity`.
+
+use opdock_abi::{kTVMFFIBool, kTVMFFIFloat};
+use opdock_core::internal::json_string;
+use opdock_core::{BigInt, Error, Map, Result, Value, ensure, error, fail};
+
+/// How deeply arrays and objects may nest.
+pub const MAX_DEPTH: usize = 512;
+
+/// Parses a document. Objects become maps, and integers too large for 64 bits become floats.
+pub fn parse(text: &str) -> Result<Value> {
+    let mut parser = Parser { text, at: 0 };
+    let value = parser.value(0)?;
+    match parser.peek() {
+        None => Ok(value),
+        Some(_) => Err(parser.error("Extra data")),
+    }
+}
+
+struct Parser<'a> {
+    text: &'a str,
+    at: usize,
+}
+
+impl Parser<'_> {
+    fn rest(&self) -> &str {
+        &self.text[self.at..]
+    }
+
+    /// The next byte that is not white space.
+    fn peek(&mut self) -> Option<u8> {
+        self.at = self.text.len() - self.rest().trim_start_matches([' ', '\t', '\n', '\r']).len();
+        self.rest().bytes().next()
+    }
+
+    fn eat(&mut self, token: &str) -> bool {
+        self.peek();
+        let found = self.rest().starts_with(token);
+        self.at += if found { token.len() } else { 0 };
+        found
+    }
+
+    /// Worded as Python's `json` words it, which callers of the ABI match on.
+    #[cold]
+    fn error(&self, problem: &str) -> Error {
+        let before = &self.text[..self.at];
+        let (line, column) =
+            (before.matches('\n').count() + 1, before.rsplit('\n').next().map_or(0, str::len) + 1);
+        error!(ValueError, "{problem}: line {line} column {column} (char {})", self.at)
+    }
+
+    fn value(&mut self, depth: usize) -> Result<Value> {
+        match self.peek() {
+            Some(b'[' | b'{') if depth == MAX_DEPTH => {
+                Err(self.error(&format!("Nesting is deeper than {MAX_DEPTH} levels")))
+            }
+            Some(b'[') => self.list("]", |parser| parser.value(depth + 1)).map(Value::from),
+            Some(b'{') => Map::from_entries(self.list("}", |parser| parser.member(depth + 1))?)
+                .map(Value::from),
+            Some(b'"') => self.string().map(Value::from),
+            _ => self.scalar(),
+        }
+    }
+
+    fn list<T>(
+        &mut self,
+        close: &str,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.at += 1;
+        let mut items = Vec::new();
+        while !self.eat(close) {
+            if !items.is_empty() && !self.eat(",") {
+                return Err(self.error("Expecting ',' delimiter"));
+            }
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn member(&mut self, depth: usize) -> Result<(Value, Value)> {
+        if self.peek() != Some(b'"') {
+            return Err(self.error("Expecting property name enclosed in double quotes"));
+        }
+        let key = self.string()?;
+        if !self.eat(":") {
+            return Err(self.error("Expecting ':' delimiter"));
+        }
+        Ok((key.into(), self.value(depth)?))
+    }
+
+    fn scalar(&mut self) -> Result<Value> {
+        let words: [(&str, Value); 6] = [
+            ("null", Value::NONE),
+            ("true", true.into()),
+            ("false", false.into()),
+            ("NaN", f64::NAN.into()),
+            ("Infinity", f64::INFINITY.into()),
+            ("-Infinity", f64::NEG_INFINITY.into()),
+        ];
+        if let Some((_, value)) = words.into_iter().find(|(word, _)| self.eat(word)) {
+            return Ok(value);
+        }
+        let length =
+            self.rest().bytes().take_while(|byte| b"0123456789+-.eE".contains(byte)).count();
+        let digits = &self.rest()[..length];
+        let number = digits
+            .parse::<i64>()
+            .map(Value::from)
+            .or_else(|_| digits.parse::<f64>().map(Value::from));
+        let number = number
+            .ok()
+            .filter(|_| !digits.starts_with(['+', '.']))
+            .ok_or_else(|| self.error("Expecting value"))?;
+        self.at += length;
+        Ok(number)
+    }
+
+    fn string(&mut self) -> Result<String> {
+        let start = self.at;
+        self.at += 1;
+        let mut text = String::new();
+        loop {
+            let Some(plain) = self.rest().find(|c| matches!(c, '"' | '\\' | '\0'..' ')) else {
+                self.at = start;
+                return Err(self.error("Unterminated string starting at"));
+            };
+            text += &self.rest()[..plain];
+            self.at += plain;
+            match self.text.as_bytes()[self.at] {
+                b'"' => break,
+                b'\\' => text.push(self.escape()?),
+                _ => return Err(self.error("Invalid control character at")),
+            }
+        }
+        self.at += 1;
+        Ok(text)
+    }
+
+    fn escape(&mut self) -> Result<char> {
+        const SHORT: [(u8, char); 8] = [
+            (b'"', '"'),
+            (b'\\', '\\'),
+            (b'/', '/'),
+            (b'b', '\u{8}'),
+            (b'f', '\u{c}'),
+            (b'n', '\n'),
+            (b'r', '\r'),
+            (b't', '\t'),
+        ];
+        let letter = self.rest().as_bytes().get(1).copied();
+        if let Some((_, character)) = SHORT.iter().find(|(short, _)| Some(*short) == letter) {
+            self.at += 2;
+            return Ok(*character);
+        }
+        let unit = |at: usize| {
+            let digits = self
+                .rest()
+                .get(at..at + 6)?
+                .strip_prefix("\\u")
+                .filter(|digits| !digits.starts_with('+'))?;
+            u16::from_str_radix(digits, 16).ok()
+        };
+        let first = unit(0).ok_or_else(|| {
+            self.error(if letter == Some(b'u') {
+                "Invalid \\uXXXX escape"
+            } else {
+                "Invalid \\escape"
+            })
+        })?;
+        let character =
+            char::decode_utf16([first].into_iter().chain(unit(6))).next().and_then(Result::ok);
+        let character =
+            character.ok_or_else(|| self.error("Invalid surrogate pair of \\uXXXX escapes"))?;
+        self.at += 6 * character.len_utf16();
+        Ok(character)
+    }
+}
+
+/// Writes a value on one line, or with `indent` spaces for each level.
+pub fn stringify(value: &Value, indent: Option<usize>) -> Result<String> {
+    const MAX_INDENT: usize = 1024;
+    ensure!(indent <= Some(MAX_INDENT), ValueError, "the indent is over the limit of {MAX_INDENT}");
+    let mut writer = Writer { json: String::new(), indent };
+    writer.value(value, 0)?;
+    Ok(writer.json)
+}
+
+struct Writer {
+    json: String,
+    indent: Option<usize>,
+}
+
+impl Writer {
+    fn value(&mut self, value: &Value, depth: usize) -> Result<()> {
+        if let Some(items) = value.items() {
+            self.list(['[', ']'], &items, depth, |writer, item| writer.value(item, depth + 1))
+        } else if let Some(entries) = value.entries() {
+            self.list(['{', '}'], &entries, depth, |writer, (key, value)| {
+                ensure!(
+                    key.as_string_bytes().is_some(),
+                    ValueError,
+                    "a JSON key must be a string, not {}",
+                    key.type_name()
+                );
+                writer.json += &scalar(key)?;
+                writer.json += if writer.indent.is_some() { ": " } else { ":" };
+                writer.value(value, depth + 1)
+            })
+        } else {
+            self.json += &scalar(value)?;
+            Ok(())
+        }
+    }
+
+    fn list<T>(
+        &mut self,
+        [open, close]: [char; 2],
+        items: &[T],
+        depth: usize,
+        write: impl Fn(&mut Self, &T) -> Result<()>,
+    ) -> Result<()> {
+        ensure!(
+            depth < MAX_DEPTH,
+            ValueError,
+            "the value is cyclic, or nests deeper than {MAX_DEPTH} levels"
+        );
+        self.json.push(open);
+        for (at, item) in items.iter().enumerate() {
+            self.json += if at == 0 { "" } else { "," };
+            self.new_line(depth + 1);
+            write(self, item)?;
+        }
+        if !items.is_empty() {
+            self.new_line(depth);
+        }
+        self.json.push(close);
+        Ok(())
+    }
+
+    fn new_line(&mut self, depth: usize) {
+        if let Some(indent) = self.indent {
+            self.json.push('\n');
+            self.json.extend(std::iter::repeat_n(' ', indent * depth));
+        }
+    }
+}
+
+fn scalar(value: &Value) -> Result<String> {
+    Ok(if value.is_none() {
+        "null".to_owned()
+    } else if value.type_index() == kTVMFFIBool {
+        value.get::<bool>()?.to_string()
+    } else if value.type_index() == kTVMFFIFloat {
+        format!("{:?}", value.get::<f64>()?).replace("inf", "Infinity")
+    } else if let Some(words) = value.integer_words() {
+        BigInt::from_words(words).to_string()
+    } else if value.as_string_bytes().is_some() {
+        json_string(value.to_str()?)
+    } else {
+        fail!(ValueError, "a value of type {} cannot be written as JSON", value.type_name());
+    })
+}

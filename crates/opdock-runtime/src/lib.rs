@@ -1,0 +1,63 @@
+//! What stands behind opdock's C ABI: the registries, the loader, the system lib, and the services
+//! that compiled kernels call.
+//!
+//! Linking this crate makes a program a host. Use it through `opdock`.
+
+#[macro_use]
+mod log;
+
+mod builtins;
+pub mod entry;
+mod host;
+pub mod json;
+mod loader;
+mod locks;
+mod modules;
+mod os;
+mod registry;
+mod services;
+mod types;
+
+pub use host::{EXTENSIONS, OWN_RUNTIME_ONLY, is_guest};
+pub use loader::{Library, LoadOptions, Requirements};
+pub use modules::embedded;
+pub use os::LibraryFile;
+pub use registry::{FALLBACK, Owner, Registrations, transaction};
+
+/// What opdock's macros use. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use linkme;
+    pub use opdock_abi as abi;
+}
+
+/// Defines the listed functions as symbols of the binary. Use it through `entry_points!`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_symbols {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($arg: $type),*) -> $ret {
+            // SAFETY: the two have the same contract.
+            unsafe { $crate::entry::$name($($arg),*) }
+        }
+    )*};
+}
+
+/// Makes the binary define the ABI's functions, and so always use its own runtime.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_abi {
+    () => {
+        const _: () = {
+            use $crate::internal::{abi::*, linkme};
+            use $crate::{OWN_RUNTIME_ONLY, export_symbols};
+
+            #[linkme::distributed_slice(OWN_RUNTIME_ONLY)]
+            #[linkme(crate = linkme)]
+            static MARK: u8 = 0;
+
+            entry_points!(export_symbols);
+        };
+    };
+}

@@ -1,0 +1,68 @@
+//! The loader's lock, and what keeps every lock usable after `fork`.
+
+use std::cell::Cell;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex whose data stays consistent across a panic, as all of ours does.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+thread_local! {
+    static HOLDS_LOADER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Lets one thread at a time load. That thread may load again from a library's initialiser.
+pub(crate) struct LoaderLock(Option<MutexGuard<'static, ()>>);
+
+impl LoaderLock {
+    pub(crate) fn acquire() -> Self {
+        static LOADER: Mutex<()> = Mutex::new(());
+        Self((!HOLDS_LOADER.replace(true)).then(|| lock(&LOADER)))
+    }
+}
+
+impl Drop for LoaderLock {
+    fn drop(&mut self) {
+        HOLDS_LOADER.set(self.0.is_none());
+    }
+}
+
+/// A child has only the thread that forked, so that thread takes every lock first.
+#[cfg(unix)]
+pub(crate) fn hold_across_fork() {
+    use crate::{modules, registry, services, types};
+    use std::any::Any;
+
+    thread_local! {
+        static HELD: Cell<Option<Box<dyn Any>>> = const { Cell::new(None) };
+    }
+
+    extern "C" fn before() {
+        let loader = LoaderLock::acquire();
+        let held = (
+            modules::freeze(),
+            types::freeze(),
+            registry::freeze(),
+            services::once::freeze(),
+            loader,
+        );
+        _ = HELD.try_with(|slot| slot.set(Some(Box::new(held))));
+    }
+
+    extern "C" fn in_parent() {
+        _ = HELD.try_with(Cell::take);
+    }
+
+    extern "C" fn in_child() {
+        in_parent();
+        registry::forget_readers();
+        services::forget_threads();
+    }
+
+    // SAFETY: the handlers live as long as this binary, which the C library knows to watch.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
+
+#[cfg(not(unix))]
+pub(crate) fn hold_across_fork() {}

@@ -1,0 +1,88 @@
+//! The slots through which compiled code reaches the runtime and its own module.
+
+use super::{freeze, global_for_kernel, lookup_for};
+use crate::entry;
+use crate::registry::{self, Entry, IfTaken, Space};
+use opdock_abi::*;
+use opdock_core::internal::prefix_word;
+use opdock_core::{Module, Result, Value, WeakObject};
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+pub(super) fn keep_forever(value: Value) {
+    let mut kept = freeze();
+    if !kept.iter().any(|known| known.as_raw() == value.as_raw()) {
+        kept.push(value);
+    }
+}
+
+/// Points a library's `__tvm_ffi__library_ctx` at its module, without keeping the module alive.
+///
+/// # Safety
+/// `slot` is the address of that symbol.
+pub(super) unsafe fn set_library_context(slot: *mut c_void, module: &Module) {
+    // The header must stay readable for as long as the library's code can run.
+    std::mem::forget(module.as_object().downgrade());
+    let start = prefix_word(module.as_object().as_raw());
+    // SAFETY: the caller's promise.
+    unsafe { AtomicPtr::from_ptr(slot.cast()).store(start, Ordering::Release) }
+}
+
+/// Finds a function for compiled code. The handle is borrowed, and valid while that code can run.
+///
+/// # Safety
+/// `context` is null, or the value of a library's context slot.
+pub(crate) unsafe fn lookup_from_imports(
+    context: *mut c_void,
+    name: &str,
+) -> Result<TVMFFIObjectHandle> {
+    let header = context.cast::<*const c_void>().wrapping_add(1).cast();
+    // SAFETY: a context is the word before a module's header, which is still allocated.
+    let module = if context.is_null() { None } else { unsafe { WeakObject::upgrade_raw(header) } };
+    let function = match module {
+        Some(module) => lookup_for(Value::from(module).expect_ref()?, name)?,
+        None => {
+            global_for_kernel(name).inspect(|function| keep_forever(function.clone().into()))?
+        }
+    };
+    Ok(function.as_object().as_raw())
+}
+
+/// Says what to put in the slot `name` of libraries that are loaded from now on.
+pub(crate) fn register(name: &[u8], address: *mut c_void) -> Result<()> {
+    registry::set(Space::ContextSymbol, name, Entry::new(address.into(), None), IfTaken::Replace)
+}
+
+/// What someone has registered for a slot, in place of our own function.
+pub(crate) fn registered(name: &[u8]) -> Option<*mut c_void> {
+    registry::get(Space::ContextSymbol, name, |entry| entry.value.as_raw().ptr())
+}
+
+macro_rules! addresses {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty;)*) => {
+        [$((stringify!($name), entry::$name as *mut c_void)),*]
+    };
+}
+
+/// The functions of the ABI, by name.
+pub(crate) fn abi_functions() -> impl Iterator<Item = (&'static str, *mut c_void)> {
+    entry_points!(addresses).into_iter()
+}
+
+/// The services for TVM's kernels, by name.
+pub(crate) fn kernel_functions() -> impl Iterator<Item = (&'static str, *mut c_void)> {
+    kernel_services!(addresses).into_iter()
+}
+
+/// What goes in the slot `name`. The slot of a C function has its name after two underscores.
+pub(crate) fn slot_value(name: &[u8]) -> Option<*mut c_void> {
+    registered(name).or_else(|| {
+        let function = name.strip_prefix(b"__")?;
+        let mut ours = kernel_functions().chain(abi_functions());
+        ours.find(|(name, _)| name.as_bytes() == function).map(|(_, address)| address)
+    })
+}
+
+/// Whether an empty pointer of this name would crash the library's code.
+pub(crate) fn is_required_slot(name: &[u8]) -> bool {
+    name.starts_with(b"__TVM")
+}

@@ -1,0 +1,189 @@
+//! Module objects, and the graph of their imports.
+
+pub(crate) mod context;
+mod custom;
+pub mod embedded;
+pub(crate) mod symbols;
+pub(crate) mod system;
+
+pub(crate) use custom::CustomKind;
+
+use crate::locks::lock;
+use opdock_abi::*;
+use opdock_core::internal::{body, new_object, prefix_word};
+use opdock_core::{Array, Function, Map, Module, ModuleKind, Result, Value, ensure, error, fail};
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard};
+use symbols::SymbolModule;
+
+/// The fields that C++ expects after the header of any module.
+#[repr(C)]
+struct Common {
+    imports: Array,
+    /// Owns the functions that compiled code has looked up and now points to.
+    lookups: Map,
+}
+
+pub(crate) enum Kind {
+    Symbols(SymbolModule),
+    Custom(CustomKind),
+}
+
+#[repr(C)]
+struct Body {
+    common: Common,
+    kind: Kind,
+}
+
+impl Drop for Body {
+    fn drop(&mut self) {
+        // A library's code outlives its module, and so must what that code points to.
+        if matches!(self.kind, Kind::Symbols(_)) && !self.common.lookups.is_empty() {
+            context::keep_forever(self.common.lookups.clone().into());
+        }
+    }
+}
+
+/// Guards the `Common` part of every module.
+static GRAPH: Mutex<Vec<Value>> = Mutex::new(Vec::new());
+
+/// Keeps others away from all modules while the result lives. It holds what is kept for ever.
+pub(crate) fn freeze() -> MutexGuard<'static, Vec<Value>> {
+    lock(&GRAPH)
+}
+
+pub(crate) fn new_module(kind: Kind) -> Result<Module> {
+    let common = Common { imports: Array::new(&[]), lookups: Map::default() };
+    // SAFETY: the body starts as a module's does, and its parts are `Send` and `Sync`.
+    Value::from(unsafe { new_object(kTVMFFIModule, Body { common, kind }) }).get()
+}
+
+/// What is behind a module that opdock made.
+#[inline]
+pub(crate) fn kind(module: &Module) -> Result<&Kind> {
+    let handle = module.as_object().as_raw();
+    // SAFETY: every module has a word before its header: C++ puts a vtable there, and we put zero.
+    unsafe {
+        ensure!(
+            (*prefix_word(handle)).is_null(),
+            TypeError,
+            "a module that is a C++ class is not supported"
+        );
+        Ok(&(*body::<Body>(handle)).kind)
+    }
+}
+
+pub(crate) fn behaviour(module: &Module) -> Result<&dyn ModuleKind> {
+    Ok(match kind(module)? {
+        Kind::Symbols(symbols) => symbols,
+        Kind::Custom(custom) => custom,
+    })
+}
+
+fn common<'a>(
+    module: &'a Module,
+    _lock: &'a mut MutexGuard<'static, Vec<Value>>,
+) -> &'a mut Common {
+    // SAFETY: every module starts with these fields, and the lock makes the borrow exclusive.
+    unsafe { &mut *body(module.as_object().as_raw()) }
+}
+
+pub(crate) fn imports(module: &Module) -> Array {
+    common(module, &mut freeze()).imports.clone()
+}
+
+/// The getter of the reflected field `imports_`.
+pub(crate) unsafe extern "C" fn read_imports(field: *mut c_void, out: *mut TVMFFIAny) -> c_int {
+    let _lock = freeze();
+    // SAFETY: the ABI passes the field's address and a result slot.
+    unsafe { out.write(Value::from((*field.cast::<Array>()).clone()).into_raw()) };
+    0
+}
+
+/// `root` and all that it imports, depth first and each once.
+fn walk(
+    root: &Module,
+    mut imports_of: impl FnMut(&Module) -> Array,
+) -> impl Iterator<Item = Module> {
+    let (mut pending, mut seen) = (vec![root.clone()], HashSet::new());
+    std::iter::from_fn(move || {
+        let module = std::iter::from_fn(|| pending.pop())
+            .find(|module| seen.insert(module.as_object().as_raw()))?;
+        pending.extend(imports_of(&module).iter().rev().filter_map(Value::downcast_ref).cloned());
+        Some(module)
+    })
+}
+
+pub(crate) fn reachable(root: &Module) -> impl Iterator<Item = Module> {
+    walk(root, imports)
+}
+
+/// The first answer that `module` gives, or, if `in_imports`, that one of its imports does.
+#[inline]
+pub(crate) fn search<T>(
+    module: &Module,
+    in_imports: bool,
+    ask: impl Fn(&Module) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    match ask(module)? {
+        None if in_imports => {
+            reachable(module).skip(1).find_map(|import| ask(&import).transpose()).transpose()
+        }
+        answer => Ok(answer),
+    }
+}
+
+/// One of the module's own functions. It keeps the module alive.
+#[inline]
+pub(crate) fn own_function(module: &Module, name: &str) -> Result<Option<Function>> {
+    match kind(module)? {
+        Kind::Symbols(symbols) => Ok(symbols.function_of(name, module)),
+        Kind::Custom(custom) => custom.function(name),
+    }
+}
+
+fn set_imports(module: &Module, imports: Array) {
+    let _old = std::mem::replace(&mut common(module, &mut freeze()).imports, imports);
+}
+
+pub(crate) fn clear_imports(module: &Module) {
+    set_imports(module, Array::new(&[]));
+}
+
+pub(crate) fn import(module: &Module, other: &Module) -> Result<()> {
+    let mut lock = freeze();
+    let is_importer = |found: Module| found.as_object() == module.as_object();
+    if walk(other, |module| common(module, &mut lock).imports.clone()).any(is_importer) {
+        fail!(
+            RuntimeError,
+            "Cyclic dependency: a module cannot import itself, or a module that imports it"
+        );
+    }
+    let imports = &mut common(module, &mut lock).imports;
+    *imports = imports.iter().cloned().chain([other.clone().into()]).collect();
+    Ok(())
+}
+
+/// A function for compiled code in `module`: from its imports, or else a global one.
+/// The module keeps the function alive.
+fn lookup_for(module: &Module, name: &str) -> Result<Function> {
+    if let Some(known) = common(module, &mut freeze()).lookups.get(name)? {
+        return known.get();
+    }
+    let imported =
+        reachable(module).skip(1).find_map(|import| own_function(&import, name).transpose());
+    let function = imported.unwrap_or_else(|| global_for_kernel(name))?;
+    let mut lock = freeze();
+    let lookups = &mut common(module, &mut lock).lookups;
+    if let Some(known) = lookups.get(name)? {
+        return known.get();
+    }
+    lookups.insert(name, function.clone())?;
+    Ok(function)
+}
+
+fn global_for_kernel(name: &str) -> Result<Function> {
+    crate::registry::function(name.as_bytes()).ok_or_else(|| {
+        error!(RuntimeError, "compiled code calls `{name}`, which is neither in its module's imports nor a global function")
+    })
+}

@@ -1,0 +1,148 @@
+//! The module of a shared library or of the system lib. They differ only in where symbols are.
+
+use super::embedded::{self, Tree};
+use super::{Kind, context, new_module, set_imports};
+use crate::registry;
+use opdock_abi::*;
+use opdock_core::internal::listing;
+use opdock_core::{Bytes, Context, Function, Module, ModuleKind, Result, error};
+use std::sync::Arc;
+
+/// A place that holds the ABI's symbols.
+///
+/// # Safety
+/// Each address is what the ABI says of its symbol, and stays valid for the life of the process.
+pub(crate) unsafe trait Symbols: Send + Sync + 'static {
+    /// The address of the function whose symbol is `prefix` followed by `name`.
+    fn function(&self, prefix: &str, name: &str) -> Option<*mut c_void>;
+
+    /// The address of a variable, and how many bytes may be read there.
+    fn variable(&self, symbol: &str) -> Option<(*mut c_void, usize)>;
+
+    /// The names that follow `prefix` in symbols.
+    fn names(&self, prefix: &str) -> Vec<String>;
+
+    /// Where the symbols come from, for errors.
+    fn origin(&self) -> String;
+
+    /// What to tell someone who asks for a function that is not there.
+    fn advice(&self) -> Option<String> {
+        None
+    }
+
+    /// Called when a module over these symbols is gone.
+    fn released(&self) {}
+}
+
+pub(crate) struct SymbolModule(pub(crate) Arc<dyn Symbols>);
+
+/// Whether what follows `__tvm_ffi_` in a symbol names an exported function.
+pub(crate) fn is_function_name(name: &str) -> bool {
+    !["_metadata_", "_doc_", "_library_"].iter().any(|special| name.starts_with(special))
+}
+
+impl SymbolModule {
+    #[inline]
+    fn wrap(&self, prefix: &str, name: &str, owner: Option<Module>) -> Option<Function> {
+        let address = self.0.function(prefix, name)?;
+        // SAFETY: the contract of `Symbols`.
+        Some(unsafe {
+            Function::from_extern(
+                std::mem::transmute::<*mut c_void, TVMFFISafeCallType>(address),
+                std::ptr::null_mut(),
+                owner,
+            )
+        })
+    }
+
+    /// The function keeps `module` alive, since its code may look things up there.
+    #[inline]
+    pub(super) fn function_of(&self, name: &str, module: &Module) -> Option<Function> {
+        is_function_name(name).then(|| self.wrap(symbol::FUNCTION, name, Some(module.clone())))?
+    }
+
+    fn text(&self, prefix: &str, name: &str) -> Result<Option<String>> {
+        self.wrap(prefix, name, None).map(|getter| getter.call_as(())).transpose()
+    }
+}
+
+impl Drop for SymbolModule {
+    fn drop(&mut self) {
+        self.0.released();
+    }
+}
+
+impl ModuleKind for SymbolModule {
+    fn kind(&self) -> &str {
+        "library"
+    }
+
+    fn function(&self, name: &str) -> Result<Option<Function>> {
+        Ok(is_function_name(name).then(|| self.wrap(symbol::FUNCTION, name, None)).flatten())
+    }
+
+    fn function_names(&self) -> Vec<String> {
+        self.0.names(symbol::FUNCTION).into_iter().filter(|name| is_function_name(name)).collect()
+    }
+
+    fn doc(&self, function: &str) -> Result<Option<String>> {
+        self.text(symbol::DOC, function)
+    }
+
+    fn metadata(&self, function: &str) -> Result<Option<String>> {
+        self.text(symbol::METADATA, function)
+    }
+
+    fn origin(&self) -> String {
+        self.0.origin()
+    }
+}
+
+fn load_embedded(kind: &str, payload: &[u8]) -> Result<Module> {
+    const LOADER: &str = "ffi.Module.load_from_bytes.";
+    let loader = registry::function(format!("{LOADER}{kind}").as_bytes()).ok_or_else(|| {
+        let names = registry::names(registry::Space::Global);
+        let known = listing(
+            names.iter().filter_map(|name| str::from_utf8(name).ok()?.strip_prefix(LOADER)),
+        );
+        error!(
+            RuntimeError,
+            "it embeds a module of kind `{kind}`, and no loader `{LOADER}{kind}` is registered: \
+             first load the backend or library that has it (kinds with a loader: {known})"
+        )
+    })?;
+    // SAFETY: the bytes are part of a library that has been trusted.
+    let loaded = unsafe { loader.call_unchecked((Bytes::new(payload),)) };
+    loaded.and_then(|module| module.get()).context(|| format!("its embedded `{kind}` module"))
+}
+
+/// The module over `symbols`, with its embedded modules imported and its context slot set.
+pub(crate) fn open(symbols: Arc<dyn Symbols>) -> Result<Module> {
+    let own = new_module(Kind::Symbols(SymbolModule(symbols.clone())))?;
+    let (mut root, mut context) = (own.clone(), own.clone());
+    if let Some((address, size)) = symbols.variable(symbol::LIBRARY_BIN) {
+        // SAFETY: the contract of `Symbols`.
+        let data = unsafe { slice_or_empty(address.cast::<u8>(), size) };
+        let Tree { nodes } = embedded::parse(data)?;
+        let make = |node: &embedded::Node<'_>| {
+            node.payload
+                .map_or_else(|| Ok(own.clone()), |payload| load_embedded(node.kind, payload))
+        };
+        let modules = nodes.iter().map(make).collect::<Result<Vec<_>>>()?;
+        for (node, module) in
+            nodes.iter().zip(&modules).filter(|(node, _)| !node.imports.is_empty())
+        {
+            let added = node.imports.iter().map(|&child| modules[child].clone().into());
+            set_imports(module, super::imports(module).iter().cloned().chain(added).collect());
+        }
+        root = modules[0].clone();
+        if nodes.iter().all(|node| node.payload.is_some()) {
+            context = root.clone();
+        }
+    }
+    if let Some((slot, _)) = symbols.variable(symbol::LIBRARY_CTX) {
+        // SAFETY: the contract of `Symbols`.
+        unsafe { context::set_library_context(slot, &context) };
+    }
+    Ok(root)
+}

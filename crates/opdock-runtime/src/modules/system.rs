@@ -1,0 +1,110 @@
+//! The system lib: code that is linked into the program, and registers its symbols before `main`.
+
+use super::symbols::{self, Symbols, is_function_name};
+use crate::locks::{LoaderLock, lock};
+use crate::registry::{self, Entry, IfTaken, Space};
+use opdock_abi::*;
+use opdock_core::internal::{did_you_mean, listing};
+use opdock_core::{Context, Module, Result, fail};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+const LINKER_ADVICE: &str = "a linker drops code that nothing refers to: link the object with \
+    `opdock_build::link` or `--whole-archive`, and name a Rust crate with `use its_name as _;`";
+
+/// # Safety
+/// `address` is what the ABI says of the symbol `name`, for the life of the process.
+pub(crate) unsafe fn register(name: &[u8], address: *mut c_void) -> Result<()> {
+    if find(name).is_some_and(|known| known != address) {
+        log!(
+            WARN,
+            "the system lib's symbol `{}` is registered again, at another address",
+            name.escape_ascii()
+        );
+    }
+    registry::set(Space::SystemSymbol, name, Entry::new(address.into(), None), IfTaken::Replace)
+}
+
+fn find(name: &[u8]) -> Option<*mut c_void> {
+    registry::get(Space::SystemSymbol, name, |entry| entry.value.as_raw().ptr::<c_void>())
+        .filter(|address| !address.is_null())
+}
+
+/// The symbols under one prefix.
+pub(crate) struct Prefixed(pub(crate) String);
+
+// SAFETY: the contract of `register`.
+unsafe impl Symbols for Prefixed {
+    fn function(&self, prefix: &str, name: &str) -> Option<*mut c_void> {
+        // Compiled code asks for its functions by their whole names.
+        find(format!("{prefix}{}{name}", self.0).as_bytes())
+            .or_else(|| find(format!("{prefix}{name}").as_bytes()))
+    }
+
+    fn variable(&self, symbol: &str) -> Option<(*mut c_void, usize)> {
+        let address = find(format!("{}{symbol}", self.0).as_bytes())?;
+        // Data that is in no segment was made at run time, and only its own header gives its size.
+        // SAFETY: both of the ABI's variables start with a word.
+        let declared = || {
+            unsafe { address.cast::<usize>().read_unaligned() }
+                .saturating_add(8)
+                .min(isize::MAX as usize)
+        };
+        Some((address, crate::os::bytes_in_segment_from(address).unwrap_or_else(declared)))
+    }
+
+    fn names(&self, prefix: &str) -> Vec<String> {
+        let prefix = format!("{prefix}{}", self.0);
+        let symbols = registry::names(Space::SystemSymbol);
+        symbols
+            .iter()
+            .filter_map(|symbol| {
+                Some(str::from_utf8(symbol).ok()?.strip_prefix(&prefix)?.to_owned())
+            })
+            .collect()
+    }
+
+    fn origin(&self) -> String {
+        format!("the system lib `{}`", self.0)
+    }
+
+    fn advice(&self) -> Option<String> {
+        Some(LINKER_ADVICE.to_owned())
+    }
+}
+
+/// Fails unless something is registered under `prefix`.
+pub(crate) fn check_prefix(prefix: &str) -> Result<()> {
+    let under = Prefixed(prefix.to_owned());
+    if prefix.is_empty()
+        || !under.names(symbol::FUNCTION).is_empty()
+        || under.variable(symbol::LIBRARY_BIN).is_some()
+    {
+        return Ok(());
+    }
+    let mut names = Prefixed(String::new()).names(symbol::FUNCTION);
+    names.retain(|name| is_function_name(name));
+    let starts = names.iter().flat_map(|name| name.match_indices('_').map(|(at, _)| &name[..=at]));
+    let hint = did_you_mean(prefix, starts.collect::<std::collections::BTreeSet<_>>());
+    fail!(
+        LookupError,
+        "the system lib has nothing under the prefix `{prefix}`{hint}\n  its functions: {}\n  {LINKER_ADVICE}",
+        listing(&names)
+    )
+}
+
+/// The module for a prefix. The first call that succeeds imports its embedded modules.
+pub(crate) fn module(prefix: &str) -> Result<Module> {
+    static MODULES: Mutex<BTreeMap<String, Module>> = Mutex::new(BTreeMap::new());
+    let _one_at_a_time = LoaderLock::acquire();
+    if let Some(module) = lock(&MODULES).get(prefix) {
+        return Ok(module.clone());
+    }
+    let module = symbols::open(Arc::new(Prefixed(prefix.to_owned())))
+        .context(|| format!("cannot open the system lib `{prefix}`"))?;
+    // Nothing is remembered of a prefix that is still empty: a library may yet fill it.
+    if check_prefix(prefix).is_ok() {
+        lock(&MODULES).insert(prefix.to_owned(), module.clone());
+    }
+    Ok(module)
+}

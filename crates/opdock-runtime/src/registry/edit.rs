@@ -1,0 +1,107 @@
+//! What a name holds, and the rules by which that changes.
+
+use super::owner::Owner;
+use super::table::Key;
+use opdock_core::{Result, Value, error};
+use std::sync::Arc;
+
+/// The metadata of a global function that gives way to any other of its name, without a clash.
+pub const FALLBACK: &str = r#"{"fallback":true}"#;
+
+#[derive(Default)]
+pub(crate) struct Details {
+    pub(crate) doc: String,
+    pub(crate) metadata: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(crate) value: Value,
+    pub(crate) details: Option<Arc<Details>>,
+    owner: Owner,
+    /// What comes back when the owner leaves.
+    beneath: Option<Arc<Entry>>,
+}
+
+impl Entry {
+    pub(crate) fn new(value: Value, details: Option<Details>) -> Self {
+        Self { value, details: details.map(Arc::new), owner: Owner::HOST, beneath: None }
+    }
+
+    pub(super) fn owned_by(self, owner: Owner) -> Self {
+        Self { owner, ..self }
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Entry> {
+        std::iter::successors(Some(self), |entry| entry.beneath.as_deref())
+    }
+
+    pub(super) fn involves(&self, owner: &Owner) -> bool {
+        self.layers().any(|layer| layer.owner == *owner)
+    }
+
+    fn is_fallback(&self) -> bool {
+        self.details.as_ref().is_some_and(|details| details.metadata == FALLBACK)
+    }
+}
+
+/// Stacks entries, the first on top.
+fn stack<'a>(layers: impl Iterator<Item = &'a Entry>) -> Option<Entry> {
+    let layers: Vec<&Entry> = layers.collect();
+    layers.into_iter().rev().fold(None, |beneath, layer| {
+        Some(Entry { beneath: beneath.map(Arc::new), ..layer.clone() })
+    })
+}
+
+/// What to do if the name is taken.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum IfTaken {
+    Fail,
+    Replace,
+    /// The name stays for as long as any of those who registered it does.
+    Share,
+}
+
+#[derive(Clone)]
+pub(super) enum Edit {
+    Set(Entry, IfTaken),
+    Remove,
+    Withdraw(Owner),
+}
+
+impl Edit {
+    /// What the name holds after this edit.
+    pub(super) fn apply(&self, key: &Key, current: Option<&Entry>) -> Result<Option<Entry>> {
+        let (new, if_taken, current) = match (self, current) {
+            (Self::Set(new, if_taken), Some(current)) => (new, *if_taken, current),
+            (Self::Set(new, _), None) => return Ok(Some(new.clone())),
+            (Self::Withdraw(owner), Some(current)) => {
+                return Ok(stack(current.layers().filter(|layer| layer.owner != *owner)));
+            }
+            _ => return Ok(None),
+        };
+        if if_taken == IfTaken::Share
+            && (new.owner.is_host() || current.owner.is_host() || current.involves(&new.owner))
+        {
+            return Ok(Some(current.clone()));
+        }
+        if new.is_fallback() {
+            let others =
+                current.layers().filter(|layer| !layer.is_fallback() || layer.owner != new.owner);
+            return Ok(stack(others.chain([new])));
+        }
+        if if_taken == IfTaken::Fail && !current.is_fallback() {
+            let name = String::from_utf8_lossy(&key.name);
+            return Err(error!(
+                RuntimeError,
+                "the global function `{name}` is already registered by {}, so {} cannot register it",
+                current.owner,
+                new.owner
+            ));
+        }
+        // The program never leaves, so nothing that it replaces need be kept.
+        let kept =
+            current.layers().filter(|layer| !new.owner.is_host() && layer.owner != new.owner);
+        Ok(stack([new].into_iter().chain(kept)))
+    }
+}

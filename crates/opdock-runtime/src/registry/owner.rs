@@ -1,0 +1,101 @@
+//! Who registered something.
+
+use super::table::{Key, Space};
+use crate::locks::lock;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+/// A library or a plugin, as the owner of what is registered on its behalf.
+#[derive(Clone)]
+pub struct Owner(Option<Arc<Record>>);
+
+struct Record {
+    name: String,
+    retired: AtomicBool,
+    keys: Mutex<Vec<Key>>,
+}
+
+/// The names that an owner has registered, each list sorted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Registrations {
+    /// Global functions.
+    pub globals: Vec<String>,
+    /// Type keys.
+    pub types: Vec<String>,
+    /// Symbols of the system lib.
+    pub system_symbols: Vec<String>,
+}
+
+impl Owner {
+    /// Owns what is registered outside any transaction.
+    pub(crate) const HOST: Self = Self(None);
+
+    /// A new owner, which errors call `name`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(Some(Arc::new(Record {
+            name: name.into(),
+            retired: false.into(),
+            keys: Mutex::default(),
+        })))
+    }
+
+    pub(crate) fn is_host(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether its registrations have been withdrawn, or never took effect.
+    pub fn is_retired(&self) -> bool {
+        self.0.as_ref().is_some_and(|record| record.retired.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn set_retired(&self, retired: bool) {
+        self.0.iter().for_each(|record| record.retired.store(retired, Ordering::Relaxed));
+    }
+
+    pub(super) fn add_key(&self, key: &Key) {
+        self.0.iter().for_each(|record| lock(&record.keys).push(key.clone()));
+    }
+
+    pub(super) fn keys(&self) -> Vec<Key> {
+        self.0.as_ref().map_or_else(Vec::new, |record| lock(&record.keys).clone())
+    }
+
+    pub(super) fn forget_keys(&self) {
+        self.0.iter().for_each(|record| *lock(&record.keys) = Vec::new());
+    }
+
+    /// What it has registered and still owns.
+    pub fn registrations(&self) -> Registrations {
+        let keys = self.keys();
+        let owned = |key: &&Key| {
+            super::get(key.space, &key.name, |entry| entry.involves(self)) == Some(true)
+        };
+        let names = |space| {
+            let keys = keys.iter().filter(|key| key.space == space).filter(owned);
+            let mut names: Vec<String> =
+                keys.map(|key| String::from_utf8_lossy(&key.name).into_owned()).collect();
+            names.sort();
+            names.dedup();
+            names
+        };
+        Registrations {
+            globals: names(Space::Global),
+            types: names(Space::Type),
+            system_symbols: names(Space::SystemSymbol),
+        }
+    }
+}
+
+impl PartialEq for Owner {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.as_ref().map_or("the program", |record| &record.name))
+    }
+}

@@ -1,0 +1,173 @@
+//! What a framework lends to kernels: current streams, its allocator, and its signal check.
+
+use opdock_abi::*;
+use opdock_core::internal::{guard, status};
+use opdock_core::{DType, Device, Error, Result, Tensor, TensorRef, error, fail};
+use std::cell::{Cell, RefCell};
+use std::ffi::CString;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+thread_local! {
+    static STREAMS: RefCell<Vec<(Device, *mut c_void)>> = const { RefCell::new(Vec::new()) };
+    static ALLOCATOR: Cell<Option<DLPackManagedTensorAllocator>> = const { Cell::new(None) };
+}
+
+pub(crate) fn stream(device: Device) -> *mut c_void {
+    let find = |streams: &RefCell<Vec<_>>| {
+        streams.borrow().iter().find_map(|&(known, stream)| (known == device).then_some(stream))
+    };
+    STREAMS.try_with(find).ok().flatten().unwrap_or(std::ptr::null_mut())
+}
+
+/// Returns the stream that was current before.
+pub(crate) fn set_stream(device: Device, new: *mut c_void) -> *mut c_void {
+    let previous = stream(device);
+    _ = STREAMS.try_with(|streams| {
+        let mut streams = streams.borrow_mut();
+        streams.retain(|(known, _)| *known != device);
+        streams.push((device, new));
+    });
+    previous
+}
+
+/// A C function that some thread may install.
+struct Hook(AtomicPtr<c_void>);
+
+impl Hook {
+    const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    fn set(&self, function: *mut c_void) {
+        self.0.store(function, Ordering::Release);
+    }
+
+    /// # Safety
+    /// `F` is the type of function pointer that is installed here.
+    unsafe fn get<F>(&self) -> Option<F> {
+        // SAFETY: the caller's promise, and null is `None`.
+        unsafe { std::mem::transmute_copy(&self.0.load(Ordering::Acquire)) }
+    }
+}
+
+static GLOBAL_ALLOCATOR: Hook = Hook::new();
+
+/// Returns this thread's previous allocator.
+pub(crate) fn set_allocator(
+    new: Option<DLPackManagedTensorAllocator>,
+    globally: bool,
+) -> Option<DLPackManagedTensorAllocator> {
+    if globally {
+        GLOBAL_ALLOCATOR.set(new.map_or(std::ptr::null_mut(), |function| function as *mut c_void));
+    }
+    ALLOCATOR.replace(new)
+}
+
+fn chosen_allocator() -> Option<DLPackManagedTensorAllocator> {
+    // SAFETY: only `set_allocator` installs this hook.
+    ALLOCATOR.get().or_else(|| unsafe { GLOBAL_ALLOCATOR.get() })
+}
+
+pub(crate) fn allocator() -> DLPackManagedTensorAllocator {
+    chosen_allocator().unwrap_or(default_allocator)
+}
+
+/// Zeros on the CPU. Another device needs the global function that its backend registers.
+fn allocate_by_default(dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
+    if device.is_cpu() {
+        return Tensor::zeros_of(dtype, shape);
+    }
+    let name = format!("opdock.allocate.{}", device.kind_name().unwrap_or_default());
+    match crate::registry::function(name.as_bytes()) {
+        Some(allocate) => allocate.call_as((shape, dtype, device)),
+        None => {
+            fail!(RuntimeError, "cannot allocate a tensor on {device}: no allocator is set for it")
+        }
+    }
+}
+
+unsafe extern "C" fn default_allocator(
+    prototype: *mut DLTensor,
+    out: *mut *mut DLManagedTensorVersioned,
+    context: *mut c_void,
+    set_error: DLPackSetError,
+) -> c_int {
+    let outcome = status(guard(|| {
+        // SAFETY: DLPack passes a valid prototype and a result slot. No element is read.
+        unsafe {
+            let like = TensorRef::from_raw(&*prototype)?;
+            out.write(
+                allocate_by_default(like.dtype(), like.shape(), like.device())?.into_dlpack(),
+            );
+        }
+        Ok(())
+    }));
+    let Err(error) = outcome else { return 0 };
+    let [kind, message] =
+        [error.kind(), &error.message()].map(|text| CString::new(text).unwrap_or_default());
+    // SAFETY: the callback is given its own context and two C strings.
+    unsafe { set_error(context, kind.as_ptr(), message.as_ptr()) };
+    -1
+}
+
+/// A tensor like `prototype`, from the allocator in force.
+pub(crate) fn allocate(prototype: &TensorRef) -> Result<Tensor> {
+    unsafe extern "C" fn keep_error(
+        slot: *mut c_void,
+        kind: *const c_char,
+        message: *const c_char,
+    ) {
+        // SAFETY: the allocator passes back the slot below, with two C strings.
+        unsafe {
+            let [kind, message] = [kind, message].map(|text| crate::entry::c_text(text));
+            *slot.cast::<Option<Error>>() = Some(Error::from_parts(kind, message, b"", None, None));
+        }
+    }
+    let Some(allocator) = chosen_allocator() else {
+        return allocate_by_default(prototype.dtype(), prototype.shape(), prototype.device());
+    };
+    let (mut raw, mut managed, mut error) =
+        (*prototype.as_raw(), std::ptr::null_mut(), None::<Error>);
+    // SAFETY: whoever set the allocator vouched for it, and what it returns is new memory.
+    unsafe {
+        if allocator(&mut raw, &mut managed, (&raw mut error).cast(), keep_error) != 0 {
+            return Err(error
+                .unwrap_or_else(|| error!(MemoryError, "the allocator failed for {prototype:?}")));
+        }
+        Ok(Tensor::from_dlpack(managed)?.assume_exclusive())
+    }
+}
+
+static CHECK_SIGNALS: Hook = Hook::new();
+static TAKE_GIL: Hook = Hook::new();
+static RELEASE_GIL: Hook = Hook::new();
+
+/// # Safety
+/// `function` is the function of Python's C API with this name.
+pub(crate) unsafe fn register_python_function(name: &[u8], function: *mut c_void) -> Result<()> {
+    match name {
+        b"PyErr_CheckSignals" => CHECK_SIGNALS.set(function),
+        b"PyGILState_Ensure" => TAKE_GIL.set(function),
+        b"PyGILState_Release" => RELEASE_GIL.set(function),
+        _ => fail!(ValueError, "unknown environment function `{}`", name.escape_ascii()),
+    }
+    Ok(())
+}
+
+/// Not zero if the host language has an interrupt pending.
+pub(crate) fn check_signals() -> c_int {
+    // SAFETY: the contract of `register_python_function`.
+    unsafe {
+        let (Some(check), Some(take), Some(release)) = (
+            CHECK_SIGNALS.get::<unsafe extern "C" fn() -> c_int>(),
+            TAKE_GIL.get::<unsafe extern "C" fn() -> c_int>(),
+            RELEASE_GIL.get::<unsafe extern "C" fn(c_int)>(),
+        ) else {
+            return 0;
+        };
+        let state = take();
+        let pending = check();
+        release(state);
+        pending
+    }
+}

@@ -1,0 +1,211 @@
+//! Runs the tasks of a parallel launch, all at once, so that they can meet at barriers.
+
+use crate::locks::lock;
+use opdock_abi::*;
+use opdock_core::internal::status;
+use opdock_core::{Error, Result, ensure};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{LazyLock, Mutex, OnceLock};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+const MAX_TASKS: usize = 4096;
+/// How long a thread polls before it sleeps. Kernels often come in quick succession.
+const POLL_TIME: Duration = Duration::from_micros(200);
+
+static THREAD_COUNT: LazyLock<usize> = LazyLock::new(|| {
+    let chosen = ["OPDOCK_NUM_THREADS", "TVM_NUM_THREADS"]
+        .iter()
+        .find_map(|name| std::env::var(name).ok()?.parse().ok());
+    let count = chosen
+        .filter(|count| *count > 0)
+        .unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
+    count.min(MAX_TASKS)
+});
+
+/// Polls for a moment, and then calls `rest` between looks.
+fn wait_until(done: impl Fn() -> bool, rest: impl Fn()) {
+    let mut since = None;
+    for round in 1_u32.. {
+        if done() {
+            return;
+        } else if !round.is_multiple_of(64) {
+            std::hint::spin_loop();
+        } else if since.get_or_insert_with(Instant::now).elapsed() < POLL_TIME {
+            thread::yield_now();
+        } else {
+            break;
+        }
+    }
+    while !done() {
+        rest();
+    }
+}
+
+/// One launch.
+pub(crate) struct Group {
+    task: FTVMParallelLambda,
+    data: *mut c_void,
+    size: usize,
+    arrivals: AtomicUsize,
+    failed: AtomicBool,
+    error: Mutex<Option<Error>>,
+}
+
+// SAFETY: whoever launches a task vouches that many threads may run it on its data.
+unsafe impl Sync for Group {}
+
+impl Group {
+    fn run(&self, index: usize) {
+        let sync_handle = std::ptr::from_ref(self).cast_mut().cast();
+        let mut env = TVMParallelGroupEnv { sync_handle, num_task: self.size as i32 };
+        // SAFETY: the contract of `launch`.
+        if let Err(error) = status(unsafe { (self.task)(index as c_int, &mut env, self.data) }) {
+            self.abandon(error);
+        }
+    }
+
+    fn abandon(&self, error: Error) {
+        lock(&self.error).get_or_insert(error);
+        self.failed.store(true, Release);
+    }
+
+    /// Waits for every task to get here. Fails if one of them never will.
+    pub(crate) fn barrier(&self) -> Result<()> {
+        let full = (self.arrivals.fetch_add(1, AcqRel) / self.size + 1) * self.size;
+        let all_here = || self.arrivals.load(Acquire) >= full;
+        wait_until(|| all_here() || self.failed.load(Acquire), || thread::sleep(POLL_TIME / 4));
+        ensure!(all_here(), RuntimeError, "another task of the parallel launch failed");
+        Ok(())
+    }
+
+    fn run_on_new_threads(&self) {
+        thread::scope(|scope| {
+            let started = (1..self.size).try_for_each(|index| {
+                thread::Builder::new().spawn_scoped(scope, move || self.run(index)).map(drop)
+            });
+            match started {
+                Ok(()) => self.run(0),
+                Err(error) => self.abandon(Error::from(error).prefixed("cannot start a thread")),
+            }
+        });
+    }
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Worker {
+    /// Set by the launcher, and cleared by the worker when it has finished with the group.
+    group: AtomicPtr<Group>,
+    thread: OnceLock<Thread>,
+}
+
+impl Worker {
+    fn serve(&self, index: usize, launcher: &Mutex<Option<Thread>>) -> ! {
+        loop {
+            wait_until(|| !self.group.load(Relaxed).is_null(), thread::park);
+            // SAFETY: the launcher keeps the group alive until the pointer is cleared.
+            unsafe { &*self.group.load(Acquire) }.run(index);
+            self.group.store(std::ptr::null_mut(), Release);
+            lock(launcher).iter().for_each(Thread::unpark);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Pool {
+    busy: AtomicBool,
+    workers: OnceLock<Vec<&'static Worker>>,
+    /// The launcher, once it has given up polling.
+    sleeper: Mutex<Option<Thread>>,
+}
+
+static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Abandons the pool. The next launch starts another.
+pub(super) fn forget() {
+    POOL.store(std::ptr::null_mut(), Relaxed);
+}
+
+impl Pool {
+    fn get() -> &'static Self {
+        if POOL.load(Relaxed).is_null() {
+            _ = POOL.compare_exchange(
+                std::ptr::null_mut(),
+                Box::into_raw(Box::default()),
+                Release,
+                Relaxed,
+            );
+        }
+        // SAFETY: a pool is never freed, and the pointer is reset only when there is one thread.
+        unsafe { &*POOL.load(Acquire) }
+    }
+
+    /// As many as could be started.
+    fn workers(&'static self) -> &'static [&'static Worker] {
+        let start = |index| {
+            let worker: &Worker = Box::leak(Box::default());
+            let thread = thread::Builder::new()
+                .name(format!("opdock-{index}"))
+                .spawn(move || worker.serve(index, &self.sleeper));
+            worker.thread.set(thread.ok()?.thread().clone()).ok().map(|()| worker)
+        };
+        self.workers.get_or_init(|| (1..*THREAD_COUNT).map_while(start).collect())
+    }
+
+    fn run(&self, group: &Group, workers: &[&Worker]) {
+        for worker in workers {
+            worker.group.store(std::ptr::from_ref(group).cast_mut(), Release);
+            worker.thread.get().into_iter().for_each(Thread::unpark);
+        }
+        group.run(0);
+        let finished = || workers.iter().all(|worker| worker.group.load(Acquire).is_null());
+        wait_until(finished, || {
+            *lock(&self.sleeper) = Some(thread::current());
+            if !finished() {
+                thread::park();
+            }
+            *lock(&self.sleeper) = None;
+        });
+    }
+}
+
+/// Runs `task` as `count` tasks, or as many as suit the machine if that is zero.
+///
+/// The pool serves one launch at a time. A nested or concurrent one runs as a single task on its
+/// caller's thread, or on threads of its own if it asks for a number.
+///
+/// # Safety
+/// Several threads may run `task` on `data` at once.
+pub(crate) unsafe fn launch(
+    task: FTVMParallelLambda,
+    data: *mut c_void,
+    count: usize,
+) -> Result<()> {
+    ensure!(
+        count <= MAX_TASKS,
+        ValueError,
+        "a parallel launch of {count} tasks is over the limit of {MAX_TASKS}"
+    );
+    let pool = Pool::get();
+    let has_pool = count != 1 && !pool.busy.swap(true, Acquire);
+    let workers = if has_pool { pool.workers() } else { &[] };
+    let size = if count == 0 { workers.len() + 1 } else { count };
+    let group = Group {
+        task,
+        data,
+        size,
+        arrivals: 0.into(),
+        failed: false.into(),
+        error: Mutex::new(None),
+    };
+    match workers.get(..size - 1) {
+        Some(workers) => pool.run(&group, workers),
+        None => group.run_on_new_threads(),
+    }
+    if has_pool {
+        pool.busy.store(false, Release);
+    }
+    group.error.into_inner().ok().flatten().map_or(Ok(()), Err)
+}

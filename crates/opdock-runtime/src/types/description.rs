@@ -1,0 +1,134 @@
+//! A type's fields, methods and metadata.
+
+use super::kept::{Kept, Published};
+use super::staging::describe;
+use opdock_abi::*;
+use opdock_core::{Result, Value, ensure};
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+/// The right to change one `TVMFFITypeInfo`.
+pub(crate) struct Description {
+    info: *mut TVMFFITypeInfo,
+    fields: Published<TVMFFIFieldInfo>,
+    methods: Published<TVMFFIMethodInfo>,
+    metadata: Option<&'static TVMFFITypeMetadata>,
+}
+
+impl Description {
+    /// An empty description of the type that `identity` names.
+    pub(super) fn new(identity: TVMFFITypeInfo, kept: &mut Kept) -> Self {
+        let info = kept.slice(vec![TVMFFITypeInfo {
+            num_fields: 0,
+            num_methods: 0,
+            metadata: std::ptr::null(),
+            ..identity
+        }]);
+        // SAFETY: the record lives for ever, is empty, and is written only through the result.
+        let (fields, methods) = unsafe {
+            (
+                Published::new(&raw mut (*info).fields, &raw mut (*info).num_fields),
+                Published::new(&raw mut (*info).methods, &raw mut (*info).num_methods),
+            )
+        };
+        Self { info, fields, methods, metadata: None }
+    }
+
+    pub(super) fn info(&self) -> *const TVMFFITypeInfo {
+        self.info
+    }
+
+    /// An empty description of the same type.
+    pub(super) fn blank(&self, kept: &mut Kept) -> Self {
+        // SAFETY: only `self` writes the record.
+        Self::new(unsafe { *self.info }, kept)
+    }
+
+    fn publish_metadata(&mut self, metadata: Option<&'static TVMFFITypeMetadata>) {
+        self.metadata = metadata;
+        let pointer = metadata.map_or(std::ptr::null(), std::ptr::from_ref).cast_mut();
+        // SAFETY: only `self` writes the record, and readers load this word whole.
+        unsafe {
+            AtomicPtr::from_ptr((&raw mut (*self.info).metadata).cast())
+                .store(pointer, Ordering::Release)
+        }
+    }
+
+    /// Takes on the contents of `other`, or of nothing.
+    pub(super) fn replace(&mut self, other: Option<&Self>, kept: &mut Kept) {
+        self.fields.replace(other.map_or(&[], |other| other.fields.items()), kept);
+        self.methods.replace(other.map_or(&[], |other| other.methods.items()), kept);
+        self.publish_metadata(other.and_then(|other| other.metadata));
+    }
+
+    /// Whether code built for one can use objects of the other, as far as reflection shows.
+    pub(super) fn has_layout_of(&self, other: &Self) -> bool {
+        let size = |description: &Self| description.metadata.map(|metadata| metadata.total_size);
+        // SAFETY: the texts of a registered field are kept for ever.
+        let layout = |field: &TVMFFIFieldInfo| unsafe {
+            (field.name.as_slice(), field.metadata.as_slice(), field.offset, field.size)
+        };
+        size(self) == size(other)
+            && self.fields.items().iter().map(layout).eq(other.fields.items().iter().map(layout))
+    }
+}
+
+/// # Safety
+/// The pointers in `field` are valid, and its functions and offset suit the type.
+pub(crate) unsafe fn add_field(index: i32, field: &TVMFFIFieldInfo) -> Result<()> {
+    describe(index, |description, _, kept| {
+        let mut field = *field;
+        // SAFETY: the caller's promise.
+        unsafe {
+            for text in [&mut field.name, &mut field.doc, &mut field.metadata] {
+                *text = kept.text(text.as_slice());
+            }
+            let has_default = field.flags & kTVMFFIFieldFlagBitMaskHasDefault != 0;
+            let default =
+                [if has_default { field.default_value_or_factory } else { TVMFFIAny::NONE }];
+            field.default_value_or_factory = kept.value(&Value::borrow_raw(&default)[0]);
+            if field.flags & kTVMFFIFieldFlagBitSetterIsFunctionObj != 0 {
+                kept.value(
+                    &Value::borrow_raw(&[TVMFFIAny::from_ptr(kTVMFFIFunction, field.setter)])[0],
+                );
+            }
+        }
+        description.fields.push(field, kept);
+        Ok(())
+    })
+}
+
+/// # Safety
+/// The pointers in `method` are valid.
+pub(crate) unsafe fn add_method(index: i32, method: &TVMFFIMethodInfo) -> Result<()> {
+    describe(index, |description, _, kept| {
+        let mut method = *method;
+        // SAFETY: the caller's promise.
+        unsafe {
+            for text in [&mut method.name, &mut method.doc, &mut method.metadata] {
+                *text = kept.text(text.as_slice());
+            }
+            method.method = kept.value(&Value::borrow_raw(&[method.method])[0]);
+        }
+        description.methods.push(method, kept);
+        Ok(())
+    })
+}
+
+/// # Safety
+/// The pointers in `metadata` are valid, and its creator makes objects of the type.
+pub(crate) unsafe fn set_metadata(index: i32, metadata: &TVMFFITypeMetadata) -> Result<()> {
+    describe(index, |description, key, kept| {
+        ensure!(
+            description.metadata.is_none(),
+            RuntimeError,
+            "the type `{key}` is already registered"
+        );
+        // SAFETY: the caller's promise, and the copy is never freed.
+        let copy = unsafe {
+            let doc = kept.text(metadata.doc.as_slice());
+            &*kept.slice(vec![TVMFFITypeMetadata { doc, ..*metadata }])
+        };
+        description.publish_metadata(Some(copy));
+        Ok(())
+    })
+}

@@ -1,0 +1,149 @@
+//! Changes to types inside a transaction.
+//!
+//! The first description of a type is written at once, since its key cannot be looked up yet.
+//! A second one, as from a reload, is a draft that only its own thread sees until the commit.
+
+use super::description::Description;
+use super::kept::Kept;
+use super::{Store, freeze, store};
+use crate::registry::{Owner, transactions};
+use opdock_abi::TVMFFITypeInfo;
+use opdock_core::{Error, Result, Value, error};
+
+pub(crate) enum Staged {
+    FirstDescription { index: i32 },
+    Draft { index: i32, owner: Owner, description: Description },
+    Attribute { name: Vec<u8>, index: i32, value: Value, owner: Owner, written: bool },
+}
+
+impl Staged {
+    pub(super) fn attribute_owner(&self, wanted_name: &[u8], wanted_index: i32) -> Option<Owner> {
+        match self {
+            Self::Attribute { name, index, owner, .. }
+                if *index == wanted_index && name == wanted_name =>
+            {
+                Some(owner.clone())
+            }
+            _ => None,
+        }
+    }
+}
+
+#[cold]
+pub(super) fn draft_info(wanted: i32) -> Option<*const TVMFFITypeInfo> {
+    transactions::find_type_edit(|edit| match edit {
+        Staged::Draft { index, description, .. } if *index == wanted => Some(description.info()),
+        _ => None,
+    })
+}
+
+/// Applies `change` to the description that this thread should be writing. It gets the type's key.
+pub(super) fn describe(
+    index: i32,
+    change: impl FnOnce(&mut Description, &str, &mut Kept) -> Result<()>,
+) -> Result<()> {
+    let store = &mut *store();
+    let owner = transactions::owner().unwrap_or(Owner::HOST);
+    let (records, kept) = (&mut store.records, &mut store.kept);
+    let Some(record) = records.get_mut(&index) else {
+        return transactions::fail_later(error!(ValueError, "there is no type with index {index}"));
+    };
+    if record.described_by.is_none() {
+        record.described_by = Some(owner.clone());
+        transactions::with_type_edits(|edits| edits.push(Staged::FirstDescription { index }));
+    }
+    if owner.is_host() || record.described_by.as_ref() == Some(&owner) {
+        return change(&mut record.description, &record.key, kept)
+            .or_else(transactions::fail_later);
+    }
+    let outcome = transactions::with_type_edits(|edits| {
+        let is_ours = |edit: &Staged| matches!(edit, Staged::Draft { index: at, owner: by, .. } if *at == index && *by == owner);
+        let at = edits.iter().rposition(is_ours).unwrap_or(edits.len());
+        if at == edits.len() {
+            edits.push(Staged::Draft { index, owner, description: record.description.blank(kept) });
+        }
+        match &mut edits[at] {
+            Staged::Draft { description, .. } => change(description, &record.key, kept),
+            _ => Ok(()),
+        }
+    });
+    outcome.unwrap_or(Ok(())).or_else(transactions::fail_later)
+}
+
+pub(super) fn layout_changed(key: &str, previous: &Owner) -> String {
+    format!(
+        "the layout of the type `{key}` differs from that in {previous}, whose objects may still exist: \
+         give the new type another key, or restart the process"
+    )
+}
+
+/// Why the drafts among `edits` cannot replace what they describe.
+pub(crate) fn clashes(edits: &[Staged]) -> Vec<Error> {
+    let clash = |edit: &Staged| {
+        let Staged::Draft { index, owner, description } = edit else { return None };
+        let store = freeze();
+        let record = store.records.get(index)?;
+        let (key, previous) = (&record.key, record.described_by.as_ref()?);
+        if !previous.is_retired() {
+            return Some(error!(
+                RuntimeError,
+                "the type `{key}` is already registered by {previous}, so {owner} cannot register it"
+            ));
+        }
+        (!description.has_layout_of(&record.description))
+            .then(|| layout_changed(key, previous).into())
+    };
+    edits.iter().filter_map(clash).collect()
+}
+
+impl Store {
+    pub(crate) fn publish(&mut self, edits: Vec<Staged>, leaving: &[Owner]) {
+        for edit in edits {
+            match edit {
+                Staged::Draft { index, owner, description } => {
+                    if let Some(record) = self.records.get_mut(&index) {
+                        record.description.replace(Some(&description), &mut self.kept);
+                        record.described_by = Some(owner);
+                    }
+                }
+                Staged::Attribute { name, index, value, owner, written: false } => {
+                    self.write_attribute(&name, index, Some((&value, &owner)));
+                }
+                _ => {}
+            }
+        }
+        leaving.iter().for_each(|owner| self.withdraw_attributes(owner));
+    }
+
+    /// Those of the owner's own types stay, because objects of those types may still exist.
+    fn withdraw_attributes(&mut self, owner: &Owner) {
+        let is_foreign = |index: &i32| self.records[index].described_by.as_ref() != Some(owner);
+        for column in self.columns.values_mut() {
+            let owned = column
+                .owners
+                .iter()
+                .filter(|(_, holder)| *holder == owner)
+                .map(|(index, _)| *index);
+            for index in owned.filter(is_foreign).collect::<Vec<_>>() {
+                column.set(index, None, &mut self.kept);
+            }
+        }
+    }
+
+    pub(crate) fn undo(&mut self, edits: &[Staged]) {
+        for edit in edits {
+            match edit {
+                Staged::FirstDescription { index } => {
+                    if let Some(record) = self.records.get_mut(index) {
+                        record.description.replace(None, &mut self.kept);
+                        record.described_by = None;
+                    }
+                }
+                Staged::Attribute { name, index, written: true, .. } => {
+                    self.write_attribute(name, *index, None)
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! opdock as `libtvm_ffi_static.a`.
+
+opdock::link_symbols!();
