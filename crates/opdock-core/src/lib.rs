@@ -53,7 +53,7 @@ pub mod internal {
     pub use crate::container::{bytes_hash, combine_hashes, key_eq, key_hash};
     pub use crate::error::raised::{guard, put_local, raise, status, take_local};
     pub use crate::export::*;
-    pub use crate::function::{Extern, Signature, call_handle};
+    pub use crate::function::{Signature, call_handle, is_own_function};
     pub use crate::module::kind_as_function;
     pub use crate::object::alloc::{body, new_object, prefix_word};
     pub use crate::suggest::{did_you_mean, listing};

@@ -45,7 +45,7 @@ impl Array {
             let mut size = 0;
             for item in items.take(capacity) {
                 // SAFETY: the tail has room for `capacity` values.
-                unsafe { data.add(size).write(item.into_raw()) };
+                unsafe { data.add(size).cast::<Value>().write(item) };
                 size += 1;
             }
             let (size, capacity) = (size as i64, capacity as i64);

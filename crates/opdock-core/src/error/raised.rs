@@ -18,9 +18,13 @@ pub fn put_local(error: Error) {
     let _previous = RAISED.try_with(|slot| slot.replace(Some(error)));
 }
 
-/// Empties this binary's own slot.
-pub fn take_local() -> Option<Error> {
-    RAISED.try_with(Cell::take).ok().flatten()
+/// Empties this binary's own slot. It is asked only after a failure, so there is always an error.
+pub fn take_local() -> Error {
+    RAISED.try_with(Cell::take).ok().flatten().unwrap_or_else(silent_failure)
+}
+
+fn silent_failure() -> Error {
+    error!(RuntimeError, "a function failed without raising an error")
 }
 
 /// Leaves `error` for the caller, and returns the status that says so.
@@ -36,27 +40,19 @@ pub fn raise(error: Error) -> c_int {
 /// Turns a C status into a result, taking the raised error.
 #[inline]
 pub fn status(code: c_int) -> Result<()> {
-    if code == 0 { Ok(()) } else { Err(fetch(code)) }
+    if code == 0 { Ok(()) } else { Err(fetch()) }
 }
 
 #[cold]
-pub(crate) fn fetch(code: c_int) -> Error {
+pub(crate) fn fetch() -> Error {
     let mut handle = std::ptr::null_mut();
     // SAFETY: the runtime hands over null or an owned handle.
     let raised = match unsafe { TVMFFIErrorMoveFromRaised(&mut handle) } {
         // SAFETY: as above.
         Ok(()) => unsafe { Object::from_raw(handle) }.and_then(|object| object.downcast().ok()),
-        Err(_) => take_local(),
+        Err(_) => Some(take_local()),
     };
-    raised.unwrap_or_else(|| match code {
-        -2 => error!(
-            RuntimeError,
-            "the function was interrupted: the host language has an error pending"
-        ),
-        _ => {
-            error!(RuntimeError, "the function failed with status {code} without raising an error")
-        }
-    })
+    raised.unwrap_or_else(silent_failure)
 }
 
 /// Runs the body of a C function: an error or a panic is raised, and becomes a status.

@@ -163,7 +163,7 @@ unsafe impl Args for &[Value] {
         if self.iter().any(|value| value.type_index() == kTVMFFIObjectRValueRef) {
             return self.iter().map(Arg::new).collect::<Result<Vec<_>>>()?.apply(call);
         }
-        // SAFETY: `Value` is transparent.
+        // SAFETY: `Value` has the same layout.
         call(unsafe { std::slice::from_raw_parts(self.as_ptr().cast(), self.len()) }, 0)
     }
 }

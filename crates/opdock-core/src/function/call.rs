@@ -53,7 +53,7 @@ pub(crate) unsafe fn serve(
                 TVMFFIAny::NONE
             };
             let args = Value::borrow_raw(slice_or_empty(args, count.max(0) as usize));
-            result.write(body(Call { args, mark })?.into_raw());
+            result.cast::<Value>().write(body(Call { args, mark })?);
         }
         Ok(())
     })
@@ -64,11 +64,9 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn with<R>(args: impl Args, body: impl FnOnce(Call<'_>) -> Result<R>) -> Result<R> {
         args.apply(|args, writable| {
+            let mark = safe_caller_mark(args, writable);
             // SAFETY: `Args` gives valid arguments.
-            body(Call {
-                args: unsafe { Value::borrow_raw(args) },
-                mark: safe_caller_mark(args, writable),
-            })
+            body(Call { args: unsafe { Value::borrow_raw(args) }, mark })
         })
     }
 
@@ -116,7 +114,7 @@ impl<'a> Call<'a> {
     /// Nothing that was taken from the arguments is in use during the call.
     #[inline]
     pub unsafe fn forward(self, function: &Function) -> Result<Value> {
-        // SAFETY: `Value` is transparent, and the mark is the caller's own.
+        // SAFETY: `Value` has the same layout, and the mark is the caller's own.
         unsafe {
             function.invoke(
                 std::slice::from_raw_parts(self.args.as_ptr().cast(), self.args.len()),

@@ -11,18 +11,18 @@ pub(crate) use call::serve;
 pub(crate) use params::optional_param;
 pub use params::{IntoFunction, Param, Return, Signature};
 
-use crate::error::raised::{fetch, raise};
+use crate::error::raised::fetch;
 use crate::object::alloc::{body, new_object};
 use crate::object::object_wrapper;
 use crate::{FromValue, Object, Result, Value};
 use opdock_abi::*;
 use std::any::TypeId;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-/// Marks in the object's header, which say what follows the function cell.
-const HOLDS_CALLABLE: u32 = 0x0d0c_0002;
-const HOLDS_EXTERN: u32 = 0x0d0c_0003;
+/// Marks the header of a function whose body starts with a [`Head`].
+const HOLDS_TARGET: u32 = 0x0d0c_0002;
 
 /// A function in any language. A call takes no lock, and allocates nothing unless an argument
 /// must be converted to a long string or a container.
@@ -46,52 +46,42 @@ impl<F: Fn(Call<'_>) -> Result<Value> + Send + Sync + 'static> Callable for F {
 }
 
 /// A `TypeId` means something only within one binary, so the address of a static goes with it.
-#[derive(PartialEq)]
 #[repr(C)]
-struct Identity(usize, TypeId);
+struct Identity(&'static u8, TypeId);
 
-impl Identity {
-    fn of<T: 'static>() -> Self {
-        static THIS_BINARY: u8 = 0;
-        Self((&raw const THIS_BINARY).addr(), TypeId::of::<T>())
-    }
-}
-
-#[repr(C)]
-struct Closure<T> {
-    cell: TVMFFIFunctionCell,
-    identity: Identity,
-    /// Boxed, so that its alignment cannot move the cell.
-    callable: Box<T>,
-}
-
-unsafe extern "C" fn call_closure<T: Callable>(
-    handle: *mut c_void,
-    args: *const TVMFFIAny,
-    count: i32,
-    result: *mut TVMFFIAny,
-) -> c_int {
-    // SAFETY: the ABI passes the function's own handle, its arguments and a result slot.
-    unsafe {
-        serve(args, count, result, |call| (*body::<Closure<T>>(handle.cast())).callable.call(call))
-    }
-}
+static THIS_BINARY: u8 = 0;
 
 /// A C function and the context that it is called with.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Extern {
-    /// The code.
-    pub call: TVMFFISafeCallType,
-    /// Its first argument.
-    pub context: *mut c_void,
+struct Extern {
+    call: TVMFFISafeCallType,
+    context: *mut c_void,
+}
+
+/// How the body of each of our functions starts.
+#[repr(C)]
+struct Head {
+    cell: TVMFFIFunctionCell,
+    target: Extern,
+    /// The type behind the context, if that is a [`Callable`].
+    callable: Option<&'static Identity>,
 }
 
 #[repr(C)]
-struct ExternBody<O> {
-    cell: TVMFFIFunctionCell,
-    target: Extern,
+struct Body<O> {
+    head: Head,
     _owner: O,
+}
+
+unsafe extern "C" fn call_callable<T: Callable>(
+    callable: *mut c_void,
+    args: *const TVMFFIAny,
+    count: i32,
+    result: *mut TVMFFIAny,
+) -> c_int {
+    // SAFETY: the context is a `T`, and the ABI passes the arguments and a result slot.
+    unsafe { serve(args, count, result, |call| (*callable.cast::<T>()).call(call)) }
 }
 
 unsafe extern "C" fn call_extern(
@@ -104,16 +94,6 @@ unsafe extern "C" fn call_extern(
     unsafe { call_handle(handle.cast(), args, count, result) }
 }
 
-/// Makes sure that a C function's failure comes with an error.
-#[cold]
-#[inline(never)]
-extern "C" fn explain_failure(status: c_int) -> c_int {
-    if status != -2 {
-        raise(fetch(status));
-    }
-    status
-}
-
 /// The code to run for a function, without the hop through `call_extern`.
 ///
 /// # Safety
@@ -122,11 +102,21 @@ extern "C" fn explain_failure(status: c_int) -> c_int {
 unsafe fn target(handle: TVMFFIObjectHandle) -> Extern {
     // SAFETY: the mark, which never changes in a function, says which body this is.
     unsafe {
-        if (*handle).__padding == HOLDS_EXTERN {
-            return (*body::<ExternBody<()>>(handle)).target;
+        if (*handle).__padding == HOLDS_TARGET {
+            return (*body::<Head>(handle)).target;
         }
         Extern { call: (*body::<TVMFFIFunctionCell>(handle)).safe_call, context: handle.cast() }
     }
+}
+
+/// Whether `handle` is a function that opdock made. It tests the type and the mark at once.
+///
+/// # Safety
+/// `handle` is a live object.
+#[inline(always)]
+pub unsafe fn is_own_function(handle: TVMFFIObjectHandle) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { (*handle).type_index == kTVMFFIFunction && (*handle).__padding == HOLDS_TARGET }
 }
 
 /// Calls a function as C does.
@@ -143,10 +133,7 @@ pub unsafe fn call_handle(
     // SAFETY: the caller's promise.
     unsafe {
         let Extern { call, context } = target(handle);
-        match call(context, args, count, result) {
-            0 => 0,
-            status => explain_failure(status),
-        }
+        call(context, args, count, result)
     }
 }
 
@@ -164,11 +151,17 @@ impl Function {
 
     /// Makes a function whose body [`Function::callable`] can find again.
     pub fn from_callable<T: Callable>(callable: T) -> Self {
-        let cell =
-            TVMFFIFunctionCell { safe_call: call_closure::<T>, cpp_call: std::ptr::null_mut() };
-        let closure = Closure { cell, identity: Identity::of::<T>(), callable: Box::new(callable) };
-        // SAFETY: the body starts with a function cell, and the callable is `Send` and `Sync`.
-        Self::marked(unsafe { new_object(kTVMFFIFunction, closure) }, HOLDS_CALLABLE)
+        let callable = Arc::new(callable);
+        let target =
+            Extern { call: call_callable::<T>, context: Arc::as_ptr(&callable).cast_mut().cast() };
+        // SAFETY: the context is a `T`, which is `Send` and `Sync` and lives as long as its owner.
+        unsafe {
+            Self::from_parts(
+                target,
+                Some(const { &Identity(&THIS_BINARY, TypeId::of::<T>()) }),
+                callable,
+            )
+        }
     }
 
     /// Wraps a C function, which is called with `context`. `owner` is dropped with the function.
@@ -181,30 +174,44 @@ impl Function {
         context: *mut c_void,
         owner: O,
     ) -> Self {
-        const { assert!(align_of::<O>() <= 8, "box an owner that needs more alignment") };
-        let cell = TVMFFIFunctionCell { safe_call: call_extern, cpp_call: std::ptr::null_mut() };
-        let body = ExternBody { cell, target: Extern { call, context }, _owner: owner };
-        // SAFETY: the body starts with a function cell, and the caller vouches for threads.
-        Self::marked(unsafe { new_object(kTVMFFIFunction, body) }, HOLDS_EXTERN)
+        // SAFETY: the caller's promise.
+        unsafe { Self::from_parts(Extern { call, context }, None, owner) }
     }
 
+    /// # Safety
+    /// As for `from_extern`, and `callable` tells the truth.
     #[inline]
-    fn marked(object: Object, mark: u32) -> Self {
-        object.marks().store(mark, Ordering::Relaxed);
+    unsafe fn from_parts<O: Send + 'static>(
+        target: Extern,
+        callable: Option<&'static Identity>,
+        owner: O,
+    ) -> Self {
+        const { assert!(align_of::<O>() <= 8, "box an owner that needs more alignment") };
+        let cell = TVMFFIFunctionCell { safe_call: call_extern, cpp_call: std::ptr::null_mut() };
+        // SAFETY: the body starts with a function cell, and the caller vouches for threads.
+        let object = unsafe {
+            new_object(
+                kTVMFFIFunction,
+                Body { head: Head { cell, target, callable }, _owner: owner },
+            )
+        };
+        object.marks().store(HOLDS_TARGET, Ordering::Relaxed);
         Self(object)
     }
 
     /// The body, if this binary made the function from a `T`.
+    #[inline]
     pub fn callable<T: Callable>(&self) -> Option<&T> {
-        let closure = body::<Closure<T>>(self.0.as_raw());
-        let wanted = Identity::of::<T>();
-        // SAFETY: the mark promises an identity. Its first word vouches for the layout of the
-        // second, and both for the type of the callable.
+        if self.0.marks().load(Ordering::Relaxed) != HOLDS_TARGET {
+            return None;
+        }
+        // SAFETY: the mark promises a head, and the identity says what its context is.
         unsafe {
-            let matches = self.0.marks().load(Ordering::Relaxed) == HOLDS_CALLABLE
-                && (*closure).identity.0 == wanted.0
-                && (*closure).identity.1 == wanted.1;
-            matches.then(|| &*(*closure).callable)
+            let Head { target, callable, .. } = &*body(self.0.as_raw());
+            callable.filter(|Identity(binary, id)| {
+                std::ptr::eq(*binary, &THIS_BINARY) && *id == TypeId::of::<T>()
+            })?;
+            Some(&*target.context.cast())
         }
     }
 
@@ -249,7 +256,7 @@ impl Function {
                 }
                 0 if result.type_index == call::SAFE_CALLER => Ok(Value::NONE),
                 0 => Ok(Value::from_raw(result)),
-                status => Err(fetch(status)),
+                _ => Err(fetch()),
             }
         }
     }

@@ -3,10 +3,10 @@
 //! The prefix holds the allocation's size and then a zero word, which is where one release of the
 //! C++ headers looks for an allocator's callback, and where a module keeps its C++ vtable.
 
-use super::{Object, SOLE_OWNER};
+use super::{Object, SOLE_OWNER, recycle};
 use crate::error::raised::contain;
 use opdock_abi::*;
-use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use std::alloc::Layout;
 use std::ptr::NonNull;
 
 #[repr(C)]
@@ -52,7 +52,8 @@ pub(crate) fn new_object_with_tail<T: 'static>(
     tail: usize,
     init: impl FnOnce(*mut u8) -> T,
 ) -> Object {
-    let size = tail.saturating_add(Whole::<T>::PREFIX + size_of::<Whole<T>>());
+    let size = tail.saturating_add(Whole::<T>::PREFIX + size_of::<Whole<T>>() + recycle::STEP - 1)
+        & !(recycle::STEP - 1);
     let layout = Layout::from_size_align(size, Whole::<T>::ALIGN).expect("object too large");
     let header = TVMFFIObject {
         combined_ref_count: SOLE_OWNER,
@@ -62,8 +63,7 @@ pub(crate) fn new_object_with_tail<T: 'static>(
     };
     // SAFETY: the layout is not empty, and every write is inside it and aligned.
     unsafe {
-        let Some(start) = NonNull::new(alloc(layout)) else { handle_alloc_error(layout) };
-        let whole = start.add(Whole::<T>::PREFIX).cast::<Whole<T>>();
+        let whole = recycle::allocate(layout).add(Whole::<T>::PREFIX).cast::<Whole<T>>();
         whole.cast::<[usize; 2]>().sub(1).write([size, 0]);
         whole.write(Whole { header, body: init(whole.add(1).as_ptr().cast()) });
         Object(whole.cast())
@@ -80,7 +80,7 @@ unsafe extern "C" fn delete<T>(header: *mut c_void, flags: c_int) {
         unsafe {
             let size = header.cast::<usize>().sub(2).read();
             let layout = Layout::from_size_align_unchecked(size, Whole::<T>::ALIGN);
-            dealloc(header.cast::<u8>().sub(Whole::<T>::PREFIX), layout);
+            recycle::free(NonNull::new_unchecked(header).cast().sub(Whole::<T>::PREFIX), layout);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod alloc;
 pub(crate) mod nested;
+mod recycle;
 
 use crate::types::TypeInfo;
 use crate::{Args, Result, Value};

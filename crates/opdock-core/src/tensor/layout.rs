@@ -16,11 +16,14 @@ unsafe impl Send for TensorRef {}
 unsafe impl Sync for TensorRef {}
 
 /// The number of elements in `shape`, if it and its size in bytes can be represented.
-#[inline]
+#[inline(always)]
 pub(super) fn checked_len(shape: &[usize], dtype: DType) -> Result<usize> {
     // Leaving out zeros keeps every stride in range too.
     let extent = shape.iter().try_fold(1_usize, |product, &dim| product.checked_mul(dim.max(1)));
-    match extent.filter(|&n| isize::try_from(n).is_ok() && dtype.bytes_for(n).is_some()) {
+    // An element has fewer than 2^32 bytes, so most shapes need no closer look.
+    match extent
+        .filter(|&n| n < 1 << 31 || isize::try_from(n).is_ok() && dtype.bytes_for(n).is_some())
+    {
         Some(_) if shape.contains(&0) => Ok(0),
         Some(len) if i32::try_from(shape.len()).is_ok() => Ok(len),
         _ => Err(bad_shape(shape, dtype)),
@@ -77,7 +80,7 @@ impl TensorRef {
     ///
     /// # Safety
     /// The pointers in `raw` are valid, and nothing writes its elements while they are read.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn from_raw(raw: &DLTensor) -> Result<&Self> {
         ensure!(raw.ndim >= 0, ValueError, "a tensor's shape has a negative length, {}", raw.ndim);
         ensure!(raw.ndim == 0 || !raw.shape.is_null(), ValueError, "a tensor's shape is null");

@@ -40,7 +40,7 @@ impl Value {
         if self.type_index() == kTVMFFIInt {
             // SAFETY: the payload is one word.
             return Some(unsafe {
-                std::slice::from_raw_parts((&raw const self.0.v_uint64).cast(), 1)
+                std::slice::from_raw_parts((&raw const self.payload).cast(), 1)
             });
         }
         let count =

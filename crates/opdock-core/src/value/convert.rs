@@ -18,9 +18,7 @@ pub trait FromValue: Described + Sized {
 impl Value {
     #[inline]
     fn as_small_integer(&self) -> Option<i64> {
-        [kTVMFFIInt, kTVMFFIBool]
-            .contains(&self.type_index())
-            .then_some(self.0.v_uint64.cast_signed())
+        [kTVMFFIInt, kTVMFFIBool].contains(&self.type_index()).then_some(self.payload.cast_signed())
     }
 
     #[cold]
@@ -99,7 +97,7 @@ impl FromValue for f64 {
     #[inline]
     fn from_value(value: &Value) -> Result<Self> {
         if value.type_index() == kTVMFFIFloat {
-            return Ok(Self::from_bits(value.0.v_uint64));
+            return Ok(Self::from_bits(value.payload));
         }
         value.as_small_integer().map(|n| n as Self).ok_or_else(|| value.mismatch(Self::schema))
     }
@@ -136,14 +134,14 @@ impl From<f32> for Value {
 impl FromValue for *mut c_void {
     fn from_value(value: &Value) -> Result<Self> {
         let is_pointer = value.is_none() || value.type_index() == kTVMFFIOpaquePtr;
-        is_pointer.then(|| value.0.ptr()).ok_or_else(|| value.mismatch(Self::schema))
+        is_pointer.then(|| value.as_raw().ptr()).ok_or_else(|| value.mismatch(Self::schema))
     }
 }
 
 impl From<*mut c_void> for Value {
     #[inline]
     fn from(pointer: *mut c_void) -> Self {
-        Self(TVMFFIAny::from_ptr(kTVMFFIOpaquePtr, pointer))
+        Self::wrap(TVMFFIAny::from_ptr(kTVMFFIOpaquePtr, pointer))
     }
 }
 

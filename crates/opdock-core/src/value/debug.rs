@@ -34,7 +34,7 @@ impl Debug for Nested<'_> {
         } else if let Some(object) = value.as_object() {
             object.fmt(f)
         } else {
-            let payload = value.0.v_uint64;
+            let payload = value.payload;
             match value.type_index() {
                 kTVMFFINone => f.write_str("None"),
                 kTVMFFIBool => (payload != 0).fmt(f),

@@ -28,17 +28,29 @@ use std::mem::ManuallyDrop;
 /// ```
 // A `&Value` may be an argument that points into its caller's memory. An owned one never does:
 // cloning copies such text, and turns a borrowed tensor into an opaque pointer.
+// It has the layout of `TVMFFIAny`, as two words so that it travels in registers.
 #[derive(Default)]
-#[repr(transparent)]
-pub struct Value(TVMFFIAny);
+#[repr(C)]
+pub struct Value {
+    tag: u64,
+    payload: u64,
+}
 
 impl Value {
     /// The absence of a value.
-    pub const NONE: Self = Self(TVMFFIAny::NONE);
+    pub const NONE: Self = Self::plain(kTVMFFINone, 0);
+
+    #[inline]
+    const fn wrap(raw: TVMFFIAny) -> Self {
+        Self {
+            tag: raw.type_index as u32 as u64 | (raw.small_str_len as u64) << 32,
+            payload: raw.v_uint64,
+        }
+    }
 
     #[inline]
     pub(crate) const fn plain(type_index: i32, payload: u64) -> Self {
-        Self(TVMFFIAny::new(type_index, payload))
+        Self::wrap(TVMFFIAny::new(type_index, payload))
     }
 
     /// Takes over a value that C owned.
@@ -52,7 +64,9 @@ impl Value {
         match raw.type_index {
             kTVMFFINone => Self::NONE,
             kTVMFFIDataType => Self::plain(kTVMFFIDataType, raw.v_uint64 & u64::from(u32::MAX)),
-            kTVMFFIDLTensorPtr..=kTVMFFISmallBytes => ManuallyDrop::new(Self(raw)).to_owned_value(),
+            kTVMFFIDLTensorPtr..=kTVMFFISmallBytes => {
+                ManuallyDrop::new(Self::wrap(raw)).to_owned_value()
+            }
             index => Self::plain(index, raw.v_uint64),
         }
     }
@@ -63,26 +77,27 @@ impl Value {
     /// The values, and all that they point to, stay valid and unchanged during the borrow.
     #[inline]
     pub unsafe fn borrow_raw(raw: &[TVMFFIAny]) -> &[Self] {
-        // SAFETY: `Value` is transparent, and the caller vouches for the contents.
+        // SAFETY: `Value` has the same layout, and the caller vouches for the contents.
         unsafe { std::slice::from_raw_parts(raw.as_ptr().cast(), raw.len()) }
     }
 
     /// The C form, still owned by `self`.
     #[inline]
     pub fn as_raw(&self) -> &TVMFFIAny {
-        &self.0
+        // SAFETY: the two have the same layout.
+        unsafe { &*std::ptr::from_ref(self).cast() }
     }
 
     /// The C form, now owned by the caller.
     #[inline]
     pub fn into_raw(self) -> TVMFFIAny {
-        ManuallyDrop::new(self).0
+        *ManuallyDrop::new(self).as_raw()
     }
 
     /// The index of the value's type.
     #[inline]
     pub fn type_index(&self) -> i32 {
-        self.0.type_index
+        self.tag as i32
     }
 
     /// The name of the value's type, as errors show it.
@@ -107,9 +122,9 @@ impl Value {
     #[inline]
     pub fn as_object(&self) -> Option<&Object> {
         let slot: *const TVMFFIObjectHandle = if self.type_index() >= kTVMFFIStaticObjectBegin {
-            (&raw const self.0.v_uint64).cast()
+            (&raw const self.payload).cast()
         } else if self.type_index() == kTVMFFIObjectRValueRef {
-            self.0.ptr()
+            self.as_raw().ptr()
         } else {
             return None;
         };
@@ -120,9 +135,11 @@ impl Value {
     #[inline]
     pub(crate) fn into_object(self) -> Option<Object> {
         let raw = self.into_raw();
+        if raw.type_index < kTVMFFIStaticObjectBegin {
+            return None;
+        }
         // SAFETY: an owned value owns its object.
-        (raw.type_index >= kTVMFFIStaticObjectBegin)
-            .then(|| unsafe { Object::from_raw(raw.ptr()) })?
+        unsafe { Object::from_raw(raw.ptr()) }
     }
 
     /// Borrows the value as an object of one type, such as [`Array`](crate::Array).
@@ -142,7 +159,7 @@ impl Value {
     pub fn as_tensor(&self) -> Option<&TensorRef> {
         if self.type_index() == kTVMFFIDLTensorPtr {
             // SAFETY: this form exists only behind a borrow that its tensor outlives.
-            return unsafe { self.0.ptr::<TensorRef>().as_ref() };
+            return unsafe { self.as_raw().ptr::<TensorRef>().as_ref() };
         }
         self.downcast_ref::<crate::Tensor>().map(|tensor| &**tensor)
     }
@@ -157,7 +174,7 @@ impl Value {
     fn to_owned_value(&self) -> Self {
         match (self.type_index(), self.text()) {
             (_, Some((kind, bytes))) => Self::new_text(kind, bytes),
-            (kTVMFFIDLTensorPtr, _) => Self::plain(kTVMFFIOpaquePtr, self.0.v_uint64),
+            (kTVMFFIDLTensorPtr, _) => Self::plain(kTVMFFIOpaquePtr, self.payload),
             _ => self.as_object().cloned().into(),
         }
     }
@@ -170,7 +187,7 @@ impl Clone for Value {
         match self.type_index() {
             kTVMFFIDLTensorPtr..=kTVMFFIObjectRValueRef => self.to_owned_value(),
             kTVMFFIStaticObjectBegin.. => self.as_object().cloned().into(),
-            _ => Self(self.0),
+            _ => Self { tag: self.tag, payload: self.payload },
         }
     }
 }
@@ -180,7 +197,7 @@ impl Drop for Value {
     fn drop(&mut self) {
         if self.type_index() >= kTVMFFIStaticObjectBegin {
             // SAFETY: an owned value owns its object.
-            drop(unsafe { Object::from_raw(self.0.ptr()) });
+            drop(unsafe { Object::from_raw(self.as_raw().ptr()) });
         }
     }
 }
@@ -188,6 +205,6 @@ impl Drop for Value {
 impl From<Object> for Value {
     #[inline]
     fn from(object: Object) -> Self {
-        Self(TVMFFIAny::from_ptr(object.type_index(), object.into_raw()))
+        Self::wrap(TVMFFIAny::from_ptr(object.type_index(), object.into_raw()))
     }
 }

@@ -30,7 +30,7 @@ impl Value {
             let write = |tail| unsafe { write_c_text(tail, bytes) };
             return new_object_with_tail(kind, bytes.len() + 1, write).into();
         }
-        Self(TVMFFIAny {
+        Self::wrap(TVMFFIAny {
             type_index: if kind == kTVMFFIStr { kTVMFFISmallStr } else { kTVMFFISmallBytes },
             small_str_len: bytes.len() as u32,
             v_uint64: bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
@@ -48,9 +48,9 @@ impl Value {
     #[allow(non_upper_case_globals, reason = "C names")]
     pub(crate) fn text(&self) -> Option<(i32, &[u8])> {
         let inline = || {
-            let len = (self.0.small_str_len as usize).min(INLINE_CAPACITY);
+            let len = (self.as_raw().small_str_len as usize).min(INLINE_CAPACITY);
             // SAFETY: the bytes are within the payload.
-            unsafe { std::slice::from_raw_parts((&raw const self.0.v_uint64).cast(), len) }
+            unsafe { std::slice::from_raw_parts((&raw const self.payload).cast(), len) }
         };
         // SAFETY: each arm reads what its type index promises, which lives as long as the value.
         unsafe {
@@ -59,11 +59,13 @@ impl Value {
                 kTVMFFISmallBytes => (kTVMFFIBytes, inline()),
                 kTVMFFIRawStr => (
                     kTVMFFIStr,
-                    CStr::from_ptr(self.0.ptr::<c_char>().as_ref().map(|_| self.0.ptr())?)
-                        .to_bytes(),
+                    CStr::from_ptr(
+                        self.as_raw().ptr::<c_char>().as_ref().map(|_| self.as_raw().ptr())?,
+                    )
+                    .to_bytes(),
                 ),
                 kTVMFFIByteArrayPtr => {
-                    (kTVMFFIBytes, self.0.ptr::<TVMFFIByteArray>().as_ref()?.as_slice())
+                    (kTVMFFIBytes, self.as_raw().ptr::<TVMFFIByteArray>().as_ref()?.as_slice())
                 }
                 _ => {
                     let object = self.as_object()?;

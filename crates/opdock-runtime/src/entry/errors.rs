@@ -19,8 +19,7 @@ fn raise_text(kind: &[u8], message: &[u8]) {
 
 c_functions! {
     fn TVMFFIErrorMoveFromRaised(out: *mut TVMFFIObjectHandle) {
-        let handle = |error| Object::from(error).into_raw();
-        returning(out, || Ok(take_local().map_or(std::ptr::null_mut(), handle)));
+        returning(out, || Ok(Object::from(take_local()).into_raw()));
     }
 
     fn TVMFFIErrorSetRaised(error: TVMFFIObjectHandle) {

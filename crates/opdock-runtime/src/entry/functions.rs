@@ -1,7 +1,7 @@
 use super::{CallerHandle, bytes, c_functions, null_argument, required, returning, shared};
 use crate::registry::{self, Details, Entry, IfTaken, Space};
 use opdock_abi::*;
-use opdock_core::internal::{call_handle, guard};
+use opdock_core::internal::{call_handle, guard, is_own_function};
 use opdock_core::{Function, Object, Result, Value};
 
 fn set_global(
@@ -12,6 +12,24 @@ fn set_global(
 ) -> Result<()> {
     let if_taken = if replace != 0 { IfTaken::Replace } else { IfTaken::Fail };
     registry::set(Space::Global, name, Entry::new(function.into(), details), if_taken)
+}
+
+/// The path for any handle but one of our own functions, kept apart so that theirs is short.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn call_other(
+    function: TVMFFIObjectHandle,
+    args: *mut TVMFFIAny,
+    count: i32,
+    result: *mut TVMFFIAny,
+) -> c_int {
+    // SAFETY: the caller passes pointers as for `TVMFFIFunctionCall`.
+    unsafe {
+        if function.is_null() || (*function).type_index != kTVMFFIFunction {
+            return not_a_function();
+        }
+        call_handle(function, args, count, result)
+    }
 }
 
 #[cold]
@@ -40,8 +58,8 @@ c_functions! {
         count: i32,
         result: *mut TVMFFIAny,
     ) -> c_int {
-        if function.is_null() || (*function).type_index != kTVMFFIFunction {
-            return not_a_function();
+        if function.is_null() || !is_own_function(function) {
+            return call_other(function, args, count, result);
         }
         call_handle(function, args, count, result)
     }

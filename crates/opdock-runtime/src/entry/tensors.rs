@@ -6,7 +6,7 @@ use opdock_core::{Object, Result, Tensor, TensorRef, ensure};
 ///
 /// # Safety
 /// The pointers in `raw` are valid.
-#[inline]
+#[inline(always)]
 unsafe fn check(raw: &DLTensor, alignment: i32, contiguous: i32) -> Result<()> {
     if alignment <= 1 && contiguous == 0 {
         return Ok(());

@@ -83,11 +83,11 @@ c_functions! {
     }
 
     fn TVMFFIStringFromByteArray(input: *const TVMFFIByteArray, out: *mut TVMFFIAny) -> c_int {
-        returning(out, || Ok(Value::string_from_bytes(bytes(input)?).into_raw()))
+        returning(out.cast(), || Ok(Value::string_from_bytes(bytes(input)?)))
     }
 
     fn TVMFFIBytesFromByteArray(input: *const TVMFFIByteArray, out: *mut TVMFFIAny) -> c_int {
-        returning(out, || Ok(Value::from(Bytes::new(bytes(input)?)).into_raw()))
+        returning(out.cast(), || Ok(Value::from(Bytes::new(bytes(input)?))))
     }
 
     fn TVMFFIBigIntFromByteArray(input: *const TVMFFIByteArray, out: *mut TVMFFIAny) -> c_int {

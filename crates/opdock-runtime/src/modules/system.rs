@@ -45,11 +45,8 @@ unsafe impl Symbols for Prefixed {
         let address = find(format!("{}{symbol}", self.0).as_bytes())?;
         // Data that is in no segment was made at run time, and only its own header gives its size.
         // SAFETY: both of the ABI's variables start with a word.
-        let declared = || {
-            unsafe { address.cast::<usize>().read_unaligned() }
-                .saturating_add(8)
-                .min(isize::MAX as usize)
-        };
+        let header = || unsafe { address.cast::<usize>().read_unaligned() };
+        let declared = || header().saturating_add(8).min(isize::MAX as usize);
         Some((address, crate::os::bytes_in_segment_from(address).unwrap_or_else(declared)))
     }
 

@@ -1,0 +1,84 @@
+//! Builds and finds the plugins that opdock's tests load.
+
+#![forbid(unsafe_code)]
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub use tempfile::TempDir;
+
+/// A path in the repository.
+pub fn repo(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("a workspace").join(relative)
+}
+
+/// A new folder, which is removed when the result is dropped.
+pub fn scratch() -> TempDir {
+    tempfile::tempdir().expect("a temporary folder")
+}
+
+/// Runs a command that must succeed, and returns its stdout.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(output.status.success(), "{command:?} ended with {}:\n{stdout}{stderr}", output.status);
+    stdout.into_owned()
+}
+
+/// Something that `scripts/test` prepares, such as `libs/cpu.so` or `headers/0.1.16`.
+///
+/// Under that script it must exist. Under plain `cargo test` this says that the test is skipped.
+pub fn prerequisite(relative: &str) -> Option<PathBuf> {
+    let Some(environment) = std::env::var_os("OPDOCK_TEST_ENV") else {
+        let test = std::thread::current().name().unwrap_or("a test").to_owned();
+        // Written directly, as the test harness would hide `eprintln!`.
+        _ = writeln!(std::io::stderr(), "SKIPPED {test}: it needs {relative}; run scripts/test");
+        return None;
+    };
+    let path = Path::new(&environment).join(relative);
+    assert!(path.exists(), "{} is missing", path.display());
+    Some(path)
+}
+
+/// Compiles a C or C++ file of the repository into the shared library `output`.
+#[track_caller]
+pub fn native_plugin(source: &str, output: impl AsRef<Path>, flags: &[&str]) -> PathBuf {
+    let (variable, compiler, standard) = if source.ends_with(".c") {
+        ("CC", "cc", "-std=gnu11")
+    } else {
+        ("CXX", "c++", "-std=c++17")
+    };
+    let mut command = Command::new(std::env::var_os(variable).unwrap_or_else(|| compiler.into()));
+    command.args([standard, "-shared", "-fPIC", "-I"]).arg(repo("crates/opdock-abi/include"));
+    run(command.arg(repo(source)).args(flags).arg("-o").arg(output.as_ref()));
+    output.as_ref().to_owned()
+}
+
+/// Builds a `cdylib` package of the workspace, and returns its library.
+#[track_caller]
+pub fn rust_plugin(package: &str) -> PathBuf {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(repo("")).args([
+        "build",
+        "--message-format=json-render-diagnostics",
+        "-p",
+        package,
+    ]);
+    let messages = run(&mut cargo);
+    let artifact = messages.lines().rfind(|line| line.contains(r#""cdylib""#)).expect("a cdylib");
+    let library = artifact.split('"').find(|field| field.ends_with(std::env::consts::DLL_SUFFIX));
+    library.expect("a shared library").into()
+}
+
+/// Asserts that a result is an error whose message has each of `parts`.
+#[track_caller]
+pub fn assert_fails<T, E: std::fmt::Display>(result: Result<T, E>, parts: &[&str]) {
+    let Err(error) = result else { panic!("expected an error with {parts:?}") };
+    let message = error.to_string();
+    for part in parts {
+        assert!(message.contains(part), "{part:?} is not in: {message}");
+    }
+}
