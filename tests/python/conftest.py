@@ -1,0 +1,44 @@
+"""Fixtures for the tests that compare opdock with NumPy and with the reference."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+REPO = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def repo() -> Path:
+    """The root of the repository."""
+    return REPO
+
+
+@pytest.fixture(scope="session")
+def test_env() -> Path:
+    """The folder that scripts/prepare-test-env fills."""
+    folder = Path(os.environ.get("OPDOCK_TEST_ENV", REPO / "target/test-env"))
+    assert (folder / "libs/cpu.so").exists(), f"{folder} is not prepared: run scripts/test"
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cargo_build():
+    """Runs `cargo build` with the given arguments, and returns the last file that it makes."""
+
+    def build(*arguments: str) -> Path:
+        command = ["cargo", "build", "--message-format=json-render-diagnostics", *arguments]
+        output = subprocess.run(command, cwd=REPO, check=True, stdout=subprocess.PIPE).stdout
+        messages = [json.loads(line) for line in output.splitlines()]
+        last = [message for message in messages if message["reason"] == "compiler-artifact"][-1]
+        return Path(last["executable"] or last["filenames"][0])
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def opdock(cargo_build) -> Path:
+    """The `opdock` command, freshly built in debug mode."""
+    return cargo_build("-p", "opdock-cli")
