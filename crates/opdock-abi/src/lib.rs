@@ -20,3 +20,6 @@ pub use core::ffi::{c_char, c_int, c_void};
 pub use dlpack::*;
 pub use entry_points::*;
 pub use layouts::*;
+
+/// The text of `opdock.h`, which declares all of this for C.
+pub const C_HEADER: &str = include_str!("../include/opdock.h");
