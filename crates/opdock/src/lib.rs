@@ -14,10 +14,15 @@
 //! # Ok::<(), opdock::Error>(())
 //! ```
 
+#[cfg(feature = "watch")]
+mod watch;
+
 pub use opdock_core::*;
 pub use opdock_runtime::{
     LibraryFile, LoadOptions, Registrations, Requirements, embedded, is_guest, json,
 };
+#[cfg(feature = "watch")]
+pub use watch::Watcher;
 
 #[doc(hidden)]
 pub use opdock_runtime as runtime;

@@ -1,6 +1,6 @@
 //! Reads what the system's loader will read of a library, and runs none of it.
 
-use super::format::check_header;
+use super::format::{UNFINISHED, check_header};
 use object::elf::*;
 use object::read::elf::GnuHashTable;
 use object::{LittleEndian as LE, Pod};
@@ -55,6 +55,11 @@ impl LibraryFile {
         open().context(|| format!("cannot read {}", path.display()))
     }
 
+    /// Whether the file is only a part of a library, as during a build or a download.
+    pub fn is_unfinished(path: impl AsRef<Path>) -> bool {
+        Self::open(path).is_err_and(|error| error.to_string().ends_with(UNFINISHED))
+    }
+
     /// `path` is where the library counts as being, which for a copy is not where `file` is.
     pub(crate) fn read(file: File, path: PathBuf) -> Result<Self> {
         let metadata = file.metadata()?;
@@ -73,7 +78,7 @@ impl LibraryFile {
         ensure!(
             end <= size,
             OSError,
-            "the file is truncated: it has {size} bytes of at least {end}; it may still be being written or downloaded"
+            "the file is truncated: it has {size} bytes of at least {end}; {UNFINISHED}"
         );
         Ok(())
     }
@@ -98,10 +103,7 @@ impl LibraryFile {
         if sections > 1 {
             let table = self.read_at::<SectionHeader64<LE>>(header.e_shoff.get(LE), sections)?;
             if table.last().is_some_and(|last| last.sh_type.get(LE) == SHT_NULL) {
-                fail!(
-                    OSError,
-                    "the file is incomplete: it ends in zeros; it may still be being written or downloaded"
-                );
+                fail!(OSError, "the file is incomplete: it ends in zeros; {UNFINISHED}");
             }
         }
         Ok(())

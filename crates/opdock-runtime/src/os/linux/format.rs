@@ -16,6 +16,9 @@ const MACHINES: [(u16, &str); 8] = [
 ];
 const EM_CUDA: u16 = 190;
 
+/// Ends each error about a file that may be whole a moment later.
+pub(super) const UNFINISHED: &str = "it may still be being written or downloaded";
+
 const OTHER_FORMATS: [(&[u8], &str); 9] = [
     (b"version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to fetch the library"),
     (b"\xcf\xfa\xed\xfe", "built for macOS (Mach-O), and this is Linux"),
@@ -38,7 +41,13 @@ pub(super) fn own_machine() -> u16 {
 
 /// The header of a shared library for this machine, from the first bytes of its file.
 pub(super) fn check_header(start: &[u8]) -> Result<&FileHeader64<LE>> {
-    ensure!(!start.is_empty(), OSError, "the file is empty");
+    ensure!(!start.is_empty(), OSError, "the file is empty; {UNFINISHED}");
+    // Some linkers write the header last.
+    ensure!(
+        start.iter().any(|byte| *byte != 0),
+        OSError,
+        "the file is incomplete: it starts with zeros; {UNFINISHED}"
+    );
     if let Some((_, what)) = OTHER_FORMATS.iter().find(|(magic, _)| start.starts_with(magic)) {
         fail!(OSError, "it is {what}");
     }
@@ -48,7 +57,7 @@ pub(super) fn check_header(start: &[u8]) -> Result<&FileHeader64<LE>> {
         "it is not a shared library: it has no ELF header"
     );
     let Ok((header, _)) = object::from_bytes::<FileHeader64<LE>>(start) else {
-        fail!(OSError, "the file is truncated: it has only {} bytes", start.len());
+        fail!(OSError, "the file is truncated: it has only {} bytes; {UNFINISHED}", start.len());
     };
     let (ident, machine, ours) =
         (&header.e_ident, header.e_machine.get(LE), std::env::consts::ARCH);

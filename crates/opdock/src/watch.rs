@@ -1,0 +1,164 @@
+//! Notices when a library has been rebuilt.
+//!
+//! The system's events say when a writer starts and ends. A slow poll covers what they miss: a
+//! folder that is made again, a symbolic link that moves, a network file system.
+
+use crate::{Context, LibraryFile, Result, error};
+use notify::event::{AccessKind, AccessMode, ModifyKind};
+use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+
+/// How long a file must stay unchanged. A build may link and then strip.
+const QUIET: Duration = Duration::from_millis(200);
+/// The same, for a file that its writer has not closed.
+const QUIET_WHILE_OPEN: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(100);
+
+/// Calls back once for each finished build of a file, until it is dropped.
+///
+/// A build is finished when its writer has closed the file, the file has been quiet for a moment,
+/// and it is not a half-written library. It may be overwritten, renamed into place, or deleted and
+/// made again, with its folder too.
+///
+/// ```no_run
+/// let watcher = opdock::Watcher::new("kernels.so", || println!("rebuilt"))?;
+/// # Ok::<(), opdock::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a watcher stops when it is dropped"]
+pub struct Watcher {
+    messages: Sender<Message>,
+    thread: Option<JoinHandle<()>>,
+}
+
+enum Message {
+    Event(Event),
+    Stop,
+}
+
+impl Watcher {
+    /// Watches `path`, and calls `on_change` on a thread of its own. The folder must exist.
+    pub fn new(path: impl AsRef<Path>, on_change: impl FnMut() + Send + 'static) -> Result<Self> {
+        let path = path.as_ref();
+        let start = || -> Result<Self> {
+            let (messages, inbox) = mpsc::channel();
+            let watched = Watched::new(std::path::absolute(path)?, messages.clone())?;
+            let thread = thread::Builder::new()
+                .name("opdock-watch".to_owned())
+                .spawn(move || watched.serve(&inbox, on_change))?;
+            Ok(Self { messages, thread: Some(thread) })
+        };
+        start().context(|| format!("cannot watch {}", path.display()))
+    }
+}
+
+/// Waits for a callback that is under way, so that none runs afterwards.
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        _ = self.messages.send(Message::Stop);
+        let is_another = |other: &JoinHandle<()>| other.thread().id() != thread::current().id();
+        _ = self.thread.take().filter(is_another).map(JoinHandle::join);
+    }
+}
+
+/// Which file a path leads to, its size, and when it was written.
+type Stamp = Option<(u64, u64, u64, SystemTime)>;
+
+fn stamp(path: &Path) -> Stamp {
+    let file = path.metadata().ok()?;
+    Some((file.dev(), file.ino(), file.len(), file.modified().ok()?))
+}
+
+struct Watched {
+    path: PathBuf,
+    events: RecommendedWatcher,
+    /// The file without symbolic links, while its folder is subscribed to.
+    target: Option<PathBuf>,
+    stamp: Stamp,
+    /// The time of the last change, until that has been dealt with.
+    changed: Option<Instant>,
+    has_writer: bool,
+}
+
+impl Watched {
+    fn new(path: PathBuf, messages: Sender<Message>) -> Result<Self> {
+        let forward = move |event: notify::Result<Event>| {
+            _ = event.map(|event| messages.send(Message::Event(event)).is_ok());
+        };
+        let events =
+            notify::recommended_watcher(forward).map_err(|error| error!(OSError, "{error}"))?;
+        let stamp = stamp(&path);
+        let mut new = Self { path, events, target: None, stamp, changed: None, has_writer: false };
+        new.subscribe()?;
+        Ok(new)
+    }
+
+    /// Subscribes to the folder, since a build often replaces the file.
+    fn subscribe(&mut self) -> Result<()> {
+        let folder = |file: &Path| file.parent().unwrap_or(file).to_owned();
+        let name = self.path.file_name().unwrap_or_default();
+        let target = self
+            .path
+            .canonicalize()
+            .or_else(|_| folder(&self.path).canonicalize().map(|folder| folder.join(name)))?;
+        if self.target.as_ref() != Some(&target) {
+            _ = self.target.take().map(|old| self.events.unwatch(&folder(&old)));
+            let subscribed = self.events.watch(&folder(&target), RecursiveMode::NonRecursive);
+            subscribed.map_err(|error| error!(OSError, "{error}"))?;
+            (self.target, self.has_writer) = (Some(target), false);
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, event: &Event) {
+        let Some(target) = &self.target else { return };
+        let concerns =
+            |wanted: Option<&Path>| event.paths.iter().any(|path| Some(&**path) == wanted);
+        match event.kind {
+            EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))
+                if concerns(target.parent()) =>
+            {
+                self.target = None;
+            }
+            _ if !concerns(Some(target)) => {}
+            EventKind::Access(AccessKind::Close(AccessMode::Write)) => self.has_writer = false,
+            EventKind::Access(_) | EventKind::Modify(ModifyKind::Metadata(_)) => {}
+            kind => {
+                self.has_writer = matches!(kind, EventKind::Modify(ModifyKind::Data(_)));
+                self.changed = Some(Instant::now());
+            }
+        }
+    }
+
+    fn has_new_build(&mut self) -> bool {
+        _ = self.subscribe();
+        let stamp = stamp(&self.path);
+        if stamp != self.stamp {
+            (self.stamp, self.changed) = (stamp, Some(Instant::now()));
+        }
+        let quiet = if self.has_writer { QUIET_WHILE_OPEN } else { QUIET };
+        self.changed.take_if(|changed| changed.elapsed() >= quiet).is_some()
+            && stamp.is_some()
+            && !LibraryFile::is_unfinished(&self.path)
+    }
+
+    fn serve(mut self, inbox: &Receiver<Message>, mut on_change: impl FnMut()) {
+        let mut next_look = Instant::now();
+        loop {
+            match inbox.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
+                Ok(Message::Event(event)) => self.note(&event),
+                Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Timeout) => {
+                    if self.has_new_build() {
+                        on_change();
+                    }
+                    next_look = Instant::now() + POLL;
+                }
+            }
+        }
+    }
+}
