@@ -1,0 +1,111 @@
+//! The `opencl` backend. It opens the system's OpenCL library at run time.
+//!
+//! Link it in with `opdock::backends::register("opencl", OpenCl::new)`, or put its shared library
+//! where the manager looks. A tensor's `data` is a `cl_mem`, and a stream is a `cl_command_queue`.
+
+mod context;
+mod program;
+
+use cl3::command_queue as queue;
+use cl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
+use cl3::types::CL_TRUE;
+use context::{Context, Status, release};
+use opdock_backend::{Backend, DeviceInfo, Options, Program};
+use opdock_core::{Device, Result, TensorRef, ensure};
+use std::ffi::c_void;
+use std::ptr::{null, null_mut};
+
+opdock_backend::export_backend!(opdock_backend_opencl, OpenCl::new);
+
+/// One OpenCL device. The devices of all platforms are numbered together.
+pub struct OpenCl(&'static Context);
+
+impl OpenCl {
+    /// The one option is the device's index. The default is the first that is not a processor.
+    pub fn new(options: &str) -> Result<Self> {
+        let options = Options::parse(options, &["device"])?;
+        let devices = context::devices()?;
+        let best = || devices.iter().position(|device| device.kind() != "cpu").unwrap_or(0);
+        devices[options.device(devices.len())?.unwrap_or_else(best)].context().map(Self)
+    }
+}
+
+// SAFETY: each method is the driver's, and a device has one context in the process.
+unsafe impl Backend for OpenCl {
+    fn device(&self) -> Device {
+        self.0.device
+    }
+
+    fn devices(&self) -> Result<Vec<DeviceInfo>> {
+        context::devices()?.iter().map(context::Found::info).collect()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<*mut c_void> {
+        let Context { raw, largest_buffer, zeroing, .. } = *self.0;
+        ensure!(
+            bytes as u64 <= largest_buffer,
+            MemoryError,
+            "out of device memory: it needs {bytes} bytes, but a buffer has at most {largest_buffer}"
+        );
+        // SAFETY: the handles are live, and the pattern is copied before the call returns.
+        unsafe {
+            let buffer =
+                create_buffer(raw, CL_MEM_READ_WRITE, bytes, null_mut()).of("clCreateBuffer")?;
+            // Drivers allocate at first use, so this is also where memory runs out.
+            let (zero, width) = (0_u32, if bytes.is_multiple_of(4) { 4 } else { 1 });
+            let pattern = (&raw const zero).cast();
+            queue::enqueue_fill_buffer(zeroing, buffer, pattern, width, 0, bytes, 0, null())
+                .and_then(|event| release(event).and(queue::finish(zeroing)))
+                .of("clEnqueueFillBuffer")
+                .inspect_err(|_| self.free(buffer, bytes))?;
+            Ok(buffer)
+        }
+    }
+
+    unsafe fn free(&self, data: *mut c_void, _bytes: usize) {
+        // SAFETY: the caller's promise. Queued commands hold references of their own.
+        _ = unsafe { release_mem_object(data) };
+    }
+
+    unsafe fn copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()> {
+        let place =
+            |tensor: &TensorRef| (tensor.as_raw().data, tensor.as_raw().byte_offset as usize);
+        let ((source, start), (target, offset)) = (place(from), place(to));
+        let (on, size, no_events) = (self.0.current_queue(), from.byte_len(), null());
+        // SAFETY: the caller's promise, and copies of main memory block.
+        unsafe {
+            if from.device().is_cpu() {
+                let host = from.data_ptr();
+                queue::enqueue_write_buffer(on, target, CL_TRUE, offset, size, host, 0, no_events)
+            } else if to.device().is_cpu() {
+                let host = to.data_ptr();
+                queue::enqueue_read_buffer(on, source, CL_TRUE, start, size, host, 0, no_events)
+            } else {
+                queue::enqueue_copy_buffer(on, source, target, start, offset, size, 0, no_events)
+            }
+            .and_then(|event| release(event))
+            .of("a copy")
+        }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        queue::finish(self.0.current_queue()).of("clFinish")
+    }
+
+    fn create_stream(&self) -> Result<*mut c_void> {
+        self.0.new_queue()
+    }
+
+    unsafe fn destroy_stream(&self, stream: *mut c_void) {
+        // SAFETY: the caller's promise.
+        _ = unsafe { queue::release_command_queue(stream) };
+    }
+
+    fn code_formats(&self) -> Vec<String> {
+        vec!["cl".to_owned()]
+    }
+
+    unsafe fn load_code(&self, _format: &str, code: &[u8]) -> Result<Box<dyn Program>> {
+        Ok(Box::new(program::Built::new(self.0, &String::from_utf8_lossy(code))?))
+    }
+}

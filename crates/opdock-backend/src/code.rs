@@ -1,0 +1,175 @@
+//! Launching device code, through whichever backend serves the device.
+
+use crate::{globals, lock};
+use opdock_core::{Arg, Bytes, Context, Device, Function, Result, Value, ensure, fail};
+use opdock_core::{Tensor, TensorRef, TensorView, TensorViewMut};
+use std::borrow::Cow;
+use std::ffi::c_void;
+use std::sync::Mutex;
+
+/// Device code, which is compiled for each device at its first launch there.
+///
+/// ```no_run
+/// use opdock_backend::{Code, Launch};
+/// use opdock_core::{Result, TensorViewMut};
+///
+/// static FILL: Code = Code::new("cl", b"
+///     kernel void fill(global float *y, float value) { y[get_global_id(0)] = value; }");
+///
+/// fn fill(y: TensorViewMut<'_>, value: f32) -> Result<()> {
+///     opdock_core::ensure!(y.dtype().to_string() == "float32", TypeError, "expected float32");
+///     let args = [(&y).into(), value.into()];
+///     // SAFETY: one thread writes each element of `y`.
+///     unsafe { FILL.launch(y.device(), "fill", Launch::new(y.len(), 1), &args) }
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Code {
+    format: Cow<'static, str>,
+    bytes: Cow<'static, [u8]>,
+    launchers: Mutex<Vec<(Device, Function)>>,
+}
+
+impl Code {
+    /// `format` is `cl` for OpenCL C, or `cuda`, `ptx`, `cubin` or `fatbin`.
+    pub const fn new(format: &'static str, bytes: &'static [u8]) -> Self {
+        let (format, bytes) = (Cow::Borrowed(format), Cow::Borrowed(bytes));
+        Self { format, bytes, launchers: Mutex::new(Vec::new()) }
+    }
+
+    /// Like [`Code::new`], for code that is made at run time.
+    pub fn owned(format: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
+        let (format, bytes) = (format.into().into(), bytes.into().into());
+        Self { format, bytes, launchers: Mutex::default() }
+    }
+
+    /// Queues a kernel on the device's current stream. A grid without blocks does nothing.
+    ///
+    /// # Safety
+    /// The arguments have the types of the kernel's parameters. The kernel stays within its
+    /// tensors, and writes only those that the caller may write. Binary code is well formed.
+    pub unsafe fn launch(
+        &self,
+        device: Device,
+        kernel: &str,
+        launch: Launch,
+        args: &[KernelArg<'_>],
+    ) -> Result<()> {
+        let run = || {
+            // SAFETY: the caller's promise.
+            let launcher = unsafe { self.launcher(device) }?;
+            if launch.grid.contains(&0) {
+                return Ok(());
+            }
+            let sizes = launch.grid.into_iter().chain(launch.block).chain([launch.shared_bytes]);
+            let all = [Arg::new(kernel)].into_iter().chain(sizes.map(Arg::new));
+            let all: Vec<_> =
+                all.chain(args.iter().map(KernelArg::to_arg)).collect::<Result<_>>()?;
+            // SAFETY: the caller's promise.
+            unsafe { launcher.call_unchecked(all) }.map(drop)
+        };
+        run().context(|| format!("cannot launch `{kernel}` on {device}"))
+    }
+
+    /// # Safety
+    /// Binary code is well formed.
+    unsafe fn launcher(&self, device: Device) -> Result<Function> {
+        let mut launchers = lock(&self.launchers);
+        if let Some((_, launcher)) = launchers.iter().find(|(known, _)| *known == device) {
+            return Ok(launcher.clone());
+        }
+        // SAFETY: the caller's promise.
+        let launcher = unsafe { globals::load_code(device, &self.format, &self.bytes) }?;
+        launchers.push((device, launcher.clone()));
+        Ok(launcher)
+    }
+}
+
+/// How many threads a kernel runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// The number of blocks, or work-groups, along each axis.
+    pub grid: [usize; 3],
+    /// The number of threads, or work-items, in each.
+    pub block: [usize; 3],
+    /// CUDA's dynamic shared memory for each block.
+    pub shared_bytes: usize,
+}
+
+impl Launch {
+    /// Along one axis.
+    pub const fn new(blocks: usize, threads: usize) -> Self {
+        Self { grid: [blocks, 1, 1], block: [threads, 1, 1], shared_bytes: 0 }
+    }
+}
+
+/// An argument of a device kernel. Tensors and numbers convert with `into`.
+#[derive(Debug)]
+pub enum KernelArg<'a> {
+    /// The memory of a contiguous tensor.
+    Tensor(&'a TensorRef),
+    /// Device memory, in the form of a tensor's `data`.
+    Memory(*mut c_void),
+    /// The bytes of a number or a struct that is passed by value.
+    Bytes(Vec<u8>),
+}
+
+impl KernelArg<'_> {
+    fn to_arg(&self) -> Result<Arg<'_>> {
+        match self {
+            Self::Tensor(tensor) => Arg::new(*tensor),
+            Self::Memory(data) => Arg::new(*data),
+            Self::Bytes(bytes) => Arg::new(Bytes::new(bytes)),
+        }
+    }
+}
+
+macro_rules! conversions {
+    ($($tensor:ty),*; $($number:ty),*) => {
+        $(impl<'a> From<&'a $tensor> for KernelArg<'a> {
+            fn from(tensor: &'a $tensor) -> Self {
+                Self::Tensor(tensor)
+            }
+        })*
+        $(impl From<$number> for KernelArg<'_> {
+            fn from(number: $number) -> Self {
+                Self::Bytes(number.to_ne_bytes().into())
+            }
+        })*
+    };
+}
+
+conversions!(
+    TensorRef, Tensor, TensorView<'_>, TensorViewMut<'_>;
+    i8, u8, i16, u16, i32, u32, i64, u64, f32, f64
+);
+
+/// Reads the arguments of a launcher: the kernel's name, seven sizes, and the kernel's own.
+pub(crate) fn decode_launch(
+    args: &[Value],
+    device: Device,
+) -> Result<(&str, Launch, Vec<KernelArg<'_>>)> {
+    let Some(([kernel, gx, gy, gz, bx, by, bz, shared], args)) = args.split_first_chunk() else {
+        fail!(TypeError, "a launch needs a kernel's name and seven sizes");
+    };
+    let launch = Launch {
+        grid: [gx.get()?, gy.get()?, gz.get()?],
+        block: [bx.get()?, by.get()?, bz.get()?],
+        shared_bytes: shared.get()?,
+    };
+    let args = args.iter().enumerate();
+    let args = args.map(|(at, arg)| decode_arg(arg, device).context(|| format!("argument {at}")));
+    Ok((kernel.to_str()?, launch, args.collect::<Result<_>>()?))
+}
+
+fn decode_arg(arg: &Value, device: Device) -> Result<KernelArg<'_>> {
+    if let Some(tensor) = arg.as_tensor() {
+        ensure!(tensor.device() == device, ValueError, "{tensor:?} is on the wrong device");
+        ensure!(tensor.is_contiguous(), ValueError, "{tensor:?} is not contiguous");
+        return Ok(KernelArg::Tensor(tensor));
+    }
+    match arg.as_bytes() {
+        Some(bytes) => Ok(KernelArg::Bytes(bytes.to_vec())),
+        None => arg.get().map(KernelArg::Memory),
+    }
+}

@@ -1,0 +1,96 @@
+//! The global functions through which compiled libraries and plugins reach a kind of device.
+
+use crate::embedded::{DeviceModule, set_current_device};
+use crate::table::unsafe_function;
+use crate::{Backend, Handle, constructor, lock};
+use opdock_core::registry::{self, Global};
+use opdock_core::{Bytes, DType, Device, Function, Map, Module, Result, Value, error};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+/// Makes a global give way to a later one of the same name, such as TVM's own.
+const FALLBACK: &str = r#"{"fallback":true}"#;
+
+fn kind_name(device: Device) -> String {
+    device.kind_name().map_or_else(|| format!("device{}", device.kind()), str::to_owned)
+}
+
+fn service(name: &str, device: Device) -> Result<Function> {
+    registry::find(&format!("opdock.{name}.{}", kind_name(device))).ok_or_else(|| {
+        error!(RuntimeError, "no backend serves {device}; create one first, or pass `--backend`")
+    })
+}
+
+/// # Safety
+/// Code in a binary format is well formed.
+pub(crate) unsafe fn load_code(device: Device, format: &str, code: &[u8]) -> Result<Function> {
+    let load = service("load_code", device)?;
+    // SAFETY: the caller's promise.
+    unsafe { load.call_unchecked((device, format, Bytes::new(code))) }?.get()
+}
+
+fn offer(name: &str, function: Function) -> Result<()> {
+    // Another runtime knows no fallbacks, and would report a clash.
+    if registry::find(name).is_some() {
+        return Ok(());
+    }
+    Global::from_function(name, function).metadata(FALLBACK).register()
+}
+
+/// Lets a backend serve every device of the kind of `device`, unless another does already.
+///
+/// Libraries can then embed modules of that kind, allocate on it, and launch [`Code`](crate::Code)
+/// there. A device is opened at first use, with its index as the options.
+///
+/// # Safety
+/// As for [`Handle::create`].
+pub unsafe fn serve_devices(device: Device, constructor: &Function) -> Result<()> {
+    if device.is_cpu() {
+        return Ok(());
+    }
+    let (kind, name, constructor) = (device.kind(), kind_name(device), constructor.clone());
+    let opened = Mutex::new(HashMap::<i32, Handle>::new());
+    let open = Arc::new(move |device: Device| -> Result<Handle> {
+        let mut opened = lock(&opened);
+        if let Some(handle) = opened.get(&device.index()) {
+            return Ok(handle.clone());
+        }
+        // SAFETY: the caller's promise.
+        let handle = unsafe { Handle::create(&constructor, &device.index().to_string()) }?;
+        Ok(opened.entry(device.index()).or_insert(handle).clone())
+    });
+
+    let open_to_load = open.clone();
+    let load_code = unsafe_function(move |call| {
+        let (format, code) = (call.arg::<String>(1)?, call.arg::<Bytes>(2)?);
+        // SAFETY: the caller is not safe code, and vouches for what it loads.
+        unsafe { open_to_load(call.arg(0)?)?.load_code(&format, &code) }.map(Value::from)
+    });
+    offer(&format!("opdock.load_code.{name}"), load_code)?;
+    let allocate =
+        move |shape: Vec<usize>, dtype: DType, device: Device| open(device)?.zeros(dtype, &shape);
+    offer(&format!("opdock.allocate.{name}"), Function::new(allocate))?;
+
+    // Backends in different files share `__tvm_set_device`, but each has its own thread-locals.
+    let set_index = move |index: i32| set_current_device(Device::new(kind, index));
+    offer(&format!("opdock.set_device.{name}"), Function::new(set_index))?;
+    let set_device = |kind: i32, index: i32| match Device::new(kind, index) {
+        device if device.is_cpu() => Ok(()),
+        device => service("set_device", device)?.call_as((index,)),
+    };
+    offer("__tvm_set_device", Function::new(set_device))?;
+    let loader = format!("ffi.Module.load_from_bytes.{name}");
+    let load = move |bytes: Bytes| Module::new(DeviceModule::new(&name, kind, &bytes)?);
+    offer(&loader, Function::new(load))
+}
+
+/// The body of an exported constructor. It serves its devices itself, as not every host is opdock.
+pub fn create_exported<B: Backend>(create: fn(&str) -> Result<B>, options: &str) -> Result<Map> {
+    let constructor = constructor(create);
+    let table: Map = constructor.call_as((options,))?;
+    if let Some(device) = table.get("device")? {
+        // SAFETY: the contract of `Backend`.
+        unsafe { serve_devices(device.get()?, &constructor) }?;
+    }
+    Ok(table)
+}

@@ -1,0 +1,146 @@
+//! What a backend implements.
+
+use crate::{KernelArg, Launch};
+use opdock_core::{Described, Device, FromValue, Result, TensorRef, TypeSchema, Value};
+use opdock_core::{error, fail};
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+
+/// The newest version of the interface that this crate knows.
+///
+/// New methods are optional, and a host ignores those that it does not know, so neither needs a
+/// new version. The number goes up when a backend must be able to rely on something new.
+pub const INTERFACE_VERSION: i64 = 1;
+
+/// Drives one device. Work goes on the calling thread's [`Device::current_stream`].
+///
+/// # Safety
+/// Each method does what it says, and all instances for one device share its memory and streams.
+pub unsafe trait Backend: Send + Sync + 'static {
+    /// The device that the options chose.
+    fn device(&self) -> Device;
+
+    /// Every device that the backend could drive.
+    fn devices(&self) -> Result<Vec<DeviceInfo>>;
+
+    /// New memory, full of zeros and aligned to 64 bytes, as a tensor's `data`. `bytes` is not zero.
+    /// If there is no room, the error is a `MemoryError`.
+    fn allocate(&self, bytes: usize) -> Result<*mut c_void>;
+
+    /// Frees memory, once the work that is queued has finished with it.
+    ///
+    /// # Safety
+    /// `data` came from `allocate(bytes)`, and is not used again.
+    unsafe fn free(&self, data: *mut c_void, bytes: usize);
+
+    /// Copies to the device, from it, or within it. Main memory is not used after this returns.
+    ///
+    /// # Safety
+    /// Both are contiguous, not empty, equal in size, and on this device or the CPU, but not both
+    /// on the CPU unless that is this device. The caller may write `to`, which is apart from `from`.
+    unsafe fn copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()>;
+
+    /// Waits for the work on the current stream.
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// A new stream. A backend that has only the default one returns null.
+    fn create_stream(&self) -> Result<*mut c_void> {
+        Ok(std::ptr::null_mut())
+    }
+
+    /// # Safety
+    /// `stream` came from `create_stream`, is not null, and is not used again.
+    unsafe fn destroy_stream(&self, _stream: *mut c_void) {}
+
+    /// Lets a backend refuse an op, by name, though the op has a kernel for its kind of device.
+    fn supports(&self, _op: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Prepares the calling thread for a kernel's host code. Calls may nest.
+    fn enter(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Undoes the thread's last `enter`.
+    ///
+    /// # Safety
+    /// That call succeeded, and has not been undone.
+    unsafe fn leave(&self) {}
+
+    /// The formats that `load_code` takes, such as `cl` or `ptx`.
+    fn code_formats(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Compiles or loads device code. A compiler's log goes in the error.
+    ///
+    /// # Safety
+    /// `format` is one of `code_formats`, and code in a binary format is well formed.
+    unsafe fn load_code(&self, format: &str, _code: &[u8]) -> Result<Box<dyn Program>> {
+        fail!(NotImplementedError, "the backend cannot load `{format}` code")
+    }
+}
+
+/// Code that is ready to run on one device.
+pub trait Program: Send + Sync + 'static {
+    /// Queues a kernel on the current stream.
+    ///
+    /// # Safety
+    /// As for [`Code::launch`](crate::Code::launch). Tensors are on the program's device.
+    unsafe fn launch(&self, kernel: &str, launch: Launch, args: &[KernelArg<'_>]) -> Result<()>;
+}
+
+/// A device and its properties. Across the ABI it is one map, with the keys `device` and `name`.
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    /// Its kind and index.
+    pub device: Device,
+    /// What its maker calls it.
+    pub name: String,
+    /// The rest, such as `type` (`cpu`, `gpu` or `accelerator`) and `memory_bytes`.
+    pub properties: BTreeMap<String, Value>,
+}
+
+impl DeviceInfo {
+    /// A device without properties.
+    pub fn new(device: Device, name: impl Into<String>) -> Self {
+        Self { device, name: name.into(), properties: BTreeMap::new() }
+    }
+
+    /// Adds a property.
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.properties.insert(key.to_owned(), value.into());
+        self
+    }
+
+    /// A property, if the device has it and it is a `T`.
+    pub fn get<T: FromValue>(&self, key: &str) -> Option<T> {
+        self.properties.get(key)?.get().ok()
+    }
+}
+
+impl Described for DeviceInfo {
+    fn schema() -> TypeSchema {
+        BTreeMap::<String, Value>::schema()
+    }
+}
+
+impl From<DeviceInfo> for Value {
+    fn from(info: DeviceInfo) -> Self {
+        let (device, name) = (info.device, info.name.clone());
+        info.with("device", device).with("name", name).properties.into()
+    }
+}
+
+impl FromValue for DeviceInfo {
+    fn from_value(value: &Value) -> Result<Self> {
+        let mut properties: BTreeMap<String, Value> = value.get()?;
+        let mut take = |key| {
+            properties.remove(key).ok_or_else(|| error!(KeyError, "a device lacks its `{key}`"))
+        };
+        Ok(Self { device: take("device")?.get()?, name: take("name")?.get()?, properties })
+    }
+}

@@ -1,0 +1,49 @@
+//! The interface of device backends.
+//!
+//! - A backend implements [`Backend`], and [`export_backend!`] makes its library discoverable.
+//!   [`conformance::run`] tests it.
+//! - A host uses any backend, in any language, through a [`Handle`].
+//! - A plugin launches its own device code with [`Code`], and needs no driver bindings.
+
+mod code;
+pub mod conformance;
+mod embedded;
+mod globals;
+mod handle;
+mod interface;
+mod options;
+pub mod payload;
+mod table;
+
+pub use code::{Code, KernelArg, Launch};
+pub use globals::serve_devices;
+pub use handle::{Handle, Stream};
+pub use interface::{Backend, DeviceInfo, INTERFACE_VERSION, Program};
+pub use options::Options;
+pub use table::constructor;
+
+/// What the macro uses. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::globals::create_exported;
+}
+
+/// Exports a constructor, which takes the options and returns a `Result` of a [`Backend`].
+///
+/// For the backend `acme`, write `export_backend!(opdock_backend_acme, Acme::new)` in a `cdylib`
+/// named `opdock_acme_backend` that also depends on `opdock-core`.
+#[macro_export]
+macro_rules! export_backend {
+    ($symbol:ident, $create:expr) => {
+        /// Creates the backend from its options.
+        #[::opdock_core::export]
+        fn $symbol(options: &str) -> ::opdock_core::Result<::opdock_core::Map> {
+            $crate::internal::create_exported($create, options)
+        }
+    };
+}
+
+/// Locks a mutex whose contents a panic cannot leave half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
