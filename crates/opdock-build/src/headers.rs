@@ -1,0 +1,64 @@
+//! Finds TVM FFI's headers, which C++ plugins use.
+
+use crate::{Build, Result, tool};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub(crate) const ADVICE: &str = "TVM FFI's headers were not found: `pip install apache-tvm-ffi`, \
+    or give their folder with --tvm-ffi or OPDOCK_TVM_FFI";
+
+/// Where to look. Asking Python is slow, so a build that is cached gets no further than this.
+#[derive(Debug)]
+pub(crate) enum Origin {
+    Given(Vec<PathBuf>),
+    Pythons(Vec<PathBuf>),
+}
+
+impl Origin {
+    pub(crate) fn of(build: &Build) -> Result<Self> {
+        let given =
+            build.tvm_ffi.clone().or_else(|| Some(tool::variable("OPDOCK_TVM_FFI")?.into()));
+        let Some(given) = given else {
+            let active =
+                tool::variable("VIRTUAL_ENV").map(|env| Path::new(&env).join("bin/python"));
+            let names = active.into_iter().chain(["python3".into(), "python".into()]);
+            return Ok(Self::Pythons(
+                names.filter_map(|name| tool::locate(name.as_ref())).collect(),
+            ));
+        };
+        match folders_under(&given) {
+            Some(folders) => Ok(Self::Given(folders)),
+            None => {
+                fail!("{} has neither tvm/ffi/c_api.h nor include/tvm/ffi/c_api.h", given.display())
+            }
+        }
+    }
+
+    /// The folders to search, which are none if the package is not installed.
+    pub(crate) fn folders(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Given(folders) => folders.clone(),
+            Self::Pythons(pythons) => {
+                pythons.iter().find_map(|python| ask(python)).unwrap_or_default()
+            }
+        }
+    }
+}
+
+fn folders_under(root: &Path) -> Option<Vec<PathBuf>> {
+    let root = root.canonicalize().ok()?;
+    let has_headers = |folder: &PathBuf| folder.join("tvm/ffi/c_api.h").is_file();
+    let own = [root.join("include"), root.clone()].into_iter().find(has_headers)?;
+    let dlpack = own.with_file_name("3rdparty/dlpack/include");
+    Some([own, dlpack].into_iter().filter(|folder| folder.is_dir()).collect())
+}
+
+fn ask(python: &Path) -> Option<Vec<PathBuf>> {
+    // Python searches the working folder first, unless that entry is dropped.
+    const SCRIPT: &str = "import sys; sys.path = [folder for folder in sys.path if folder]\n\
+        import importlib.util; print(importlib.util.find_spec('tvm_ffi').origin, end='')";
+    let output = Command::new(python).args(["-c", SCRIPT]).output().ok()?;
+    folders_under(Path::new(OsStr::from_bytes(&output.stdout)).parent()?)
+}

@@ -1,0 +1,101 @@
+//! Builds plugins from C, C++, CUDA or Rust, and links compiled code into programs.
+//!
+//! ```no_run
+//! let library = opdock_build::Build::new(["kernels.c"]).flag("-march=native").run()?;
+//! # Ok::<(), opdock_build::Error>(())
+//! ```
+//!
+//! This crate holds no runtime, so it is a light dependency for a `build.rs`: see [`link`].
+
+#[macro_use]
+mod error;
+
+mod cache;
+mod cargo;
+mod headers;
+mod link;
+mod native;
+mod sources;
+mod system_lib;
+mod tool;
+
+pub use cargo::crate_dependency;
+pub use error::{Error, Result};
+pub use link::link;
+pub use sources::is_source;
+
+use sources::Sources;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// What to build, and how.
+///
+/// C, C++ and CUDA builds follow `CC`, `CXX` and `NVCC`, and `CFLAGS`, `CXXFLAGS`, `NVCCFLAGS` and
+/// `LDFLAGS`. They are cached by their sources, included headers, flags and compilers. Any number
+/// of threads and processes may build at once. Rust is built by Cargo, in release mode.
+#[derive(Clone, Debug, Default)]
+#[must_use = "call `run`"]
+pub struct Build {
+    inputs: Vec<PathBuf>,
+    flags: Vec<OsString>,
+    link_flags: Vec<OsString>,
+    includes: Vec<PathBuf>,
+    tvm_ffi: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
+    system_lib: Option<String>,
+}
+
+impl Build {
+    /// Takes a Cargo package's folder, one `.rs` file, or any number of C, C++ and CUDA files,
+    /// object files, archives and folders. A folder stands for the sources directly in it and
+    /// anywhere under its `src`, with its `include` searched for headers.
+    pub fn new(inputs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self { inputs: inputs.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// Adds an argument for the compiler, or for `cargo build`.
+    pub fn flag(mut self, flag: impl Into<OsString>) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// Adds an argument for linking, such as `-lblas`.
+    pub fn link_flag(mut self, flag: impl Into<OsString>) -> Self {
+        self.link_flags.push(flag.into());
+        self
+    }
+
+    /// Adds a folder of headers.
+    pub fn include(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.includes.push(folder.into());
+        self
+    }
+
+    /// Says where TVM FFI's headers are: its package, its source tree, or an `include` folder.
+    /// The default is `OPDOCK_TVM_FFI`, or else the package that Python has installed.
+    pub fn tvm_ffi(self, folder: impl Into<PathBuf>) -> Self {
+        Self { tvm_ffi: Some(folder.into()), ..self }
+    }
+
+    /// Moves the cache. The default is `OPDOCK_CACHE_DIR`, or else `opdock` in the user's cache.
+    pub fn cache_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache_dir: Some(folder.into()), ..self }
+    }
+
+    /// Makes an object file for [`link`] in place of a shared library. Its exports join the system
+    /// lib under `prefix`.
+    pub fn system_lib(self, prefix: impl Into<String>) -> Self {
+        Self { system_lib: Some(prefix.into()), ..self }
+    }
+
+    /// Builds what is not up to date, and returns the result's absolute path.
+    ///
+    /// The error of a failed build has all that the compiler said. Warnings go to stderr.
+    pub fn run(&self) -> Result<PathBuf> {
+        match sources::find(&self.inputs)? {
+            Sources::Package(manifest) => cargo::build_package(self, &manifest, None),
+            Sources::RustFile(file) => cargo::build_file(self, &file),
+            Sources::Native(sources) => native::build(self, &sources),
+        }
+    }
+}
