@@ -1,0 +1,72 @@
+//! `opdock call`.
+
+use crate::argument::Argument;
+use crate::library::{self, Loading};
+use crate::{npy, output, to_json, watch};
+use opdock::{Module, Result};
+use std::path::PathBuf;
+
+const HELP: &str = r#"Each ARG is one of:
+  3  2.5  true  null  '[1,2]'  '{"k":1}'  '"3"'   a JSON value
+  hello                                           a string, as it is not JSON
+  @x.npy                                          a tensor from a file
+  out:float32:128x128:y.npy                       zeros, saved after the call
+  out:float32:128x128                             zeros, printed after the call
+
+The result is printed as a line of JSON, and then each output that has no file. A result of null is
+left out when there are such outputs.
+
+Examples:
+  opdock call kernels.so add_one @x.npy out:float32:3
+  opdock call kernels.c matmul @x.npy @w.npy out:float32:128x128:y.npy --watch"#;
+
+/// Call a function of a library, and print the result as JSON
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Call {
+    /// A shared library, or a source file or a folder to build
+    #[arg(value_name = "LIB")]
+    library: PathBuf,
+    /// A function that it exports, or a global function
+    function: String,
+    /// The arguments; put `--` before any that looks like an option
+    #[arg(value_name = "ARG", allow_negative_numbers = true)]
+    arguments: Vec<String>,
+    #[command(flatten)]
+    loading: Loading,
+    /// Keep running, and call again whenever LIB changes
+    #[arg(long)]
+    watch: bool,
+}
+
+impl Call {
+    pub fn run(self) -> Result<()> {
+        if self.watch {
+            return watch::rerun_on_change(&self.library);
+        }
+        self.loading.prepare()?;
+        let (module, _) = library::load(&library::built(&self.library)?)?;
+        self.call(&module)
+    }
+
+    fn call(&self, module: &Module) -> Result<()> {
+        let function = library::function(module, &self.function)?;
+        let mut arguments = Argument::parse_all(&self.arguments)?;
+        let args = arguments.iter_mut().map(Argument::as_arg).collect::<Result<Vec<_>>>()?;
+        // SAFETY: the user vouches for the call, and nothing else uses the tensors.
+        let result = unsafe { function.call_unchecked(args) }?;
+
+        let mut lines = Vec::new();
+        for argument in &arguments {
+            match argument {
+                Argument::Output(tensor, Some(path)) => npy::write(path, tensor)?,
+                Argument::Output(tensor, None) => lines.push(to_json::tensor(tensor)?),
+                Argument::Value(_) | Argument::Input(_) => {}
+            }
+        }
+        if !result.is_none() || lines.is_empty() {
+            lines.insert(0, to_json::value(&result)?);
+        }
+        output::print(lines.join("\n"))
+    }
+}

@@ -1,0 +1,213 @@
+//! `opdock inspect`.
+
+use crate::catalog::{Catalog, Function, Type};
+use crate::library::{self, Loading};
+use crate::output;
+use opdock::{Context, LibraryFile, Requirements, Result, abi, embedded, ensure, error, registry};
+use serde::Serialize;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+/// Show what a library provides and needs, without running any of its code
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  opdock inspect kernels.so
+  opdock inspect kernels.cc --load --json")]
+pub struct Inspect {
+    /// A shared library, or with --load, a source file or a folder to build
+    #[arg(value_name = "LIB")]
+    library: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Run the library's code, to show signatures, docs, and the globals and types it registers
+    #[arg(long)]
+    load: bool,
+    #[command(flatten)]
+    loading: Loading,
+}
+
+impl Inspect {
+    pub fn run(self) -> Result<()> {
+        let name = self.library.display();
+        let is_source = opdock_build::is_source(&self.library);
+        ensure!(
+            self.load || !is_source,
+            ValueError,
+            "{name} is source code: add --load to build and load it"
+        );
+        self.loading.prepare()?;
+        let path = library::built(&self.library)?;
+        let mut report = Report::read(&path)?;
+        if self.load {
+            let (module, registered) = library::load(&path)?;
+            (report.loaded, report.catalog) = (true, Catalog::new(&module, &registered)?);
+        }
+        output::print(match self.json {
+            true => serde_json::to_string_pretty(&report)
+                .map_err(|error| error!(ValueError, "{error}"))?,
+            false => report.to_string(),
+        })
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    /// Of this JSON format.
+    version: u32,
+    path: String,
+    loaded: bool,
+    #[serde(flatten)]
+    catalog: Catalog,
+    embedded: Vec<Embedded>,
+    libraries: Vec<Need>,
+    symbols: Vec<Need>,
+    loadable: bool,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Embedded {
+    kind: String,
+    bytes: usize,
+    imports: Vec<usize>,
+    /// Whether this host has a loader for the kind.
+    available: bool,
+}
+
+#[derive(Serialize)]
+struct Need {
+    name: String,
+    available: bool,
+}
+
+fn needs(all: Vec<(String, bool)>) -> Vec<Need> {
+    all.into_iter().map(|(name, available)| Need { name, available }).collect()
+}
+
+fn embedded_modules(file: &LibraryFile) -> Result<Vec<Embedded>> {
+    let Some(data) = file.variable(abi::symbol::LIBRARY_BIN)? else { return Ok(Vec::new()) };
+    let has_loader = |kind| registry::find(&format!("ffi.Module.load_from_bytes.{kind}")).is_some();
+    let modules = embedded::parse(&data)?.nodes.into_iter().map(|node| Embedded {
+        kind: node.kind.to_owned(),
+        bytes: node.payload.map_or(0, <[u8]>::len),
+        imports: node.imports,
+        available: node.payload.is_none() || has_loader(node.kind),
+    });
+    Ok(modules.collect())
+}
+
+impl Report {
+    fn read(path: &Path) -> Result<Self> {
+        let file = LibraryFile::open(path)?;
+        let context = || format!("cannot read {}", path.display());
+        let requirements = Requirements::of(&file).context(context)?;
+        let embedded = embedded_modules(&file).context(context)?;
+        let mut problems = requirements.problems();
+        for Embedded { kind, .. } in embedded.iter().filter(|module| !module.available) {
+            problems.push(format!(
+                "no loader for embedded `{kind}` modules: give its library with --with"
+            ));
+        }
+        problems.dedup();
+        let functions =
+            file.functions().iter().map(|name| Function::new(name, None, None)).collect();
+        Ok(Self {
+            version: 1,
+            path: file.path().display().to_string(),
+            loaded: false,
+            catalog: Catalog { functions, ..Catalog::default() },
+            embedded,
+            libraries: needs(requirements.libraries),
+            symbols: needs(requirements.symbols),
+            loadable: problems.is_empty(),
+            problems,
+        })
+    }
+}
+
+/// Writes a heading, and under it each item's lines. A file's names may hold terminal codes.
+fn section<T: fmt::Display>(f: &mut fmt::Formatter<'_>, title: &str, items: &[T]) -> fmt::Result {
+    if !items.is_empty() {
+        writeln!(f, "\n{title} ({}):", items.len())?;
+    }
+    for item in items {
+        for line in item.to_string().lines() {
+            writeln!(f, "  {}", line.replace(char::is_control, " "))?;
+        }
+    }
+    Ok(())
+}
+
+fn doc_lines(doc: &str) -> String {
+    doc.lines().flat_map(|line| ["\n    ", line]).collect()
+}
+
+impl fmt::Display for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let signature = self.signature.as_ref().map(ToString::to_string).unwrap_or_default();
+        write!(f, "{}{signature}{}", self.name, doc_lines(&self.doc))
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parent = self.ancestors.first().map(|parent| format!(": {parent}")).unwrap_or_default();
+        write!(f, "{}{parent}{}", self.key, doc_lines(&self.doc))?;
+        let fields = self.fields.iter().map(|field| {
+            let access = if field.writable { "mut " } else { "" };
+            format!("field {access}{}: {}{}", field.name, field.schema, doc_lines(&field.doc))
+        });
+        let statics = self.constructor.iter().chain(&self.static_methods);
+        fields
+            .chain(statics.map(|function| format!("static {function}")))
+            .chain(self.methods.iter().map(|function| format!("method {function}")))
+            .try_for_each(|member| member.lines().try_for_each(|line| write!(f, "\n  {line}")))
+    }
+}
+
+impl fmt::Display for Embedded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.kind.as_str(), self.available) {
+            ("_lib", _) => f.write_str("the library itself"),
+            (kind, true) => write!(f, "{kind}, {} bytes", self.bytes),
+            (kind, false) => write!(f, "{kind}, {} bytes (NO LOADER)", self.bytes),
+        }
+    }
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.name, if self.available { "" } else { " (MISSING)" })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.path)?;
+        if self.catalog.functions.is_empty() {
+            writeln!(f, "\nIt exports no functions.")?;
+        }
+        section(f, "functions", &self.catalog.functions)?;
+        section(f, "global functions", &self.catalog.globals)?;
+        section(f, "types", &self.catalog.types)?;
+        section(f, "embedded modules", &self.embedded)?;
+        section(f, "needed libraries", &self.libraries)?;
+        // The C and C++ libraries' symbols run to hundreds. `--json` has them all.
+        let is_notable =
+            |symbol: &&Need| !symbol.available || symbol.name.to_lowercase().contains("tvm");
+        let notable: Vec<&Need> = self.symbols.iter().filter(is_notable).collect();
+        section(f, "needed symbols of the ABI, and missing ones", &notable)?;
+        writeln!(
+            f,
+            "\nother needed symbols, all available: {}",
+            self.symbols.len() - notable.len()
+        )?;
+        section(f, "problems", &self.problems)?;
+        write!(
+            f,
+            "\nThis host {} all that it needs.",
+            if self.loadable { "has" } else { "does not have" }
+        )
+    }
+}

@@ -1,0 +1,28 @@
+//! One file for each command.
+
+mod bindgen;
+mod build;
+mod call;
+mod inspect;
+mod new;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    New(new::New),
+    Build(build::Build),
+    Inspect(inspect::Inspect),
+    Call(call::Call),
+    Bindgen(bindgen::Bindgen),
+}
+
+impl Command {
+    pub fn run(self) -> opdock::Result<()> {
+        match self {
+            Self::New(command) => command.run(),
+            Self::Build(command) => command.run(),
+            Self::Inspect(command) => command.run(),
+            Self::Call(command) => command.run(),
+            Self::Bindgen(command) => command.run(),
+        }
+    }
+}

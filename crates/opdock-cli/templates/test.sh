@@ -1,0 +1,11 @@
+#!/bin/sh
+# Builds the plugin and calls it on x.npy, which holds [1, 2, 3].
+set -eu
+cd "$(dirname "$0")"
+
+got=$("${OPDOCK:-opdock}" call . add_one @x.npy out:float32:3)
+if [ "$got" != "[2.0,3.0,4.0]" ]; then
+    echo "FAILED: add_one gave $got" >&2
+    exit 1
+fi
+echo ok
