@@ -360,6 +360,14 @@ impl Attribute {
         .map(Self)
     }
 
+    /// Like `find`, and remembers success in `cache`, which nothing else writes. It takes no lock.
+    #[inline]
+    pub(crate) fn find_cached(cache: &AtomicPtr<TVMFFITypeAttrColumn>, name: &str) -> Option<Self> {
+        let remember = |found: &Self| cache.store(found.0.as_ptr(), Ordering::Release);
+        let cached = NonNull::new(cache.load(Ordering::Acquire)).map(Self);
+        cached.or_else(|| Self::find(name).inspect(remember))
+    }
+
     /// The value for the type with this index.
     pub fn of_index(self, type_index: i32) -> Option<Value> {
         let column = self.0.as_ptr();

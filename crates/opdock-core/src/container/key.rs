@@ -3,7 +3,7 @@
 use crate::types::Attribute;
 use crate::{Error, Function, Result, Value};
 use opdock_abi::*;
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
 
 /// The ABI's hash of a byte string.
 #[inline]
@@ -30,37 +30,49 @@ pub fn combine_hashes(hash: u64, value: u64) -> u64 {
 /// The hash of a key. Fails only if its type has a hash function of its own, and that fails.
 #[inline]
 pub fn key_hash(key: &Value) -> Result<u64> {
-    static HOOKS: OnceLock<Option<Attribute>> = OnceLock::new();
+    static HOOKS: AtomicPtr<TVMFFITypeAttrColumn> = AtomicPtr::new(std::ptr::null_mut());
     if let Some((kind, bytes)) = key.text() {
         return Ok(combine_hashes(kind as u64, bytes_hash(bytes)));
     }
-    let payload = match hook(&HOOKS, "__any_hash__", key) {
-        None => key.as_raw().v_uint64,
+    let (type_index, bits) = identity(key);
+    let payload = match hook(&HOOKS, "__any_hash__", type_index) {
+        None => bits,
         Some(hook) => run_hook(&hook, key, None)?.get::<i64>()?.cast_unsigned(),
     };
-    Ok(combine_hashes(key.type_index() as u64, payload))
+    Ok(combine_hashes(type_index as u64, payload))
+}
+
+/// A key's type and bits. An argument that C++ passed with `std::move` stands for its object.
+#[inline]
+fn identity(key: &Value) -> (i32, u64) {
+    match key.as_object().filter(|_| key.type_index() == kTVMFFIObjectRValueRef) {
+        Some(object) => (object.type_index(), object.as_raw().addr() as u64),
+        None => (key.type_index(), key.as_raw().v_uint64),
+    }
 }
 
 /// Whether two keys are the same: text by content, objects by identity unless their type says
 /// otherwise, and the rest by type and bits.
 #[inline]
 pub fn key_eq(a: &Value, b: &Value) -> Result<bool> {
-    static HOOKS: OnceLock<Option<Attribute>> = OnceLock::new();
+    static HOOKS: AtomicPtr<TVMFFITypeAttrColumn> = AtomicPtr::new(std::ptr::null_mut());
     if let Some(text) = a.text() {
         return Ok(b.text() == Some(text));
     }
-    if a.type_index() != b.type_index() || a.as_raw().v_uint64 == b.as_raw().v_uint64 {
-        return Ok(a.type_index() == b.type_index());
+    let (ours, theirs) = (identity(a), identity(b));
+    if ours.0 != theirs.0 || ours == theirs {
+        return Ok(ours == theirs);
     }
-    hook(&HOOKS, "__any_equal__", a).map_or(Ok(false), |hook| run_hook(&hook, a, Some(b))?.get())
+    hook(&HOOKS, "__any_equal__", ours.0)
+        .map_or(Ok(false), |hook| run_hook(&hook, a, Some(b))?.get())
 }
 
 #[inline]
-fn hook(hooks: &OnceLock<Option<Attribute>>, name: &str, key: &Value) -> Option<Value> {
-    if key.type_index() < kTVMFFIStaticObjectBegin {
+fn hook(hooks: &AtomicPtr<TVMFFITypeAttrColumn>, name: &str, type_index: i32) -> Option<Value> {
+    if type_index < kTVMFFIStaticObjectBegin {
         return None;
     }
-    hooks.get_or_init(|| Attribute::find(name)).as_ref()?.of_index(key.type_index())
+    Attribute::find_cached(hooks, name)?.of_index(type_index)
 }
 
 /// A hook is a function object, or the address of a C function that returns its error.
@@ -75,8 +87,8 @@ fn run_hook(hook: &Value, a: &Value, b: Option<&Value>) -> Result<Value> {
     // SAFETY: the ABI gives these two attributes these signatures, and the result is owned.
     let result = unsafe {
         Value::from_raw(match b {
-            None => std::mem::transmute::<*mut c_void, Unary>(address)(a),
-            Some(b) => std::mem::transmute::<*mut c_void, Binary>(address)(a, b),
+            None => std::mem::transmute::<*mut c_void, Unary>(address)(&a.clone()),
+            Some(b) => std::mem::transmute::<*mut c_void, Binary>(address)(&a.clone(), &b.clone()),
         })
     };
     result.downcast_ref::<Error>().cloned().map_or(Ok(result), Err)

@@ -32,7 +32,7 @@ use crate::object::alloc::{body, new_object_with_tail};
 use opdock_abi::*;
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -51,8 +51,15 @@ crate::object::object_wrapper!(Error, kTVMFFIError, "ffi.Error");
 struct Body {
     cell: TVMFFIErrorCell,
     backtrace: Vec<u8>,
-    _cause: Option<Error>,
+    cause: Option<Error>,
     _context: Option<Object>,
+}
+
+impl Drop for Body {
+    fn drop(&mut self) {
+        // A retry loop can build a chain of causes too long to release by recursion.
+        crate::object::nested::release(self.cause.take().into());
+    }
 }
 
 impl Body {
@@ -82,6 +89,17 @@ unsafe extern "C" fn update_backtrace(
     body.publish_backtrace();
 }
 
+/// The answer is kept without a lock, which the child of a `fork` could find taken.
+fn wants_backtraces() -> bool {
+    const UNKNOWN: u8 = 2;
+    static WANTED: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if WANTED.load(Ordering::Relaxed) == UNKNOWN {
+        let wanted = std::env::var_os("OPDOCK_BACKTRACE").is_some_and(|on| on != "0");
+        WANTED.store(wanted.into(), Ordering::Relaxed);
+    }
+    WANTED.load(Ordering::Relaxed) == 1
+}
+
 impl Error {
     /// Makes an error. [`error!`] is shorter.
     pub fn new(kind: &str, message: &str) -> Self {
@@ -106,9 +124,7 @@ impl Error {
     /// This thread's backtrace in the ABI's format, or nothing if backtraces are off.
     #[doc(hidden)]
     pub fn capture() -> String {
-        static WANTED: LazyLock<bool> =
-            LazyLock::new(|| std::env::var_os("OPDOCK_BACKTRACE").is_some_and(|on| on != "0"));
-        if !*WANTED {
+        if !wants_backtraces() {
             return String::new();
         }
         let text = std::backtrace::Backtrace::force_capture().to_string();
@@ -149,8 +165,7 @@ impl Error {
                 cause_chain: handle(cause.as_ref().map(|cause| &cause.0)),
                 extra_context: handle(context.as_ref()),
             };
-            let mut body =
-                Body { cell, backtrace: backtrace.to_vec(), _cause: cause, _context: context };
+            let mut body = Body { cell, backtrace: backtrace.to_vec(), cause, _context: context };
             body.publish_backtrace();
             body
         }))
@@ -171,6 +186,10 @@ impl Error {
     #[cold]
     pub fn with_note(self, note: impl fmt::Display) -> Self {
         self.reworded(&format!("{self}\n  {note}"), self.cause().cloned())
+    }
+
+    fn duplicate(&self) -> Self {
+        self.reworded(&self.message(), self.cause().cloned())
     }
 
     fn reworded(&self, message: &str, cause: Option<Error>) -> Self {

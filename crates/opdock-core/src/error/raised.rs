@@ -30,6 +30,8 @@ fn silent_failure() -> Error {
 /// Leaves `error` for the caller, and returns the status that says so.
 #[cold]
 pub fn raise(error: Error) -> c_int {
+    // Callers append to the backtrace in place, which would race with the error's other owners.
+    let error = if error.as_object().is_unique() { error } else { error.duplicate() };
     // SAFETY: the handle is a live error, which the runtime shares.
     if unsafe { TVMFFIErrorSetRaised(error.as_object().as_raw()) }.is_err() {
         put_local(error);
@@ -77,6 +79,8 @@ fn panic_error(payload: Box<dyn Any + Send>) -> Error {
 /// Runs code that has no way to report a panic. The panic hook has already shown it.
 #[inline]
 pub(crate) fn contain(body: impl FnOnce()) {
-    // Dropping the payload could panic again.
-    std::mem::forget(catch_unwind(AssertUnwindSafe(body)));
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(body)) {
+        // Dropping the payload could panic again.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    }
 }

@@ -9,6 +9,8 @@ pub struct Arg<'a> {
     raw: TVMFFIAny,
     owned: bool,
     writable: bool,
+    /// It may be written only while it is its tensor's one reference.
+    needs_sole_owner: bool,
     _borrow: PhantomData<&'a ()>,
 }
 
@@ -30,7 +32,16 @@ impl<'a> Arg<'a> {
 
     #[inline]
     fn borrowed(raw: TVMFFIAny, writable: bool) -> Self {
-        Self { raw, owned: false, writable, _borrow: PhantomData }
+        Self { raw, owned: false, writable, needs_sole_owner: false, _borrow: PhantomData }
+    }
+
+    /// An argument that was kept may have been cloned since, through `value` or by a callee.
+    #[inline]
+    fn check_still_exclusive(&self) -> Result<()> {
+        match self.value().downcast_ref::<Tensor>().filter(|_| self.needs_sole_owner) {
+            Some(tensor) => tensor.check_writable(),
+            None => Ok(()),
+        }
     }
 
     #[inline]
@@ -76,13 +87,16 @@ pub trait IntoArg<'a> {
 impl<'a, T: Into<Value>> IntoArg<'a> for T {
     #[inline]
     fn into_arg(self) -> Result<Arg<'a>> {
-        Ok(Arg { raw: self.into().into_raw(), owned: true, writable: false, _borrow: PhantomData })
+        let mut arg = Arg::borrowed(self.into().into_raw(), false);
+        arg.owned = true;
+        Ok(arg)
     }
 }
 
 impl<'a> IntoArg<'a> for Arg<'a> {
     #[inline]
     fn into_arg(self) -> Result<Arg<'a>> {
+        self.check_still_exclusive()?;
         Ok(self)
     }
 }
@@ -106,7 +120,10 @@ impl<'a> IntoArg<'a> for &'a mut Tensor {
     #[inline]
     fn into_arg(self) -> Result<Arg<'a>> {
         self.check_writable()?;
-        Ok(Arg::borrowed(TVMFFIAny::from_ptr(kTVMFFITensor, self.as_object().as_raw()), true))
+        let mut arg =
+            Arg::borrowed(TVMFFIAny::from_ptr(kTVMFFITensor, self.as_object().as_raw()), true);
+        arg.needs_sole_owner = true;
+        Ok(arg)
     }
 }
 
@@ -172,6 +189,9 @@ unsafe impl Args for &[Value] {
 unsafe impl Args for &mut [Arg<'_>] {
     #[inline]
     fn apply<R>(self, call: impl FnOnce(&[TVMFFIAny], u64) -> Result<R>) -> Result<R> {
+        for (at, arg) in self.iter().enumerate() {
+            arg.check_still_exclusive().context(|| format!("argument {at}"))?;
+        }
         let mut on_stack = [TVMFFIAny::NONE; 16];
         let Some(raw) = on_stack.get_mut(..self.len()) else {
             return call(&self.iter().map(|arg| arg.raw).collect::<Vec<_>>(), writable_bits(self));

@@ -140,6 +140,24 @@ pub unsafe fn call_handle(
 impl Function {
     /// Makes a function of a closure. Arguments are checked and converted before it runs, and a
     /// panic becomes an error. [`Param`] and [`Return`] list the types that it may use.
+    ///
+    /// ```
+    /// let total = std::sync::Arc::new(1);
+    /// opdock_core::Function::new(move |x: &[i32]| *total + x[0]);
+    /// ```
+    ///
+    /// Any thread may call it, so it cannot capture an `Rc`:
+    ///
+    /// ```compile_fail,E0277
+    /// let total = std::rc::Rc::new(1);
+    /// opdock_core::Function::new(move |x: &[i32]| *total + x[0]);
+    /// ```
+    ///
+    /// Nor can it keep what it borrows from a call:
+    ///
+    /// ```compile_fail
+    /// opdock_core::Function::new(move |x: &'static [i32]| x[0]);
+    /// ```
     pub fn new<Params>(closure: impl IntoFunction<Params>) -> Self {
         closure.into_function(None)
     }

@@ -5,7 +5,7 @@ use super::owned::EXCLUSIVE;
 use crate::{Device, Element, Error, Result, Tensor, TensorRef, TensorView, TensorViewMut};
 use ndarray::{
     Array, ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Axis, Dimension, IxDyn,
-    RawArrayViewMut, ShapeBuilder,
+    ShapeBuilder, StrideShape,
 };
 
 fn borrowed<'a, T: Element>(
@@ -45,34 +45,42 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for TensorVie
 }
 
 impl TensorRef {
-    fn raw_array<T: Element>(&self) -> Result<RawArrayViewMut<T, IxDyn>> {
-        let first = self.first::<T>()?;
+    /// The axes along which addresses fall.
+    fn backward_axes(&self) -> impl Iterator<Item = usize> {
         let (shape, strides) = (self.shape(), self.strides());
-        // `ndarray` wants the lowest address and no negative stride. Axes are turned afterwards.
-        let moves = |axis: &usize| !self.is_empty() && shape[*axis] > 1;
-        let backward = (0..shape.len()).filter(|axis| moves(axis) && strides[*axis] < 0);
-        let lowest: isize =
-            backward.clone().map(|axis| strides[axis] * (shape[axis] - 1).cast_signed()).sum();
-        let steps = (0..shape.len())
-            .map(|axis| if moves(&axis) { strides[axis].unsigned_abs() } else { 0 });
-        let layout = IxDyn(shape).strides(IxDyn(&steps.collect::<Vec<_>>()));
-        // SAFETY: this reaches exactly the tensor's elements, which were checked.
-        let mut array = unsafe { RawArrayViewMut::from_shape_ptr(layout, first.offset(lowest)) };
-        backward.for_each(|axis| array.invert_axis(Axis(axis)));
-        Ok(array)
+        (0..shape.len())
+            .filter(move |&axis| !self.is_empty() && shape[axis] > 1 && strides[axis] < 0)
+    }
+
+    /// The layout with every backward axis turned, and its lowest address, as `ndarray` wants them.
+    fn forward_layout<T: Element>(&self) -> Result<(StrideShape<IxDyn>, *mut T)> {
+        let (first, shape, strides) = (self.first::<T>()?, self.shape(), self.strides());
+        if self.is_empty() {
+            return Ok((IxDyn(shape).into(), first));
+        }
+        let reach = |axis: usize| strides[axis] * (shape[axis] - 1).cast_signed();
+        let lowest = first.wrapping_offset(self.backward_axes().map(reach).sum());
+        let step = |axis: usize| if shape[axis] > 1 { strides[axis].unsigned_abs() } else { 0 };
+        Ok((IxDyn(shape).strides(IxDyn(&Vec::from_iter((0..shape.len()).map(step)))), lowest))
     }
 
     /// The elements as an `ndarray` view, whatever the strides.
     pub fn as_array<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
-        // SAFETY: nothing writes the elements while `self` is shared.
-        Ok(unsafe { self.raw_array()?.deref_into_view() })
+        let (layout, lowest) = self.forward_layout::<T>()?;
+        // SAFETY: this reaches exactly the elements, which nothing writes while `self` is shared.
+        let mut array = unsafe { ArrayView::from_shape_ptr(layout, lowest) };
+        self.backward_axes().for_each(|axis| array.invert_axis(Axis(axis)));
+        Ok(array)
     }
 }
 
 impl<T: Element> TensorViewMut<'_, T> {
     /// The elements as a mutable `ndarray` view, whatever the strides.
     pub fn as_mut_array(&mut self) -> Result<ArrayViewMutD<'_, T>> {
-        // SAFETY: this view is exclusive, and its elements are distinct.
-        Ok(unsafe { self.raw_array()?.deref_into_view_mut() })
+        let (layout, lowest) = self.forward_layout::<T>()?;
+        // SAFETY: this reaches exactly the elements, which are distinct, and this view is exclusive.
+        let mut array = unsafe { ArrayViewMut::from_shape_ptr(layout, lowest) };
+        self.backward_axes().for_each(|axis| array.invert_axis(Axis(axis)));
+        Ok(array)
     }
 }

@@ -24,8 +24,9 @@ pub(super) fn checked_len(shape: &[usize], dtype: DType) -> Result<usize> {
     match extent
         .filter(|&n| n < 1 << 31 || isize::try_from(n).is_ok() && dtype.bytes_for(n).is_some())
     {
-        Some(_) if shape.contains(&0) => Ok(0),
-        Some(len) if i32::try_from(shape.len()).is_ok() => Ok(len),
+        Some(len) if i32::try_from(shape.len()).is_ok() => {
+            Ok(if shape.contains(&0) { 0 } else { len })
+        }
         _ => Err(bad_shape(shape, dtype)),
     }
 }

@@ -22,6 +22,23 @@ pub(super) const EXCLUSIVE: u32 = 1 << 16;
 ///
 /// As with `Arc::get_mut`, writing needs the only reference, so a slice never changes under its
 /// reader. Pass `&mut tensor` to a function that writes it.
+///
+/// ```
+/// let mut tensor = opdock_core::Tensor::zeros::<f32>(&[1])?;
+/// tensor.as_mut_slice::<f32>()?[0] = 1.0;
+/// let _clone = tensor.clone();
+/// assert!(tensor.as_mut_slice::<f32>().is_err());
+/// # Ok::<(), opdock_core::Error>(())
+/// ```
+///
+/// One reference gives one mutable slice at a time:
+///
+/// ```compile_fail,E0499
+/// let mut tensor = opdock_core::Tensor::zeros::<f32>(&[1])?;
+/// let (a, b) = (tensor.as_mut_slice::<f32>()?, tensor.as_mut_slice::<f32>()?);
+/// a[0] = b[0];
+/// # Ok::<(), opdock_core::Error>(())
+/// ```
 #[derive(Clone)]
 #[repr(transparent)]
 pub struct Tensor(Object);
@@ -180,7 +197,7 @@ impl Tensor {
     }
 
     #[inline]
-    pub(crate) fn check_writable(&mut self) -> Result<()> {
+    pub(crate) fn check_writable(&self) -> Result<()> {
         if self.0.is_unique() && self.marks() & (EXCLUSIVE | READ_ONLY) == EXCLUSIVE {
             return Ok(());
         }

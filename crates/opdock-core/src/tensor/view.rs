@@ -12,6 +12,24 @@ use std::ops::Deref;
 pub enum Untyped {}
 
 /// A tensor borrowed for reading. With an element type, it is known to be on the CPU and aligned.
+///
+/// ```
+/// let tensor = opdock_core::Tensor::zeros::<f32>(&[1])?;
+/// let view = tensor.view();
+/// assert_eq!(view.len(), 1);
+/// drop(tensor);
+/// # Ok::<(), opdock_core::Error>(())
+/// ```
+///
+/// It cannot outlive its tensor:
+///
+/// ```compile_fail,E0505
+/// let tensor = opdock_core::Tensor::zeros::<f32>(&[1])?;
+/// let view = tensor.view();
+/// drop(tensor);
+/// assert_eq!(view.len(), 1);
+/// # Ok::<(), opdock_core::Error>(())
+/// ```
 pub struct TensorView<'a, T = Untyped> {
     layout: TensorRef,
     /// The shape and strides, when there is no tensor to borrow them from.

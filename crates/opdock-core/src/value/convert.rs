@@ -133,7 +133,10 @@ impl From<f32> for Value {
 
 impl FromValue for *mut c_void {
     fn from_value(value: &Value) -> Result<Self> {
-        let is_pointer = value.is_none() || value.type_index() == kTVMFFIOpaquePtr;
+        if value.is_none() {
+            return Ok(std::ptr::null_mut());
+        }
+        let is_pointer = value.type_index() == kTVMFFIOpaquePtr;
         is_pointer.then(|| value.as_raw().ptr()).ok_or_else(|| value.mismatch(Self::schema))
     }
 }

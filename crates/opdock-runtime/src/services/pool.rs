@@ -4,9 +4,10 @@ use crate::locks::lock;
 use opdock_abi::*;
 use opdock_core::internal::status;
 use opdock_core::{Error, Result, ensure};
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ const MAX_TASKS: usize = 4096;
 /// How long a thread polls before it sleeps. Kernels often come in quick succession.
 const POLL_TIME: Duration = Duration::from_micros(200);
 
-static THREAD_COUNT: LazyLock<usize> = LazyLock::new(|| {
+fn thread_count() -> usize {
     let chosen = ["OPDOCK_NUM_THREADS", "TVM_NUM_THREADS"]
         .iter()
         .find_map(|name| std::env::var(name).ok()?.parse().ok());
@@ -22,7 +23,27 @@ static THREAD_COUNT: LazyLock<usize> = LazyLock::new(|| {
         .filter(|count| *count > 0)
         .unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
     count.min(MAX_TASKS)
-});
+}
+
+thread_local! {
+    static THREAD_LIMIT: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// How many threads a parallel launch gets when nothing limits it.
+pub fn parallel_threads() -> usize {
+    // Kept without a lock, which the child of a `fork` could find taken.
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    if COUNT.load(Relaxed) == 0 {
+        COUNT.store(thread_count(), Relaxed);
+    }
+    COUNT.load(Relaxed)
+}
+
+/// Limits this thread's parallel launches that leave the number of tasks open, and returns the
+/// limit before.
+pub fn set_thread_limit(limit: usize) -> usize {
+    THREAD_LIMIT.replace(limit.max(1))
+}
 
 /// Polls for a moment, and then calls `rest` between looks.
 fn wait_until(done: impl Fn() -> bool, rest: impl Fn()) {
@@ -151,7 +172,7 @@ impl Pool {
                 .spawn(move || worker.serve(index, &self.sleeper));
             worker.thread.set(thread.ok()?.thread().clone()).ok().map(|()| worker)
         };
-        self.workers.get_or_init(|| (1..*THREAD_COUNT).map_while(start).collect())
+        self.workers.get_or_init(|| (1..parallel_threads()).map_while(start).collect())
     }
 
     fn run(&self, group: &Group, workers: &[&Worker]) {
@@ -191,7 +212,7 @@ pub(crate) unsafe fn launch(
     let pool = Pool::get();
     let has_pool = count != 1 && !pool.busy.swap(true, Acquire);
     let workers = if has_pool { pool.workers() } else { &[] };
-    let size = if count == 0 { workers.len() + 1 } else { count };
+    let size = if count == 0 { THREAD_LIMIT.get().min(workers.len() + 1) } else { count };
     let group = Group {
         task,
         data,
