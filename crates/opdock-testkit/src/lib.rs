@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+use std::ffi::OsStr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -57,6 +59,33 @@ pub fn native_plugin(source: &str, output: impl AsRef<Path>, flags: &[&str]) -> 
     output.as_ref().to_owned()
 }
 
+/// Like [`native_plugin`], but the library is kept under `target/` until its source or flags change.
+/// Every caller gets the same file, so it must not be changed.
+#[track_caller]
+pub fn cached_plugin(source: &str, flags: &[&str]) -> PathBuf {
+    let inputs = [source, "crates/opdock-abi/include/opdock.h"].map(|file| {
+        std::fs::read(repo(file)).unwrap_or_else(|error| panic!("cannot read {file}: {error}"))
+    });
+    let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((inputs, flags));
+    let folder = repo("target/test-plugins").join(format!("{key:016x}"));
+    let library = folder.join(Path::new(source).with_extension("so").file_name().expect("a file"));
+    std::fs::create_dir_all(&folder).expect("a folder for plugins");
+    let lock = std::fs::File::create(folder.join("lock")).expect("a lock file");
+    lock.lock().expect("a lock");
+    if !library.exists() {
+        let built = native_plugin(source, folder.join("partial"), flags);
+        std::fs::rename(built, &library).expect("a rename");
+    }
+    library
+}
+
+/// Runs a Python script of the repository with the test packages, and returns its stdout.
+/// It is a [`prerequisite`].
+#[track_caller]
+pub fn python(script: &str, args: &[&OsStr]) -> Option<String> {
+    Some(run(Command::new(prerequisite("venv/bin/python")?).arg(repo(script)).args(args)))
+}
+
 /// Builds a `cdylib` package of the workspace, and returns its library.
 #[track_caller]
 pub fn rust_plugin(package: &str) -> PathBuf {
@@ -73,6 +102,29 @@ pub fn rust_plugin(package: &str) -> PathBuf {
     library.expect("a shared library").into()
 }
 
+/// Reruns the calling test alone in a new process, with `variables` set or, if empty, removed.
+///
+/// It returns true in that process, which should do the work, and false once that has passed.
+#[track_caller]
+pub fn is_own_process(variables: &[(&str, &str)]) -> bool {
+    const MARK: &str = "OPDOCK_TEST_OWN_PROCESS";
+    if std::env::var_os(MARK).is_some() {
+        return true;
+    }
+    let test = std::thread::current().name().expect("the thread of a test").to_owned();
+    let mut command = Command::new(std::env::current_exe().expect("the test program"));
+    for (name, value) in variables {
+        if value.is_empty() {
+            command.env_remove(name)
+        } else {
+            command.env(name, value)
+        };
+    }
+    let output = run(command.args(["--exact", &test]).env(MARK, "1"));
+    assert!(output.contains(" 1 passed"), "{test} did not run:\n{output}");
+    false
+}
+
 /// Asserts that a result is an error whose message has each of `parts`.
 #[track_caller]
 pub fn assert_fails<T, E: std::fmt::Display>(result: Result<T, E>, parts: &[&str]) {
@@ -82,3 +134,8 @@ pub fn assert_fails<T, E: std::fmt::Display>(result: Result<T, E>, parts: &[&str
         assert!(message.contains(part), "{part:?} is not in: {message}");
     }
 }
+
+/// Runs the examples of a page of the documentation as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/hosts.md")]
+struct HostsPage;

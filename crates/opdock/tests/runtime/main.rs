@@ -1,0 +1,18 @@
+//! The runtime as hosts and plugins see it: through the safe API, the C ABI and the C++ headers.
+
+mod builtins;
+mod c_environment;
+mod c_kernel_services;
+mod c_objects;
+mod c_tensors;
+mod calls;
+mod headers;
+mod interop;
+mod maps;
+mod modules;
+mod outside_crate;
+mod real_libraries;
+mod registry;
+mod support;
+mod tensors;
+mod values;
