@@ -23,6 +23,7 @@ pub use loader::{Library, LoadOptions, Requirements};
 pub use modules::embedded;
 pub use os::LibraryFile;
 pub use registry::{FALLBACK, Owner, Registrations, transaction};
+pub use services::pool::{parallel_threads, set_thread_limit};
 
 /// What opdock's macros use. It may change in any release.
 #[doc(hidden)]

@@ -14,6 +14,7 @@
 //! # Ok::<(), opdock::Error>(())
 //! ```
 
+pub mod backends;
 #[cfg(feature = "watch")]
 mod watch;
 

@@ -1,0 +1,43 @@
+//! Device backends by name: `cpu`, those that the program registers, and those found on disk.
+//!
+//! ```
+//! use opdock::{Tensor, backends};
+//!
+//! // SAFETY: we trust the backend files that are installed.
+//! let backend = unsafe { backends::create("cpu:threads=2") }?;
+//! let x = backend.upload(&*Tensor::from_vec(vec![1.0f32, 2.0], &[2])?)?;
+//! assert_eq!(backend.download(&x)?.as_slice::<f32>()?, [1.0, 2.0]);
+//! # Ok::<(), opdock::Error>(())
+//! ```
+
+mod auto;
+mod cpu;
+mod instance;
+mod manager;
+mod search;
+
+pub use auto::Choice;
+pub use instance::Instance;
+pub use manager::{Listed, Manager, Origin, register};
+pub use opdock_backend::*;
+
+use crate::Result;
+
+/// Creates a backend from `name[:options]` or `auto`, looking in the usual folders.
+///
+/// # Safety
+/// As for [`Manager::create`].
+pub unsafe fn create(config: &str) -> Result<Instance> {
+    // SAFETY: the caller's promise.
+    unsafe { Manager::new().create(config) }
+}
+
+/// The backends that are registered or in the usual folders. None is loaded.
+pub fn list() -> Vec<Listed> {
+    Manager::new().list()
+}
+
+/// Locks a mutex whose contents a panic cannot leave half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
