@@ -55,6 +55,32 @@ pub fn find_loaded_runtime() -> Option<Api> {
     }
 }
 
+/// C++'s `operator delete`, found as a plugin would find it. A plugin that carries its own copy of
+/// the C++ runtime allocates with `malloc`, so the last resort is `free`.
+pub(crate) fn operator_delete() -> TVMFFIDeleter {
+    #[cfg(unix)]
+    {
+        use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+        static FOUND: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+        // SAFETY: the names end in NUL, `RTLD_NOLOAD` runs no code but pins the library, and the
+        // symbol's name gives its signature.
+        unsafe {
+            let loaded = [c"libstdc++.so.6", c"libc++.so.1"]
+                .into_iter()
+                .map(|name| libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))
+                .filter(|library| !library.is_null());
+            let scopes = std::iter::once(libc::RTLD_DEFAULT).chain(loaded);
+            let lookups = scopes.map(|scope| libc::dlsym(scope, c"_ZdlPv".as_ptr()));
+            let mut candidates = std::iter::once(FOUND.load(Relaxed)).chain(lookups);
+            if let Some(address) = candidates.find(|address| !address.is_null()) {
+                FOUND.store(address, Relaxed);
+                return std::mem::transmute::<*mut c_void, TVMFFIDeleter>(address);
+            }
+        }
+    }
+    libc::free
+}
+
 #[cold]
 fn unavailable<T>(name: &str) -> Result<T> {
     match api() {

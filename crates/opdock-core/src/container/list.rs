@@ -1,7 +1,7 @@
 //! The shared, mutable sequence.
 
 use super::array::Sequence;
-use super::{FREE, Lock, allocate, deallocate};
+use super::{Lock, allocate, deallocate};
 use crate::object::alloc::{body, new_object};
 use crate::object::object_wrapper;
 use crate::{Described, FromValue, Object, Result, Value};
@@ -15,6 +15,25 @@ use std::ops::{Bound, RangeBounds};
 pub struct List(Object);
 
 object_wrapper!(@base List, kTVMFFIList, "ffi.List");
+
+/// C++ grows a list with `operator new` but keeps its deleter, so ours must know whose storage it
+/// is given. Ours starts this far into a block, and so is never aligned to 16 as that of C++ is.
+const SKEW: usize = 8;
+const FREE_STORAGE: Option<TVMFFIDeleter> = Some(free_storage);
+
+fn new_storage(capacity: usize) -> *mut TVMFFIAny {
+    allocate::<TVMFFIAny>(capacity.saturating_add(1)).wrapping_byte_add(SKEW)
+}
+
+unsafe extern "C" fn free_storage(data: *mut c_void) {
+    // SAFETY: the address says where the storage came from.
+    unsafe {
+        match data.addr() % (2 * SKEW) {
+            SKEW => libc::free(data.byte_sub(SKEW)),
+            _ => crate::sys::operator_delete()(data),
+        }
+    }
+}
 
 /// A list's cell while its lock is held.
 struct Locked<'a> {
@@ -36,7 +55,7 @@ impl Locked<'_> {
             return;
         }
         let capacity = capacity.max(2 * self.cell.capacity as usize);
-        let data = allocate::<Value>(capacity);
+        let data = new_storage(capacity).cast::<Value>();
         let items = self.items();
         // SAFETY: the values move to larger storage, after which the old is unused.
         unsafe {
@@ -44,7 +63,7 @@ impl Locked<'_> {
             deallocate(self.cell.data.cast(), self.cell.data_deleter);
         }
         (self.cell.data, self.cell.capacity, self.cell.data_deleter) =
-            (data.cast(), capacity as i64, FREE);
+            (data.cast(), capacity as i64, FREE_STORAGE);
     }
 
     fn push(&mut self, value: Value) {
@@ -58,7 +77,12 @@ impl Locked<'_> {
 impl List {
     /// An empty list.
     pub fn new() -> Self {
-        let cell = TVMFFISeqCell { data: allocate(1), size: 0, capacity: 1, data_deleter: FREE };
+        let cell = TVMFFISeqCell {
+            data: new_storage(1),
+            size: 0,
+            capacity: 1,
+            data_deleter: FREE_STORAGE,
+        };
         // SAFETY: this is a list's layout.
         Self(unsafe { new_object(kTVMFFIList, Sequence(cell)) })
     }
