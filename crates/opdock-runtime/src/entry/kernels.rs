@@ -3,13 +3,11 @@ use crate::modules::context;
 use crate::services::{once, pool, workspace};
 use opdock_abi::*;
 use opdock_core::internal::{guard, status};
-use opdock_core::{Device, Result, error};
+use opdock_core::{Device, error};
 
-/// Our workspace is main memory. For a device, another runtime must have registered `slot`.
-fn device_service(slot: &str, ours: *mut c_void, device: Device) -> Result<*mut c_void> {
-    let theirs =
-        context::registered(slot.as_bytes()).filter(|theirs| *theirs != ours && !theirs.is_null());
-    theirs.ok_or_else(|| error!(RuntimeError, "nothing provides a workspace on {device}"))
+/// What another runtime has registered for `slot`. On a device, it comes before our own service.
+fn other_service(slot: &[u8], ours: *mut c_void) -> Option<*mut c_void> {
+    context::registered(slot).filter(|theirs| *theirs != ours && !theirs.is_null())
 }
 
 type Allocate = unsafe extern "C" fn(c_int, c_int, u64, c_int, c_int) -> *mut c_void;
@@ -35,9 +33,10 @@ c_functions! {
         guard(|| {
             space = if device.is_cpu() {
                 workspace::allocate(bytes as usize)?
-            } else {
-                let theirs = device_service("__TVMBackendAllocWorkspace", TVMBackendAllocWorkspace as _, device)?;
+            } else if let Some(theirs) = other_service(b"__TVMBackendAllocWorkspace", TVMBackendAllocWorkspace as _) {
                 std::mem::transmute::<*mut c_void, Allocate>(theirs)(device_type, device_id, bytes, dtype_code, dtype_bits)
+            } else {
+                workspace::allocate_on(device, bytes as usize)?
             };
             Ok(())
         });
@@ -51,7 +50,11 @@ c_functions! {
                 workspace::free(space);
                 return Ok(());
             }
-            let theirs = device_service("__TVMBackendFreeWorkspace", TVMBackendFreeWorkspace as _, device)?;
+            if workspace::free_on(device, space) {
+                return Ok(());
+            }
+            let theirs = other_service(b"__TVMBackendFreeWorkspace", TVMBackendFreeWorkspace as _);
+            let theirs = theirs.ok_or_else(|| error!(ValueError, "{space:p} is not a workspace on {device}"))?;
             status(std::mem::transmute::<*mut c_void, Free>(theirs)(device_type, device_id, space))
         })
     }

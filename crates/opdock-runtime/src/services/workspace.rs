@@ -1,10 +1,13 @@
-//! Scratch memory for kernels, reused within each thread.
+//! Scratch memory for kernels. Main memory is reused within each thread.
 
+use super::environment::allocate_by_default;
+use crate::locks::lock;
 use opdock_abi::c_void;
-use opdock_core::{Result, error};
+use opdock_core::{DType, Device, Result, Tensor, error};
 use std::alloc::{Layout, alloc, dealloc};
 use std::cell::RefCell;
 use std::ptr::NonNull;
+use std::sync::Mutex;
 
 /// A block's size is kept in the first of these bytes, before the caller's part.
 const ALIGNMENT: usize = 64;
@@ -66,4 +69,22 @@ pub(crate) unsafe fn free(space: *mut c_void) {
             idle.pop();
         }
     });
+}
+
+/// The workspaces in use that came from a device's backend.
+static ON_DEVICES: Mutex<Vec<Tensor>> = Mutex::new(Vec::new());
+
+pub(crate) fn allocate_on(device: Device, bytes: usize) -> Result<*mut c_void> {
+    let tensor = allocate_by_default(DType::U8, &[bytes.max(1)], device)?;
+    let space = tensor.as_raw().data;
+    lock(&ON_DEVICES).push(tensor);
+    Ok(space)
+}
+
+/// Frees `space` if it came from [`allocate_on`], and says whether it did.
+pub(crate) fn free_on(device: Device, space: *mut c_void) -> bool {
+    let is_it = |tensor: &mut Tensor| tensor.device() == device && tensor.as_raw().data == space;
+    // Its own statement, so that the backend, which may wait for queued work, runs outside the lock.
+    let tensor = lock(&ON_DEVICES).extract_if(.., is_it).next();
+    tensor.is_some()
 }

@@ -1,10 +1,10 @@
 //! The services that TVM's compiled kernels call: parallel launches, workspace and run-once.
 
-use crate::support::c;
+use crate::support::{Witness, c};
 use opdock::abi::*;
 use opdock::internal::{guard, status};
 use opdock::runtime::entry::*;
-use opdock::{Result, ensure};
+use opdock::{DType, Device, Result, Tensor, ensure, registry};
 use opdock_testkit::{assert_fails, is_own_process};
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -123,9 +123,34 @@ fn workspace_is_aligned_distinct_and_reused() -> Result<()> {
 
         assert!(allocate(1, u64::MAX).is_null());
         assert_fails(status(-1), &["out of memory"]);
-        assert!(allocate(2, 16).is_null());
-        assert_fails(status(-1), &["cuda:0"]);
+        assert!(allocate(8, 16).is_null());
+        assert_fails(status(-1), &["metal:0"]);
     }
+    Ok(())
+}
+
+#[test]
+fn a_device_workspace_comes_from_its_backends_allocator() -> Result<()> {
+    let (witness, device) = (Witness::default(), "vpi:1".parse::<Device>()?);
+    let owner = Mutex::new(Some(witness.clone()));
+    let handle = || std::ptr::without_provenance_mut(0x1000);
+    registry::register(
+        "opdock.allocate.vpi",
+        move |shape: Vec<usize>, dtype: DType, on: Device| {
+            assert_eq!((&shape[..], dtype), (&[100][..], DType::U8));
+            let owner = owner.lock().unwrap().take();
+            // SAFETY: nothing reads the memory of this device.
+            unsafe { Tensor::from_raw_parts(handle(), &shape, None, dtype, on, owner) }
+        },
+    )?;
+    // SAFETY: the space is never used.
+    unsafe {
+        assert_eq!(TVMBackendAllocWorkspace(device.kind(), 1, 100, 2, 32), handle());
+        assert_fails(c!(TVMBackendFreeWorkspace(device.kind(), 0, handle())), &["not a workspace"]);
+        assert!(witness.is_held());
+        c!(TVMBackendFreeWorkspace(device.kind(), 1, handle()))?;
+    }
+    assert!(!witness.is_held());
     Ok(())
 }
 
