@@ -42,7 +42,7 @@ pub use function::{Arg, Args, Call, Callable, Function, IntoArg, IntoFunction, P
 pub use module::{Module, ModuleKind};
 pub use object::{Object, WeakObject};
 pub use opdock_abi as abi;
-pub use opdock_macros::{Object, export, methods};
+pub use opdock_macros::{Object, export, methods, op};
 pub use tensor::{Tensor, TensorRef, TensorView, TensorViewMut, Untyped};
 pub use value::{BigInt, Bytes, Described, FromValue, TypeSchema, Value};
 

@@ -5,6 +5,7 @@
 mod class;
 mod export;
 mod function;
+mod op;
 
 use proc_macro::TokenStream;
 use quote::quote;
@@ -18,6 +19,20 @@ use quote::quote;
 #[proc_macro_attribute]
 pub fn export(options: TokenStream, item: TokenStream) -> TokenStream {
     keeping(item, |item| export::expand(options.into(), syn::parse2(item)?))
+}
+
+/// Declares an op, and exports the function as one of its kernels.
+///
+/// The first argument is the schema. The function takes the inputs in order, and then the outputs.
+/// Its doc comment is the op's, and the plugin has the crate's name and version. Options follow:
+///
+/// - `target = "cpu:float32"` says where this kernel applies. The default is `"cpu"`.
+/// - `kernel("cuda") = other` adds an `#[export]` function as another kernel.
+/// - `infer`, `setup`, `teardown`, `before` and `after` each name an `#[export]` function.
+/// - `backward`, `workspace`, `strided`, `alignment` and `args` are as in a manifest.
+#[proc_macro_attribute]
+pub fn op(options: TokenStream, item: TokenStream) -> TokenStream {
+    keeping(item, |item| op::expand(options.into(), &syn::parse2(item)?))
 }
 
 /// Makes a struct an object type, named by `#[object(key = "demo.Counter")]`.

@@ -15,10 +15,12 @@
 //! ```
 
 pub mod backends;
+pub mod plugins;
 #[cfg(feature = "watch")]
 mod watch;
 
 pub use opdock_core::*;
+pub use opdock_ops as ops;
 pub use opdock_runtime::{
     LibraryFile, LoadOptions, Registrations, Requirements, embedded, is_guest, json,
 };

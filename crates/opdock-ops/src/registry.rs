@@ -1,0 +1,110 @@
+//! Ops by name and by id.
+//!
+//! An op is registered as two global functions, `opdock.op.<plugin>.<op>` and `opdock.op_id.<id>`.
+//! So ops share the registry's transactions and its lock-free lookups, and C can call them.
+
+use crate::{Op, OpId};
+use opdock_core::internal::{did_you_mean, listing};
+use opdock_core::registry::{self, Global};
+use opdock_core::{Function, Result, error, fail};
+
+const BY_NAME: &str = "opdock.op.";
+const BY_ID: &str = "opdock.op_id.";
+
+/// What names an op: `plugin.op`, or an id.
+#[derive(Clone, Copy, Debug)]
+pub enum OpKey<'a> {
+    /// Its full name.
+    Name(&'a str),
+    /// Its id.
+    Id(OpId),
+}
+
+impl<'a, S: AsRef<str> + ?Sized> From<&'a S> for OpKey<'a> {
+    fn from(name: &'a S) -> Self {
+        Self::Name(name.as_ref())
+    }
+}
+
+impl From<OpId> for OpKey<'_> {
+    fn from(id: OpId) -> Self {
+        Self::Id(id)
+    }
+}
+
+impl OpKey<'_> {
+    fn global(self) -> String {
+        match self {
+            Self::Name(name) => format!("{BY_NAME}{name}"),
+            Self::Id(OpId(id)) => format!("{BY_ID}{id}"),
+        }
+    }
+}
+
+/// The op with this name or id, if there is one.
+pub fn find<'a>(key: impl Into<OpKey<'a>>) -> Option<Op> {
+    registry::find(&key.into().global())?.callable().cloned()
+}
+
+/// The op with this name or id. The error suggests the nearest names.
+pub fn get<'a>(key: impl Into<OpKey<'a>>) -> Result<Op> {
+    let key = key.into();
+    find(key).ok_or_else(|| match key {
+        OpKey::Id(OpId(id)) => {
+            error!(LookupError, "there is no op with id {id}; an id ends with its op")
+        }
+        OpKey::Name(name) => {
+            let ops = list().unwrap_or_default();
+            let hint =
+                Some(did_you_mean(name, ops.iter().map(Op::name))).filter(|hint| !hint.is_empty());
+            let hint = hint
+                .unwrap_or_else(|| format!("; the ops are: {}", listing(ops.iter().map(Op::name))));
+            error!(LookupError, "there is no op `{name}`{hint}")
+        }
+    })
+}
+
+/// Every registered op, sorted by name.
+pub fn list() -> Result<Vec<Op>> {
+    Ok(registry::names()?.iter().filter_map(|global| find(global.strip_prefix(BY_NAME)?)).collect())
+}
+
+/// Registers an op. Fails if its name is taken.
+pub fn register(op: &Op) -> Result<()> {
+    let taken = || fail!(ValueError, "the op `{}` is already registered", op.name());
+    if find(op.name()).is_some() {
+        return taken();
+    }
+    let function = Function::from_callable(op.clone());
+    let (by_name, by_id) = (OpKey::Name(op.name()).global(), OpKey::Id(op.id()).global());
+    let doc = format!("{:#}\n\n{}", op.schema(), op.declaration().doc);
+    // The id comes first, so that an op that can be found by name can be found by id.
+    Global::from_function(&by_id, function.clone()).register().or_else(|_| taken())?;
+    Global::from_function(&by_name, function)
+        .doc(doc.trim_end())
+        .register()
+        .or_else(|_| registry::remove(&by_id).and_then(|_| taken()))
+}
+
+/// The op of this name, which `make` makes if there is none. Racing threads all get the same op.
+pub fn find_or_register(name: &str, make: impl FnOnce() -> Result<Op>) -> Result<Op> {
+    if let Some(op) = find(name) {
+        return Ok(op);
+    }
+    let op = make()?;
+    if op.name() != name {
+        fail!(ValueError, "asked for the op `{name}`, but made `{}`", op.name());
+    }
+    register(&op).map(|()| op).or_else(|error| find(name).ok_or(error))
+}
+
+/// Removes the op with this name or id, and returns it.
+pub fn erase<'a>(key: impl Into<OpKey<'a>>) -> Result<Op> {
+    let op = get(key)?;
+    // Whoever removes the id has the right to remove the name.
+    if !registry::remove(&OpKey::Id(op.id()).global())? {
+        fail!(LookupError, "the op `{}` has just been erased", op.name());
+    }
+    registry::remove(&OpKey::Name(op.name()).global())?;
+    Ok(op)
+}

@@ -1,0 +1,179 @@
+//! The size of one axis, as an expression.
+
+use std::fmt;
+
+/// The size of an axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dim {
+    /// Any size, written `_`.
+    Any,
+    /// This size.
+    Fixed(usize),
+    /// A name, with its position among the schema's dimension names.
+    Named(String, usize),
+    /// Arithmetic on two sizes.
+    Computed(Box<Dim>, Operator, Box<Dim>),
+}
+
+/// Arithmetic on sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Operator {
+    /// `+`.
+    Add,
+    /// `-`.
+    Subtract,
+    /// `*`.
+    Multiply,
+    /// `/`, which rounds down.
+    Divide,
+}
+
+impl Operator {
+    fn apply(self, left: i64, right: i64) -> Option<i64> {
+        match self {
+            Self::Add => left.checked_add(right),
+            Self::Subtract => left.checked_sub(right),
+            Self::Multiply => left.checked_mul(right),
+            Self::Divide => left.checked_div_euclid(right),
+        }
+    }
+
+    fn binds_tightly(self) -> bool {
+        matches!(self, Self::Multiply | Self::Divide)
+    }
+}
+
+impl Dim {
+    /// Combines two sizes, and does the arithmetic if both are fixed.
+    pub(crate) fn compute(self, operator: Operator, other: Self) -> Self {
+        let computed = Self::Computed(Box::new(self), operator, Box::new(other));
+        computed.size(&|_| None).map_or(computed, Self::Fixed)
+    }
+
+    fn value(&self, names: &impl Fn(usize) -> Option<i64>) -> Option<i64> {
+        match self {
+            Self::Any => None,
+            Self::Fixed(size) => i64::try_from(*size).ok(),
+            Self::Named(_, slot) => names(*slot),
+            Self::Computed(left, operator, right) => {
+                operator.apply(left.value(names)?, right.value(names)?)
+            }
+        }
+    }
+
+    /// The size, given the value of each name by position. `None` if it is unknown or negative.
+    pub fn size(&self, names: &impl Fn(usize) -> Option<i64>) -> Option<usize> {
+        usize::try_from(self.value(names)?).ok()
+    }
+
+    pub(crate) fn is_known(&self, known: &impl Fn(usize) -> bool) -> bool {
+        match self {
+            Self::Any => false,
+            Self::Fixed(_) => true,
+            Self::Named(_, slot) => known(*slot),
+            Self::Computed(left, _, right) => left.is_known(known) && right.is_known(known),
+        }
+    }
+
+    /// The side that is not known, the operator, the other side, and whether the first is the left.
+    /// Division loses information, so it has none.
+    fn unknown_side(
+        &self,
+        known: &impl Fn(usize) -> bool,
+    ) -> Option<(&Self, Operator, &Self, bool)> {
+        match self {
+            Self::Computed(_, Operator::Divide, _) => None,
+            Self::Computed(left, operator, right) if right.is_known(known) => {
+                Some((left, *operator, right, true))
+            }
+            Self::Computed(left, operator, right) if left.is_known(known) => {
+                Some((right, *operator, left, false))
+            }
+            _ => None,
+        }
+    }
+
+    /// The one unknown name whose value follows from this size, as `D` does from `2 * D`.
+    pub(crate) fn solvable(&self, known: &impl Fn(usize) -> bool) -> Option<usize> {
+        match self {
+            Self::Named(_, slot) => Some(*slot).filter(|slot| !known(*slot)),
+            _ => self.unknown_side(known)?.0.solvable(known),
+        }
+    }
+
+    /// The value of the [`solvable`](Self::solvable) name that would make this size `target`,
+    /// if any does. `other` gives the value of a known part, and `undo` does the arithmetic.
+    pub(crate) fn solve<T>(
+        &self,
+        target: T,
+        known: &impl Fn(usize) -> bool,
+        other: &impl Fn(&Self) -> Option<T>,
+        undo: &impl Fn(T, Operator, T) -> Option<T>,
+    ) -> Option<T> {
+        let Some((unknown, operator, rest, is_left)) = self.unknown_side(known) else {
+            return Some(target);
+        };
+        let rest = other(rest)?;
+        let target = match operator {
+            Operator::Add => undo(target, Operator::Subtract, rest),
+            Operator::Subtract if is_left => undo(target, Operator::Add, rest),
+            Operator::Subtract => undo(rest, Operator::Subtract, target),
+            _ => undo(target, Operator::Divide, rest),
+        };
+        unknown.solve(target?, known, other, undo)
+    }
+
+    /// Like [`solve`](Self::solve), for numbers. The caller checks the answer.
+    pub(crate) fn solve_number(
+        &self,
+        target: usize,
+        names: &impl Fn(usize) -> Option<i64>,
+    ) -> Option<i64> {
+        let undo = |left, operator: Operator, right| operator.apply(left, right);
+        self.solve(
+            i64::try_from(target).ok()?,
+            &|slot| names(slot).is_some(),
+            &|dim| dim.value(names),
+            &undo,
+        )
+    }
+
+    /// The positions of the names in it.
+    pub(crate) fn slots(&self) -> Vec<usize> {
+        match self {
+            Self::Named(_, slot) => vec![*slot],
+            Self::Computed(left, _, right) => [left.slots(), right.slots()].concat(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (left, operator, right) = match self {
+            Self::Any => return f.write_str("_"),
+            Self::Fixed(size) => return size.fmt(f),
+            Self::Named(name, _) => return f.write_str(name),
+            Self::Computed(left, operator, right) => (left, *operator, right),
+        };
+        let operand = |dim: &Self, is_right: bool| match dim {
+            Self::Computed(_, inner, _) => {
+                match (inner.binds_tightly(), operator.binds_tightly()) {
+                    (true, false) => dim.to_string(),
+                    (inner, outer) if inner == outer && !is_right => dim.to_string(),
+                    _ => format!("({dim})"),
+                }
+            }
+            _ => dim.to_string(),
+        };
+        let sign = match operator {
+            Operator::Add => '+',
+            Operator::Subtract => '-',
+            Operator::Multiply => '*',
+            Operator::Divide => '/',
+        };
+        write!(f, "{} {sign} {}", operand(left, false), operand(right, true))
+    }
+}

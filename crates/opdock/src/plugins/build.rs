@@ -1,0 +1,193 @@
+//! One loaded build of a plugin.
+
+use super::{GLOBAL_PREFIX, InstallOptions, Installation, Plugin, source};
+use crate::ops::{self, Manifest, Op, Symbol};
+use crate::registry::Global;
+use crate::{
+    Call, Callable, Context, Function, LoadOptions, Module, Registrations, Result, Value, fail,
+};
+use opdock_runtime::{Library, Owner};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(super) struct Build {
+    pub(super) plugin: Plugin,
+    pub(super) version: Option<String>,
+    pub(super) module: Module,
+    pub(super) ops: Vec<Op>,
+    pub(super) files: Vec<PathBuf>,
+    /// Owns the ops and the build's own global.
+    owner: Owner,
+    libraries: Vec<Library>,
+    functions: HashMap<String, Function>,
+}
+
+/// As a global function, a plugin returns its module.
+impl Callable for Build {
+    fn call(&self, _: Call<'_>) -> Result<Value> {
+        Ok(self.module.clone().into())
+    }
+}
+
+/// `libmy.kernels.so.1` gives `my`.
+fn name_of_file(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.split('.').find(|part| !part.is_empty()).unwrap_or_default();
+    let stem =
+        stem.strip_prefix("lib").filter(|rest| !rest.is_empty() && *rest != "rary").unwrap_or(stem);
+    stem.replace(|c: char| !c.is_alphanumeric() && c != '-', "_")
+}
+
+fn check_free(name: &str) -> Result<()> {
+    Manifest::check_name(name)?;
+    match super::find(name) {
+        Some(other) => fail!(
+            ValueError,
+            "the name `{name}` is taken by the plugin from {}: uninstall that, or choose another name",
+            other.path().display()
+        ),
+        None => Ok(()),
+    }
+}
+
+/// Loads a build's libraries as they are asked for.
+struct Libraries<'a> {
+    folder: &'a Path,
+    reloadable: bool,
+    loaded: Vec<(Library, Module)>,
+    files: Vec<PathBuf>,
+}
+
+impl Libraries<'_> {
+    /// # Safety
+    /// As for `Module::load`.
+    unsafe fn load(&mut self, path: &Path, options: LoadOptions) -> Result<(Library, Module)> {
+        let path = self.folder.join(path);
+        let options = if self.reloadable { options.private_copy(true) } else { options };
+        // SAFETY: the caller's promise.
+        let (library, module) = unsafe { options.load_library(&path) }?;
+        if self.loaded.iter().all(|(known, _)| *known != library) {
+            self.loaded.push((library.clone(), module.clone()));
+            self.files.push(path);
+        }
+        Ok((library, module))
+    }
+}
+
+impl Build {
+    /// Loads and registers a build, inside `owner`'s transaction. `plugin` is given for a reload.
+    ///
+    /// # Safety
+    /// As for `InstallOptions::install`.
+    pub(super) unsafe fn load(
+        path: &Path,
+        options: &InstallOptions,
+        owner: &Owner,
+        plugin: Option<&Plugin>,
+    ) -> Result<Plugin> {
+        let beside = source::is_manifest(path).then(|| source::read_file(path)).transpose()?;
+        let chosen = plugin.map(Plugin::name).or(options.name.as_deref());
+        // If the name is known already, a taken one is refused before any code runs.
+        chosen
+            .or(beside.as_ref().map(|manifest| manifest.name.as_str()))
+            .map_or(Ok(()), check_free)?;
+
+        let files = beside.iter().map(|_| path.to_owned()).collect();
+        let mut libraries = Libraries {
+            folder: path.parent().unwrap_or(path),
+            reloadable: options.reloadable,
+            loaded: Vec::new(),
+            files,
+        };
+        let main = beside.as_ref().and_then(|manifest| manifest.library.as_deref()).unwrap_or(path);
+
+        // SAFETY: the caller's promise.
+        let (library, module) = unsafe { libraries.load(main, options.load.clone()) }?;
+        let manifest = match beside {
+            None => source::from_symbols(
+                library.constants(Manifest::SYMBOL_PREFIX).into_iter().map(|(_, text)| text),
+            )?,
+            beside => beside,
+        };
+
+        let name = chosen
+            .or(manifest.as_ref().map(|manifest| manifest.name.as_str()))
+            .map_or_else(|| name_of_file(path), str::to_owned);
+        check_free(&name)?;
+        let (version, declarations) =
+            manifest.map(|manifest| (manifest.version, manifest.ops)).unzip();
+        let mut resolve = |symbol: Symbol| match &symbol.library {
+            // SAFETY: the caller's promise.
+            Some(other) => {
+                unsafe { libraries.load(other, LoadOptions::new()) }?.1.function(&symbol.function)
+            }
+            None => module.function(&symbol.function),
+        };
+        let mut ops = Vec::new();
+        for declaration in declarations.unwrap_or_default() {
+            let label = format!("op `{}`", declaration.schema.name());
+            let op = Op::new(
+                &name,
+                version.as_deref().unwrap_or_default(),
+                declaration.resolve(&mut resolve).context(|| label)?,
+            )?;
+            ops::register(&op)?;
+            ops.push(op);
+        }
+
+        let plugin = plugin.cloned().unwrap_or_else(|| {
+            let global = format!("{GLOBAL_PREFIX}{name}");
+            Plugin(Arc::new(Installation {
+                name,
+                global,
+                path: path.to_owned(),
+                options: options.clone(),
+            }))
+        });
+        let functions = module
+            .function_names()?
+            .into_iter()
+            .map(|name| module.function(&name).map(|function| (name, function)));
+        let build = Self {
+            plugin: plugin.clone(),
+            functions: functions.collect::<Result<_>>()?,
+            owner: owner.clone(),
+            libraries: libraries.loaded.into_iter().map(|(library, _)| library).collect(),
+            files: libraries.files,
+            version,
+            module,
+            ops,
+        };
+        Global::from_function(&plugin.0.global, Function::from_callable(build)).register()?;
+        Ok(plugin)
+    }
+
+    pub(super) fn function(&self, name: &str) -> Result<Function> {
+        self.functions.get(name).cloned().map_or_else(|| self.module.function(name), Ok)
+    }
+
+    pub(super) fn registrations(&self) -> Registrations {
+        let mut all = Registrations::default();
+        for own in self.libraries.iter().map(|library| library.owner().registrations()) {
+            all.globals.extend(own.globals);
+            all.types.extend(own.types);
+            all.system_symbols.extend(own.system_symbols);
+        }
+        [&mut all.globals, &mut all.types, &mut all.system_symbols]
+            .into_iter()
+            .for_each(|names| names.sort());
+        all
+    }
+
+    /// Withdraws the build, and those of its libraries that no other plugin uses, which it returns.
+    pub(super) fn withdraw(&self) -> Result<Vec<Library>> {
+        self.owner.retire()?;
+        let mut own = self.libraries.clone();
+        for other in super::list()? {
+            other.with_build(|other| own.retain(|library| !other.libraries.contains(library)))?;
+        }
+        own.iter().try_for_each(|library| library.owner().retire())?;
+        Ok(own)
+    }
+}

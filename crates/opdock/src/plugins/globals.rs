@@ -1,0 +1,65 @@
+//! Plugins and ops as global functions, for hosts in C and C++.
+
+use super::{InstallOptions, Plugin};
+use crate::ops::{self, Op, OpId};
+use crate::registry::{Global, register};
+use crate::{Call, Function, Result, Value, ensure};
+use opdock_runtime::EXTENSIONS;
+use opdock_runtime::internal::linkme;
+use std::path::PathBuf;
+
+fn op_names(ops: Vec<Op>) -> Vec<String> {
+    ops.iter().map(|op| op.name().to_owned()).collect()
+}
+
+/// Registers a function that loads code, and so refuses safe Rust.
+fn register_unsafe(name: &'static str, body: fn(Call<'_>) -> Result<Plugin>) -> Result<()> {
+    let function = Function::variadic(move |call| {
+        ensure!(
+            !call.is_from_safe_code(),
+            RuntimeError,
+            "`{name}` is unsafe: call it with `call_unchecked`"
+        );
+        Ok(op_names(body(call)?.ops()?).into())
+    });
+    Global::from_function(name, function).register()
+}
+
+fn install(call: Call<'_>) -> Result<Plugin> {
+    let optional = |at: usize| call.get(at).cloned().unwrap_or_default();
+    let options =
+        InstallOptions::new().reloadable(optional(2).get::<Option<bool>>()?.unwrap_or(false));
+    let options =
+        optional(1).get::<Option<String>>()?.into_iter().fold(options, InstallOptions::name);
+    // SAFETY: the caller is not safe code, and vouches for the plugin.
+    unsafe { options.install(call.arg::<PathBuf>(0)?) }
+}
+
+fn reload(call: Call<'_>) -> Result<Plugin> {
+    let plugin = super::get(&call.arg::<String>(0)?)?;
+    // SAFETY: the caller is not safe code, and vouches for the plugin.
+    unsafe { plugin.reload() }.map(|()| plugin)
+}
+
+fn infer(call: Call<'_>) -> Result<Value> {
+    let op = ops::get(&call.arg::<String>(0)?)?;
+    Ok(call[1..].iter().fold(op.invoke(), ops::Invocation::arg).infer()?.into())
+}
+
+#[linkme::distributed_slice(EXTENSIONS)]
+#[linkme(crate = linkme)]
+static REGISTER: fn() -> Result<()> = || {
+    register_unsafe("opdock.InstallPlugin", install)?;
+    register_unsafe("opdock.ReloadPlugin", reload)?;
+    register("opdock.UninstallPlugin", |name: &str| super::uninstall(name))?;
+    register("opdock.ListPlugins", || {
+        super::list().map(|plugins| {
+            plugins.iter().map(|plugin| plugin.name().to_owned()).collect::<Vec<_>>()
+        })
+    })?;
+    register("opdock.ListOps", || ops::list().map(op_names))?;
+    register("opdock.GetOpSchema", |name: &str| ops::get(name).map(|op| op.schema().to_string()))?;
+    register("opdock.GetOpId", |name: &str| ops::get(name).map(|op| op.id().0))?;
+    register("opdock.GetOpName", |id: u64| ops::get(OpId(id)).map(|op| op.name().to_owned()))?;
+    Global::from_function("opdock.InferOp", Function::variadic(infer)).register()
+};

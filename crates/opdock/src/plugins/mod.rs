@@ -1,0 +1,289 @@
+//! Plugins: libraries that are installed under a name, with their ops, and can be taken out again.
+//!
+//! Installing, reloading and uninstalling each happen in one step or not at all. Calls in flight
+//! finish, and whatever a plugin has handed out stays valid, because its code stays mapped.
+//!
+//! ```no_run
+//! // SAFETY: we trust this plugin's code, and that of its later builds.
+//! let plugin = unsafe { opdock::plugins::InstallOptions::new().reloadable(true).install("demo.toml") }?;
+//! let add = plugin.function("add")?;
+//! // SAFETY: as above.
+//! unsafe { plugin.reload() }?;
+//! add.call((1, 2))?; // runs the new build
+//! opdock::plugins::uninstall(plugin.name())?;
+//! # Ok::<(), opdock::Error>(())
+//! ```
+
+mod build;
+mod globals;
+mod source;
+
+pub use source::read_manifest;
+
+use crate::internal::{did_you_mean, listing};
+use crate::ops::Op;
+use crate::{
+    Args, Context, Function, LoadOptions, Module, Registrations, Result, Value, ensure, error,
+    registry,
+};
+use build::Build;
+use opdock_runtime::{Owner, log, transaction};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// Each plugin's current build is a global function, so it changes with the plugin's transaction.
+const GLOBAL_PREFIX: &str = "opdock.plugin.";
+
+/// How to install a plugin.
+#[derive(Clone, Debug, Default)]
+pub struct InstallOptions {
+    name: Option<String>,
+    reloadable: bool,
+    load: LoadOptions,
+}
+
+impl InstallOptions {
+    /// The defaults: the plugin's own name, running from its own file.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Installs under this name, and not the manifest's or, without a manifest, the file's.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Runs the plugin from a private copy, so that its file may be overwritten by a new build.
+    pub fn reloadable(self, reloadable: bool) -> Self {
+        Self { reloadable, ..self }
+    }
+
+    /// How to load the plugin's main library.
+    pub fn load_options(self, load: LoadOptions) -> Self {
+        Self { load, ..self }
+    }
+
+    /// Installs a library, or a manifest whose name ends in `.toml`. Fails if the name is taken.
+    ///
+    /// # Safety
+    /// As for [`Module::load`], and the manifest tells the truth about the kernels.
+    pub unsafe fn install(&self, path: impl AsRef<Path>) -> Result<Plugin> {
+        let path = path.as_ref();
+        let install = || {
+            let (path, owner) =
+                (std::path::absolute(path)?, Owner::new(format!("the plugin {}", path.display())));
+            // SAFETY: the caller's promise.
+            transaction(&owner, || unsafe { Build::load(&path, self, &owner, None) })
+        };
+        let plugin = install().context(|| format!("cannot install {}", path.display()))?;
+        log!(INFO, "installed the plugin `{}` from {}", plugin.name(), path.display());
+        Ok(plugin)
+    }
+}
+
+/// What stays the same through reloads.
+struct Installation {
+    name: String,
+    global: String,
+    path: PathBuf,
+    options: InstallOptions,
+}
+
+/// An installed plugin. It follows reloads, and its methods fail once it is uninstalled.
+#[derive(Clone)]
+pub struct Plugin(Arc<Installation>);
+
+impl Plugin {
+    /// The name under which it is installed.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The absolute path of the library or manifest that it was installed from.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    #[inline]
+    fn with_build<R>(&self, read: impl FnOnce(&Build) -> R) -> Result<R> {
+        let holder = registry::find(&self.0.global);
+        let build = holder
+            .as_ref()
+            .and_then(Function::callable::<Build>)
+            .filter(|build| Arc::ptr_eq(&build.plugin.0, &self.0));
+        build
+            .map(read)
+            .ok_or_else(|| error!(LookupError, "the plugin `{}` has been uninstalled", self.name()))
+    }
+
+    /// The files of its current build: its manifest, if that is a file, and its libraries.
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        self.with_build(|build| build.files.clone())
+    }
+
+    /// The version in its manifest, if it has one.
+    pub fn version(&self) -> Result<Option<String>> {
+        self.with_build(|build| build.version.clone())
+    }
+
+    /// The module of its current build's main library.
+    pub fn module(&self) -> Result<Module> {
+        self.with_build(|build| build.module.clone())
+    }
+
+    /// The ops of its current build.
+    pub fn ops(&self) -> Result<Vec<Op>> {
+        self.with_build(|build| build.ops.clone())
+    }
+
+    /// One op of its current build. The name may leave out the plugin's.
+    pub fn op(&self, name: &str) -> Result<Op> {
+        let ops = self.ops()?;
+        ops.iter().find(|op| op.name() == name || op.schema().name() == name).cloned().ok_or_else(
+            || {
+                let names = || ops.iter().map(|op| op.schema().name());
+                let hint = Some(did_you_mean(name.rsplit('.').next().unwrap_or(name), names()))
+                    .filter(|hint| !hint.is_empty());
+                let hint = hint.unwrap_or_else(|| format!("; its ops are: {}", listing(names())));
+                error!(LookupError, "the plugin `{}` has no op `{name}`{hint}", self.name())
+            },
+        )
+    }
+
+    /// The globals, types and system-lib symbols that its libraries registered.
+    pub fn registrations(&self) -> Result<Registrations> {
+        self.with_build(Build::registrations)
+    }
+
+    /// A handle to one of its module's functions, which follows reloads.
+    pub fn function(&self, name: &str) -> Result<PluginFunction> {
+        let function = PluginFunction { plugin: self.clone(), name: name.to_owned() };
+        function.current().map(|_| function)
+    }
+
+    /// Loads its files again, from private copies, and swaps the new build for the old in one
+    /// step. After an error the old build is still serving.
+    ///
+    /// # Safety
+    /// As for [`InstallOptions::install`], of the new build.
+    pub unsafe fn reload(&self) -> Result<()> {
+        let owner = Owner::new(format!("the plugin {}", self.path().display()));
+        let options = self.0.options.clone().reloadable(true);
+        let reloaded = transaction(&owner, || {
+            self.with_build(Build::withdraw)??;
+            // SAFETY: the caller's promise.
+            unsafe { Build::load(self.path(), &options, &owner, Some(self)) }
+        });
+        match reloaded.context(|| format!("cannot reload the plugin `{}`", self.name())) {
+            Ok(_) => log!(INFO, "reloaded the plugin `{}`", self.name()),
+            Err(error) => {
+                log!(INFO, "{error}");
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the libraries that no other plugin uses.
+    fn remove(&self) -> Result<Vec<opdock_runtime::Library>> {
+        let libraries =
+            transaction(&Owner::new("uninstalling"), || self.with_build(Build::withdraw)?)?;
+        log!(INFO, "uninstalled the plugin `{}`", self.name());
+        Ok(libraries)
+    }
+}
+
+impl fmt::Debug for Plugin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plugin").field("name", &self.name()).field("path", &self.path()).finish()
+    }
+}
+
+/// A plugin's function by name. Each call goes to the build that is current then.
+#[derive(Clone, Debug)]
+pub struct PluginFunction {
+    plugin: Plugin,
+    name: String,
+}
+
+impl PluginFunction {
+    /// The function in the current build. It keeps running that build after a reload.
+    pub fn current(&self) -> Result<Function> {
+        self.plugin.with_build(|build| build.function(&self.name))?
+    }
+
+    /// Like [`Function::call`].
+    pub fn call(&self, args: impl Args) -> Result<Value> {
+        self.current()?.call(args)
+    }
+}
+
+/// Installs a plugin with the default [`InstallOptions`].
+///
+/// # Safety
+/// As for [`InstallOptions::install`].
+pub unsafe fn install(path: impl AsRef<Path>) -> Result<Plugin> {
+    // SAFETY: the caller's promise.
+    unsafe { InstallOptions::new().install(path) }
+}
+
+/// The plugin of this name, if there is one.
+pub fn find(name: &str) -> Option<Plugin> {
+    Some(registry::find(&format!("{GLOBAL_PREFIX}{name}"))?.callable::<Build>()?.plugin.clone())
+}
+
+/// The plugin of this name. The error lists those that are installed.
+pub fn get(name: &str) -> Result<Plugin> {
+    find(name).ok_or_else(|| {
+        let installed = list().unwrap_or_default();
+        error!(
+            LookupError,
+            "no plugin `{name}` is installed; the plugins are: {}",
+            listing(installed.iter().map(Plugin::name))
+        )
+    })
+}
+
+/// Every installed plugin, sorted by name.
+pub fn list() -> Result<Vec<Plugin>> {
+    Ok(registry::names()?
+        .iter()
+        .filter_map(|global| find(global.strip_prefix(GLOBAL_PREFIX)?))
+        .collect())
+}
+
+/// Reloads the plugin of this name.
+///
+/// # Safety
+/// As for [`Plugin::reload`].
+pub unsafe fn reload(name: &str) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { get(name)?.reload() }
+}
+
+/// Removes a plugin, its ops, and all that its libraries registered, unless another plugin uses
+/// the same library. Its code stays mapped.
+pub fn uninstall(name: &str) -> Result<()> {
+    get(name)?.remove().map(drop)
+}
+
+/// Uninstalls a plugin, and asks the system to unmap those libraries of its current build that no
+/// other plugin uses. A plugin that registered a type is refused, and stays installed.
+///
+/// # Safety
+/// Nothing points into those libraries any more: no call to them is running, they have no thread
+/// of their own, and no module, function, op, object, tensor, string or error that they made is
+/// alive on any thread.
+pub unsafe fn unmap(name: &str) -> Result<()> {
+    let plugin = get(name)?;
+    let types = plugin.registrations()?.types;
+    ensure!(
+        types.is_empty(),
+        RuntimeError,
+        "cannot unmap the plugin `{name}`: the type table points into it for good, for {}",
+        listing(&types)
+    );
+    // SAFETY: the caller's promise.
+    plugin.remove()?.into_iter().try_for_each(|library| unsafe { library.unmap() })
+}

@@ -1,0 +1,49 @@
+//! Finds a plugin's manifest: in a file of its own, or in the symbols of its library.
+
+use crate::ops::Manifest;
+use crate::{Context, LibraryFile, Result, ensure};
+use std::io::Read;
+use std::path::Path;
+
+pub(super) fn is_manifest(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+}
+
+pub(super) fn read_file(path: &Path) -> Result<Manifest> {
+    ensure!(std::fs::metadata(path)?.is_file(), OSError, "it is not a regular file");
+    let mut text = Vec::new();
+    // One byte more than a manifest may have is enough to have it refused.
+    std::fs::File::open(path)?.take(Manifest::MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
+    let manifest = Manifest::parse(text)?;
+    ensure!(
+        manifest.library.is_some(),
+        ValueError,
+        "the key `library` is missing: name the library that has the kernels"
+    );
+    Ok(manifest)
+}
+
+pub(super) fn from_symbols(parts: impl IntoIterator<Item = Vec<u8>>) -> Result<Option<Manifest>> {
+    let manifest = Manifest::merge(parts).context(|| "its manifest")?;
+    let is_own = manifest.as_ref().is_none_or(|manifest| manifest.library.is_none());
+    ensure!(is_own, ValueError, "a manifest inside a library cannot have the key `library`");
+    Ok(manifest)
+}
+
+/// The manifest in a `.toml` file, or the one that a library exports. No code is run.
+pub fn read_manifest(path: impl AsRef<Path>) -> Result<Option<Manifest>> {
+    let path = path.as_ref();
+    let reading = || format!("cannot read {}", path.display());
+    if is_manifest(path) {
+        return read_file(path).map(Some).context(reading);
+    }
+    let file = LibraryFile::open(path)?;
+    let read = |suffix: &String| {
+        Ok(file
+            .variable(&format!("{}{suffix}", Manifest::SYMBOL_PREFIX))?
+            .map(|text| text.to_vec()))
+    };
+    let parts =
+        file.names_after(Manifest::SYMBOL_PREFIX).iter().map(read).collect::<Result<Vec<_>>>();
+    parts.and_then(|parts| from_symbols(parts.into_iter().flatten())).context(reading)
+}
