@@ -128,13 +128,25 @@ fn bad_launches_and_options_are_refused() {
 }
 
 #[test]
-fn serves_the_default_allocator_and_gives_way_to_tvm() {
+fn serves_the_default_allocator() {
     let Some(_opencl) = opencl() else { return };
     let allocate = registry::get("opdock.allocate.opencl").unwrap();
     let tensor: Tensor = allocate.call_as(([2, 3], DType::F32, Device::opencl(0))).unwrap();
     assert_eq!(format!("{tensor:?}"), "float32[2, 3] on opencl:0");
-    for name in ["__tvm_set_device", "ffi.Module.load_from_bytes.opencl"] {
-        assert_eq!(registry::metadata(name).unwrap().unwrap(), opdock::runtime::FALLBACK);
+}
+
+#[test]
+fn gives_way_to_another_runtime_whichever_comes_first() {
+    let name = "gives_way_to_another_runtime_whichever_comes_first";
+    if is_child(name, "OPDOCK_BACKEND_PATH", "".as_ref()) {
+        let globals = ["__tvm_set_device", "ffi.Module.load_from_bytes.opencl"];
+        registry::register(globals[0], || "theirs").unwrap();
+        backends::register("opencl", OpenCl::new).unwrap();
+        assert!(registry::find(globals[1]).is_some());
+        registry::register(globals[1], || "theirs").unwrap();
+        for global in globals {
+            assert_eq!(registry::get(global).unwrap().call_as::<String>(()).unwrap(), "theirs");
+        }
     }
 }
 

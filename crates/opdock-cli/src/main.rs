@@ -7,6 +7,7 @@ mod commands;
 mod library;
 mod npy;
 mod output;
+mod placement;
 mod signature;
 mod to_json;
 mod watch;
@@ -27,7 +28,8 @@ const EXAMPLE: &str = "Example:
   opdock call demo add_one @demo/x.npy out:float32:3";
 
 fn main() -> ExitCode {
-    match Cli::parse().command.run() {
+    let command = Cli::parse().command;
+    match placement::register_backends().and_then(|()| command.run()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::report(&error);

@@ -2,7 +2,9 @@
 
 use crate::argument::Argument;
 use crate::library::{self, Loading};
+use crate::placement::{self, Placement};
 use crate::{npy, output, to_json, watch};
+use opdock::backends::Instance;
 use opdock::{Module, Result};
 use std::path::PathBuf;
 
@@ -18,6 +20,7 @@ left out when there are such outputs.
 
 Examples:
   opdock call kernels.so add_one @x.npy out:float32:3
+  opdock call --backend opencl opencl.so add_one @x.npy out:float32:1000:y.npy
   opdock call kernels.c matmul @x.npy @w.npy out:float32:128x128:y.npy --watch"#;
 
 /// Call a function of a library, and print the result as JSON
@@ -34,6 +37,8 @@ pub struct Call {
     arguments: Vec<String>,
     #[command(flatten)]
     loading: Loading,
+    #[command(flatten)]
+    placement: Placement,
     /// Keep running, and call again whenever LIB changes
     #[arg(long)]
     watch: bool,
@@ -45,16 +50,29 @@ impl Call {
             return watch::rerun_on_change(&self.library);
         }
         self.loading.prepare()?;
+        let backend = self.placement.open()?;
         let (module, _) = library::load(&library::built(&self.library)?)?;
-        self.call(&module)
+        self.call(&module, &backend)
     }
 
-    fn call(&self, module: &Module) -> Result<()> {
+    fn call(&self, module: &Module, backend: &Instance) -> Result<()> {
         let function = library::function(module, &self.function)?;
         let mut arguments = Argument::parse_all(&self.arguments)?;
+        for argument in &mut arguments {
+            if let Argument::Input(tensor) | Argument::Output(tensor, _) = argument {
+                placement::move_there(backend, tensor)?;
+            }
+        }
         let args = arguments.iter_mut().map(Argument::as_arg).collect::<Result<Vec<_>>>()?;
         // SAFETY: the user vouches for the call, and nothing else uses the tensors.
-        let result = unsafe { function.call_unchecked(args) }?;
+        let result = backend.scope(|| unsafe { function.call_unchecked(args) })?;
+        backend.synchronize()?;
+        let result = placement::fetched(backend, &result)?;
+        for argument in &mut arguments {
+            if let Argument::Output(tensor, _) = argument {
+                placement::move_back(backend, tensor)?;
+            }
+        }
 
         let mut lines = Vec::new();
         for argument in &arguments {

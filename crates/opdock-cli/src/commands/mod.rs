@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod backends;
 mod bindgen;
 mod build;
 mod call;
@@ -13,6 +14,7 @@ pub enum Command {
     Inspect(inspect::Inspect),
     Call(call::Call),
     Bindgen(bindgen::Bindgen),
+    Backends(backends::Backends),
 }
 
 impl Command {
@@ -23,6 +25,7 @@ impl Command {
             Self::Inspect(command) => command.run(),
             Self::Call(command) => command.run(),
             Self::Bindgen(command) => command.run(),
+            Self::Backends(command) => command.run(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Backend, DeviceInfo, Options};
 use crate::{Device, Result, TensorRef, error};
+use opdock_ops::Isa;
 use opdock_runtime::{parallel_threads, set_thread_limit};
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::cell::RefCell;
@@ -10,6 +11,7 @@ use std::num::NonZero;
 
 pub(super) struct Cpu {
     threads: usize,
+    isa: Isa,
 }
 
 thread_local! {
@@ -22,7 +24,8 @@ impl Cpu {
         let options = Options::parse(options, &["device", "threads", "isa"])?;
         options.device(1)?;
         let threads = options.get("threads")?.map_or(usize::MAX, NonZero::get);
-        Ok(Self { threads })
+        let isa = options.get("isa")?.map_or(Ok(Isa::best()), Isa::checked)?;
+        Ok(Self { threads, isa })
     }
 }
 
@@ -52,6 +55,7 @@ unsafe impl Backend for Cpu {
         let name = system_fact("/proc/cpuinfo", "model name");
         let mut info = DeviceInfo::new(Device::CPU, name.unwrap_or(std::env::consts::ARCH.into()))
             .with("type", "cpu")
+            .with("isa", self.isa.to_string())
             .with("threads", self.threads.min(parallel_threads()));
         if let Some(bytes) = memory_bytes() {
             info = info.with("memory_bytes", bytes);

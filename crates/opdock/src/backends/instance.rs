@@ -1,18 +1,42 @@
-//! A backend that the manager has created.
+//! A backend that the manager has created, as a place where ops run.
 
-use super::{Handle, Listed, Origin};
-use crate::Result;
+use super::{Handle, Listed, Origin, lock};
+use crate::{Arg, DType, Device, Function, Result, Tensor, TensorRef, TensorViewMut, ensure};
+use opdock_ops::{Executor, Isa, Op, Target};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 /// A backend that the manager has created. It dereferences to a [`Handle`].
+///
+/// Run an op on it with `op.invoke().on(&backend)`.
 #[derive(Debug)]
 pub struct Instance {
     listed: Listed,
     handle: Handle,
+    isa: Isa,
+    cpu_fallback: bool,
+    profiling: bool,
+    stats: Mutex<BTreeMap<String, OpStats>>,
+}
+
+/// How much one op has run on one [`Instance`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OpStats {
+    /// How many times its kernel has run without an error.
+    pub calls: u64,
+    /// The time that those took. On a device, that is the time to queue them, unless
+    /// [`Instance::profiling`] is on.
+    pub time: Duration,
 }
 
 impl Instance {
     pub(super) fn new(listed: Listed, handle: Handle) -> Result<Self> {
-        Ok(Self { listed, handle })
+        let named =
+            if handle.device().is_cpu() { handle.info()?.get::<String>("isa") } else { None };
+        let isa = named.map_or(Ok(Isa::best()), |name| name.parse().and_then(Isa::checked))?;
+        let stats = Mutex::default();
+        Ok(Self { listed, handle, isa, cpu_fallback: false, profiling: false, stats })
     }
 
     /// The backend's name, in lower case.
@@ -24,6 +48,47 @@ impl Instance {
     pub fn origin(&self) -> &Origin {
         &self.listed.origin
     }
+
+    /// Runs an op that has no kernel for the device on the CPU, by copying its tensors both ways.
+    pub fn cpu_fallback(self, cpu_fallback: bool) -> Self {
+        Self { cpu_fallback, ..self }
+    }
+
+    /// Waits for the device before and after each kernel, so that its time is the kernel's own.
+    pub fn profiling(self, profiling: bool) -> Self {
+        Self { profiling, ..self }
+    }
+
+    /// Whether the op has a kernel for this device, for some dtype, and the backend accepts it.
+    pub fn supports(&self, op: &Op) -> Result<bool> {
+        let kind = self.handle.device().kind();
+        let applies =
+            |target: Target| target.device.kind() == kind && self.isa.includes(target.isa);
+        Ok(op.targets().any(applies) && self.accepts(op.name())?)
+    }
+
+    /// The count and time of each op that has run here, by name.
+    pub fn stats(&self) -> BTreeMap<String, OpStats> {
+        lock(&self.stats).clone()
+    }
+
+    /// Like [`Instance::stats`], and starts them again from nothing.
+    pub fn take_stats(&self) -> BTreeMap<String, OpStats> {
+        std::mem::take(&mut lock(&self.stats))
+    }
+
+    /// The device that it drives.
+    pub fn device(&self) -> Device {
+        self.handle.device()
+    }
+
+    fn record(&self, op: &str, time: Duration) {
+        let mut all = lock(&self.stats);
+        match all.get_mut(op) {
+            Some(stats) => *stats = OpStats { calls: stats.calls + 1, time: stats.time + time },
+            None => _ = all.insert(op.to_owned(), OpStats { calls: 1, time }),
+        }
+    }
 }
 
 impl std::ops::Deref for Instance {
@@ -31,5 +96,44 @@ impl std::ops::Deref for Instance {
 
     fn deref(&self) -> &Handle {
         &self.handle
+    }
+}
+
+impl Executor for Instance {
+    fn device(&self) -> Option<Device> {
+        Some(self.handle.device())
+    }
+
+    fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    fn falls_back_to_cpu(&self) -> bool {
+        self.cpu_fallback
+    }
+
+    fn allocate(&self, dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
+        if device.is_cpu() {
+            return Tensor::zeros_of(dtype, shape);
+        }
+        let own = self.handle.device();
+        ensure!(device == own, ValueError, "cannot allocate on {device}: the backend drives {own}");
+        self.zeros(dtype, shape)
+    }
+
+    fn copy(&self, source: &TensorRef, target: &mut TensorViewMut<'_>) -> Result<()> {
+        self.handle.copy(source, target)
+    }
+
+    fn launch(&self, op: &Op, kernel: &Function, args: &mut [Arg<'_>]) -> Result<()> {
+        let name = self.name();
+        ensure!(self.accepts(op.name())?, NotImplementedError, "the backend `{name}` refuses it");
+        let wait = || if self.profiling { self.synchronize() } else { Ok(()) };
+        wait()?;
+        let start = Instant::now();
+        self.scope(|| kernel.call(args))?;
+        wait()?;
+        self.record(op.name(), start.elapsed());
+        Ok(())
     }
 }

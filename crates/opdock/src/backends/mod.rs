@@ -17,7 +17,7 @@ mod manager;
 mod search;
 
 pub use auto::Choice;
-pub use instance::Instance;
+pub use instance::{Instance, OpStats};
 pub use manager::{Listed, Manager, Origin, register};
 pub use opdock_backend::*;
 

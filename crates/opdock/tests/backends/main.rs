@@ -2,6 +2,7 @@
 
 mod failures;
 mod manager;
+mod ops;
 
 use opdock::backends::{Instance, Manager};
 use opdock::{Module, Result};

@@ -1,0 +1,67 @@
+//! `--backend`: where a command runs, and how its tensors get there and back.
+
+use opdock::backends::{self, Instance};
+use opdock::{Array, Map, Result, Tensor, Value};
+
+/// Makes the backends that are linked into the command available. No driver is opened yet.
+pub fn register_backends() -> Result<()> {
+    backends::register("cuda", opdock_cuda_backend::Cuda::new)?;
+    backends::register("opencl", opdock_opencl_backend::OpenCl::new)
+}
+
+pub fn create(config: &str) -> Result<Instance> {
+    // SAFETY: installing a backend is how the user says that it is trusted.
+    unsafe { backends::create(config) }
+}
+
+/// The option of every command that runs kernels.
+#[derive(clap::Args)]
+pub struct Placement {
+    /// Where to run, such as `opencl`, `cuda:1`, `cpu:threads=4` or `auto` (see `opdock backends`)
+    #[arg(long, value_name = "CONFIG", default_value = "cpu")]
+    backend: String,
+}
+
+impl Placement {
+    /// Call this before loading a library, which may embed code for the backend's device.
+    pub fn open(&self) -> Result<Instance> {
+        create(&self.backend)
+    }
+}
+
+/// Moves a tensor to the backend's device, unless it is there.
+pub fn move_there(backend: &Instance, tensor: &mut Tensor) -> Result<()> {
+    if tensor.device() != backend.device() {
+        *tensor = backend.upload(tensor)?;
+    }
+    Ok(())
+}
+
+/// Moves a tensor to main memory, if it is on the backend's device.
+pub fn move_back(backend: &Instance, tensor: &mut Tensor) -> Result<()> {
+    if tensor.device() == backend.device() && !tensor.device().is_cpu() {
+        *tensor = backend.download(tensor)?;
+    }
+    Ok(())
+}
+
+/// A result with its tensors in main memory, those in arrays and maps too.
+pub fn fetched(backend: &Instance, value: &Value) -> Result<Value> {
+    // Deeper nesting is left as it is, so that no result can overflow the stack.
+    fn fetch(backend: &Instance, value: &Value, depth: u32) -> Result<Value> {
+        let inner = |value| fetch(backend, value, depth - 1);
+        if let Some(mut tensor) = value.downcast_ref::<Tensor>().cloned() {
+            move_back(backend, &mut tensor).map(|()| tensor.into())
+        } else if depth == 0 || backend.device().is_cpu() {
+            Ok(value.clone())
+        } else if let Some(items) = value.downcast_ref::<Array>() {
+            items.iter().map(inner).collect::<Result<Array>>().map(Value::from)
+        } else if let Some(map) = value.downcast_ref::<Map>() {
+            let entries = map.iter().map(|(key, value)| Ok((key.clone(), inner(value)?)));
+            entries.collect::<Result<Map>>().map(Value::from)
+        } else {
+            Ok(value.clone())
+        }
+    }
+    fetch(backend, value, 64)
+}

@@ -1,0 +1,80 @@
+use crate::{Toy, create};
+use opdock::backends::Instance;
+use opdock::ops::{Declaration, Isa, Op};
+use opdock::{Function, Result, Tensor, TensorView, TensorViewMut};
+use opdock_testkit::assert_fails;
+
+/// An op whose kernels each add their own number, so that the result shows which one ran.
+fn adder(name: &str, kernels: &[(&str, f32)]) -> Op {
+    let schema = format!("{name}(x: float32[N]) -> (y: float32[N])");
+    let mut declared = Declaration::new(&schema).unwrap();
+    for &(target, amount) in kernels {
+        let kernel = move |x: TensorView<'_>, y: TensorViewMut<'_>| {
+            let (from, to) = (x.data_ptr().cast::<f32>(), y.data_ptr().cast::<f32>());
+            // SAFETY: the schema was checked, and the toy's device is in main memory.
+            (0..x.len()).for_each(|at| unsafe { *to.add(at) = *from.add(at) + amount });
+        };
+        declared = declared.kernel(target, Function::new(kernel)).unwrap();
+    }
+    Op::new("demo", "1.0.0", declared).unwrap()
+}
+
+fn run(op: &Op, backend: &Instance) -> Result<f32> {
+    let x = backend.upload(&*Tensor::from_vec(vec![100.0_f32], &[1])?)?;
+    let y: Tensor = op.invoke().on(backend).arg(&x).call()?.get()?;
+    assert_eq!(y.device(), backend.device());
+    Ok(backend.download(&y)?.as_slice()?[0])
+}
+
+#[test]
+fn an_op_runs_its_kernel_for_the_device_and_is_counted() {
+    let (toy, cpu) =
+        (Toy::build(&[]).create("toy_chip").unwrap().profiling(true), create("cpu").unwrap());
+    let op = adder("add", &[("cpu", 1.0), ("ext_dev", 2.0)]);
+    assert!(toy.supports(&op).unwrap());
+    assert_eq!([&cpu, &toy, &toy].map(|backend| run(&op, backend).unwrap()), [101.0, 102.0, 102.0]);
+    let stats = toy.take_stats()["demo.add"];
+    assert_eq!((stats.calls, cpu.stats()["demo.add"].calls), (2, 1));
+    assert!(!stats.time.is_zero() && toy.stats().is_empty());
+
+    let on_cpu = Tensor::zeros::<f32>(&[1]).unwrap();
+    assert_fails(op.invoke().on(&toy).arg(&on_cpu).call(), &["on cpu:0", "runs on ext_dev:0"]);
+    assert_eq!(toy.info().unwrap().get("bytes_in_use"), Some(0));
+}
+
+#[test]
+fn falling_back_to_the_cpu_is_opt_in() {
+    let toy = Toy::build(&[]).create("toy_chip").unwrap();
+    let op = adder("add", &[("cpu", 1.0), ("cuda", 3.0)]);
+    assert!(!toy.supports(&op).unwrap());
+    assert_fails(run(&op, &toy), &["no kernel for ext_dev:0", "cpu, cuda"]);
+    assert!(toy.stats().is_empty());
+    assert_eq!(run(&op, &toy.cpu_fallback(true)).unwrap(), 101.0);
+}
+
+#[test]
+fn a_backend_may_refuse_an_op() {
+    let (toy, op) =
+        (Toy::build(&[]).create("toy_chip").unwrap(), adder("refused", &[("ext_dev", 2.0)]));
+    assert!(!toy.supports(&op).unwrap());
+    assert_fails(run(&op, &toy), &["demo.refused", "`toy_chip` refuses it"]);
+}
+
+#[test]
+fn the_isa_option_picks_a_build_but_never_an_unsupported_one() {
+    let builds = [("baseline", 0.0), ("neon", 1.0), ("avx2", 2.0), ("avx512", 3.0)];
+    let targets = builds.map(|(isa, amount)| (format!("cpu:{isa}"), amount));
+    let op = adder("add", &targets.each_ref().map(|(target, amount)| (target.as_str(), *amount)));
+    for (name, amount) in builds {
+        let (isa, backend) = (name.parse::<Isa>().unwrap(), create(&format!("cpu:isa={name}")));
+        if isa.is_supported() {
+            assert_eq!(run(&op, &backend.unwrap()).unwrap(), 100.0 + amount);
+        } else {
+            assert_fails(backend, &["this processor does not have", name]);
+        }
+        if isa == Isa::best() {
+            assert_eq!(run(&op, &create("cpu").unwrap()).unwrap(), 100.0 + amount);
+        }
+    }
+    assert_fails(create("cpu:isa=avx3"), &["bad option `isa=avx3`"]);
+}
