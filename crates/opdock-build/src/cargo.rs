@@ -46,7 +46,7 @@ pub(crate) fn build_file(build: &Build, file: &Path) -> Result<PathBuf> {
     let text = format!(
         "[package]\nname = \"{name}\"\nedition = \"2024\"\n\
          [lib]\npath = {path}\ncrate-type = [\"cdylib\"]\n\
-         [dependencies]\n{core}\n[workspace]\n"
+         [dependencies]\n{core}\n[profile.release]\nlto = true\n[workspace]\n"
     );
     cache::put(&manifest, text.as_bytes())?;
     build_package(build, &manifest, Some(&root.join("target")))
@@ -67,11 +67,9 @@ pub(crate) fn build_package(
     }
     let folder = manifest.parent().unwrap_or(manifest).canonicalize().cannot("read", manifest)?;
     let mut cargo = Tool::new("CARGO", "cargo")?.command();
-    cargo.current_dir(&folder).args([
-        "build",
-        "--quiet",
-        "--message-format=json-render-diagnostics",
-    ]);
+    // With the other crate types left out, Cargo can do LTO.
+    cargo.current_dir(&folder).args(["rustc", "--lib", "--crate-type=cdylib"]);
+    cargo.args(["--quiet", "--message-format=json-render-diagnostics"]);
     let is_profile = |flag: &str| flag == "--release" || flag.starts_with("--profile");
     if !build.flags.iter().any(|flag| is_profile(&flag.to_string_lossy())) {
         cargo.arg("--release");
@@ -95,9 +93,6 @@ pub(crate) fn build_package(
     let mut files = files.filter_map(|file| file.as_str().map(str::to_owned));
     match files.find(|file| file.ends_with(std::env::consts::DLL_SUFFIX)) {
         Some(library) => Ok(library.into()),
-        None => fail!(
-            "{} makes no shared library: it needs `crate-type = [\"cdylib\"]` under `[lib]`",
-            manifest.display()
-        ),
+        None => fail!("Cargo made no shared library of {}", manifest.display()),
     }
 }

@@ -53,7 +53,7 @@ impl Build {
         Self { inputs: inputs.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
-    /// Adds an argument for the compiler, or for `cargo build`.
+    /// Adds an argument for the compiler, or for Cargo.
     pub fn flag(mut self, flag: impl Into<OsString>) -> Self {
         self.flags.push(flag.into());
         self

@@ -4,6 +4,7 @@ use crate::error::Cannot;
 use crate::tool::{self, Tool};
 use crate::{Result, cache};
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 /// Links an object file, an archive, or a `.tar` of object files such as TVM exports, into the
@@ -20,7 +21,7 @@ pub fn link(path: impl AsRef<Path>) -> Result<()> {
     let Some(out_dir) = tool::variable("OUT_DIR") else {
         fail!("cannot link {}: OUT_DIR is not set, so this is not a build script", path.display());
     };
-    let bytes = fs::read(path).cannot("read", path)?;
+    let bytes = read(path)?;
     let name = format!("opdock_{}", cache::digest(path.as_os_str().as_encoded_bytes()));
     let folder = Path::new(&out_dir).join(&name);
     _ = fs::remove_dir_all(&folder);
@@ -42,6 +43,17 @@ pub fn link(path: impl AsRef<Path>) -> Result<()> {
         println!("cargo::rustc-link-lib=stdc++");
     }
     Ok(())
+}
+
+/// TVM compresses its `.tar` files, although their names do not say so.
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let bytes = fs::read(path).cannot("read", path)?;
+    if !bytes.starts_with(b"\x1f\x8b") {
+        return Ok(bytes);
+    }
+    let mut plain = Vec::new();
+    flate2::read::GzDecoder::new(&bytes[..]).read_to_end(&mut plain).cannot("unpack", path)?;
+    Ok(plain)
 }
 
 fn is_object(bytes: &[u8]) -> bool {
@@ -71,8 +83,7 @@ fn objects(path: &Path, bytes: &[u8], folder: &Path) -> Result<Vec<PathBuf>> {
     }
     if members.is_empty() {
         fail!(
-            "cannot link {}: expected an object file, an archive, or an uncompressed .tar of \
-             object files",
+            "cannot link {}: expected an object file, an archive, or a .tar of object files",
             path.display()
         );
     }

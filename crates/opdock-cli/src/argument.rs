@@ -34,12 +34,14 @@ impl Argument {
         } else if let Some(output) = text.strip_prefix("out:") {
             return parse_output(output);
         }
-        Ok(Self::Value(match (json::parse(text), text.parse::<i128>()) {
-            // JSON would round an integer of over 64 bits.
-            (Ok(_), Ok(integer)) => integer.into(),
-            (Ok(value), _) => value,
-            (Err(_), _) => text.into(),
-        }))
+        // The runtime's parser is lenient, and would make a number of the name `007`.
+        if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
+            let has_extension = text.contains("NaN") || text.contains("Infinity");
+            let value = json::parse(text).ok().filter(|_| has_extension);
+            return Ok(Self::Value(value.unwrap_or_else(|| text.into())));
+        }
+        // It would also round an integer of over 64 bits.
+        text.parse::<i128>().map(Value::from).or_else(|_| json::parse(text)).map(Self::Value)
     }
 
     /// The function may write to any tensor, as an input is only a copy of its file.

@@ -104,7 +104,7 @@ pub fn methods(block: &ItemImpl) -> syn::Result<TokenStream> {
         };
         let name = method.sig.ident.unraw().to_string();
         let label = format!("{}.{name}", owner.to_token_stream());
-        let Wrapped { body, metadata, .. } = wrap(&method.sig, &quote!(#label), Some(owner))?;
+        let Wrapped { body, metadata } = wrap(&method.sig, &quote!(#label), Some(owner))?;
         let is_static = method.sig.receiver().is_none();
         let name = if is_static && name == "new" { "__ffi_init__" } else { &name };
         let doc = doc_comment(&method.attrs);

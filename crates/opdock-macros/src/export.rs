@@ -22,7 +22,7 @@ pub fn expand(options: TokenStream, item: ItemFn) -> syn::Result<TokenStream> {
     let doc = crate::doc_comment(&item.attrs);
     if let Some(global) = global {
         let core = crate::core_path();
-        let Wrapped { body, metadata, .. } = wrap(&item.sig, &quote!(#global), None)?;
+        let Wrapped { body, metadata } = wrap(&item.sig, &quote!(#global), None)?;
         return Ok(quote! {
             #core::at_load!(
                 #core::registry::Global::from_function(#global, #core::Function::variadic(#body))
@@ -47,7 +47,7 @@ fn is_symbol_name(name: &str) -> bool {
 }
 
 /// The function's symbol, and those that give its metadata and documentation.
-pub fn symbols(name: &str, doc: &str, Wrapped { body, metadata, .. }: &Wrapped) -> TokenStream {
+pub fn symbols(name: &str, doc: &str, Wrapped { body, metadata }: &Wrapped) -> TokenStream {
     let mut tokens = symbol("__tvm_ffi_", name, body);
     tokens.extend(symbol("__tvm_ffi__metadata_", name, &quote!(|_| Ok(#metadata.into()))));
     if !doc.is_empty() {

@@ -12,8 +12,6 @@ pub struct Wrapped {
     pub body: TokenStream,
     /// An expression of type `String`.
     pub metadata: TokenStream,
-    /// The parameters' names, in order.
-    pub params: Vec<String>,
 }
 
 /// Makes a type usable outside its function: no named lifetimes, and no `Self`.
@@ -113,5 +111,5 @@ pub fn wrap(
     };
     let metadata =
         quote!(#names.metadata(&[#(#describe),*], &<#output as #core::Return>::schema()));
-    Ok(Wrapped { body, metadata, params })
+    Ok(Wrapped { body, metadata })
 }

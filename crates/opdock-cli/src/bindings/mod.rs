@@ -145,8 +145,11 @@ fn wrapper(types: &Types<'_>, rust_name: &str, function: &Function, route: Route
     if matches!(route, Route::Module | Route::Method) {
         params.insert(0, "&self".to_owned());
     }
-    let params = params.join(", ");
-    let lifetime = if params.contains("'a") { "<'a>" } else { "" };
+    let (mut params, mut lifetime) = (params.join(", "), "");
+    if params.contains("'a") {
+        // The arguments of one call share a lifetime.
+        (params, lifetime) = (params.replace(": &", ": &'a "), "<'a>");
+    }
     let returns = if matches!(route, Route::Constructor(_)) { "Self" } else { &returns };
     let (indent, attribute) = if matches!(route, Route::Global) {
         ("", format!("{ALLOW}\n"))

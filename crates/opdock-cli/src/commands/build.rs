@@ -35,7 +35,7 @@ pub struct Build {
     /// Copy the result to this file, and print that path
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Arguments for the compiler, or for `cargo build`
+    /// Arguments for the compiler, or for Cargo
     #[arg(last = true, value_name = "FLAG")]
     flags: Vec<OsString>,
 }

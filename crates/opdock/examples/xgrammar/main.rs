@@ -1,8 +1,15 @@
 //! Constrained decoding with the unmodified library from XGrammar's wheel.
 //!
 //! Usage: `cargo run --release --example xgrammar -- PATH/libxgrammar_bindings.so`
+//!
+//! `bindings.rs` is the output of
+//! `opdock bindgen LIB --only TokenizerInfo,GrammarCompiler,GrammarMatcher`.
 
-use opdock::{Module, Object, Result, Tensor};
+#[rustfmt::skip]
+mod bindings;
+
+use bindings::{GrammarCompiler, GrammarMatcher, Library, TokenizerInfo};
+use opdock::{Result, Tensor};
 
 const SCHEMA: &str =
     r#"{"type": "object", "properties": {"age": {"type": "integer"}}, "required": ["age"]}"#;
@@ -19,31 +26,26 @@ fn score(token: usize, history: &[usize]) -> usize {
     }
 }
 
-fn construct(name: &str, args: impl opdock::Args) -> Result<Object> {
-    Object::construct(&format!("xgrammar.tvm_ffi_binding.{name}"), args)
-}
-
 fn main() -> Result<()> {
     let path = std::env::args_os().nth(1).ok_or("usage: xgrammar PATH/libxgrammar_bindings.so")?;
     // SAFETY: the user names XGrammar's library, and the mask that it writes is passed as `&mut`.
-    let _library = unsafe { Module::load(path) }?;
+    let _library = unsafe { Library::load(path) }?;
 
-    let tokenizer = construct("TokenizerInfo", (VOCABULARY, 0, VOCABULARY.len(), [STOP], false))?;
-    let compiler = construct("GrammarCompiler", (&tokenizer, 1, true, -1, false))?;
-    let grammar =
-        compiler.call_method("compile_json_schema", (SCHEMA, false, (), (), true, (), false))?;
-    let matcher = construct("GrammarMatcher", (&grammar, (), false, -1, ()))?;
+    let tokenizer = TokenizerInfo::new(VOCABULARY.to_vec(), 0, VOCABULARY.len(), [STOP], false)?;
+    let compiler = GrammarCompiler::new(&tokenizer, 1, true, -1, false)?;
+    let grammar = compiler.compile_json_schema(SCHEMA, false, (), (), true, (), false)?;
+    let matcher = GrammarMatcher::new(&grammar, (), false, -1, None)?;
 
     let mut mask = Tensor::zeros::<i32>(&[1, VOCABULARY.len().div_ceil(32)])?;
     let mut history = Vec::new();
-    while !matcher.call_method("is_terminated", ())?.get::<bool>()? {
-        matcher.call_method("fill_next_token_bitmask", (&mut mask, 0, false))?;
+    while !matcher.is_terminated()? {
+        matcher.fill_next_token_bitmask(&mut mask, 0, false)?;
         let bits = mask.as_slice::<i32>()?;
         let allowed = (0..VOCABULARY.len()).filter(|id| bits[id / 32] >> (id % 32) & 1 == 1);
         let choices: Vec<&str> = allowed.clone().map(|id| VOCABULARY[id]).collect();
         let token = allowed.max_by_key(|id| score(*id, &history)).ok_or("no token is allowed")?;
         println!("{:<9} from {}", VOCABULARY[token], choices.join(" | "));
-        matcher.call_method("accept_token", (token, false))?;
+        matcher.accept_token(token as i64, false)?;
         history.push(token);
     }
     let text: String = history.iter().filter(|id| **id != STOP).map(|id| VOCABULARY[*id]).collect();

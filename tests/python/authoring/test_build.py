@@ -1,0 +1,118 @@
+"""`opdock build` and its cache."""
+
+import os
+import signal
+from pathlib import Path
+
+
+def spy(cli, on_link: str = "") -> Path:
+    """Makes the C compiler a script that logs each link, and runs `on_link` after it."""
+    script = f'cc "$@" || exit\ncase "$*" in *-shared*) echo >> links; {on_link} ;; esac'
+    cli.env["CC"] = str(cli.write("tools/cc", f"#!/bin/sh\n{script}\n"))
+    return cli.write("links", "")
+
+
+def test_a_build_is_cached_by_sources_headers_flags_and_compiler(cli):
+    links = spy(cli)
+    header = cli.write("odd $dir #1/include/value.h", "#define VALUE 1")
+    source = cli.write_constant("odd $dir #1/a b.c", "VALUE + MORE", '#include "value.h"')
+
+    def build(more=0):
+        library = cli("build", source.parent, f"-DMORE={more}")
+        return int(cli("call", library, "get")), len(links.read_text())
+
+    assert [build(), build()] == [(1, 1), (1, 1)]
+    source.touch()
+    assert build() == (1, 1)
+
+    times = header.stat()
+    header.write_text("#define VALUE 2")
+    os.utime(header, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert build() == (2, 2)
+    assert build(more=10) == (12, 3)
+
+    nearer = cli.write("odd $dir #1/value.h", "#define VALUE 3")
+    assert build() == (3, 4)
+    nearer.unlink()
+    assert build() == (2, 4)
+
+    cli.write_constant("odd $dir #1/a b.c", 5)
+    assert build() == (5, 5)
+    spy(cli, on_link="true")
+    assert build() == (5, 1)
+
+
+def test_concurrent_builds_compile_once(cli):
+    links = spy(cli, on_link="sleep 0.3")
+    cli.write_constant("plugin.c", 7)
+    builds = [cli.start("build", "plugin.c") for _ in range(6)]
+    (output,) = {build.communicate()[0] for build in builds}
+    assert [build.returncode for build in builds] == [0] * 6
+    assert (cli("call", output.strip(), "get"), links.read_text()) == ("7", "\n")
+
+
+def test_an_interrupted_build_is_not_taken_for_finished(cli):
+    halve_and_kill = 'for last; do :; done; truncate -s 4000 "$last"; kill -9 $PPID'
+    spy(cli, on_link=f"if [ -e interrupt ]; then rm interrupt; {halve_and_kill}; fi")
+    cli.write("interrupt", "")
+    cli.write_constant("plugin.c", 7)
+    killed = cli.start("build", "plugin.c")
+    assert (killed.communicate()[0], killed.returncode) == ("", -signal.SIGKILL)
+    assert cli("call", "plugin.c", "get") == "7"
+    assert len(list(cli.cache.rglob("*.so"))) == 1
+
+
+def test_an_edit_during_a_build_is_not_missed(cli):
+    spy(cli, on_link="if [ -e next ]; then mv next plugin.c; fi")
+    cli.write_constant("plugin.c", 1)
+    cli.write_constant("next", 2)
+    assert cli("call", "plugin.c", "get") == "2"
+
+
+def test_compiler_errors_arrive_whole(cli):
+    cli.write("bad.c", "".join(f"int f{n}(void) {{ return missing{n}; }}\n" for n in range(900)))
+    error = cli.fails("build", "bad.c")
+    assert all(f"bad.c:{n + 1}:" in error for n in range(900))
+
+
+def test_c_and_cpp_mix_and_the_result_can_be_copied(cli):
+    cli.write_constant("mixed/main.c", "length()", "int length(void);")
+    length = 'extern "C" int length() { return std::to_string(1234).size(); }'
+    cli.write("mixed/src/deep/main.cc", f"#include <string>\n{length}")
+    assert cli("build", "mixed", "-o", "mixed.so") == str(cli.folder / "mixed.so")
+    assert cli("call", "mixed.so", "get") == "4"
+
+
+def test_the_cache_is_private(cli):
+    cli("build", cli.write_constant("plugin.c", 1))
+    (builds,) = cli.cache.iterdir()
+    assert [folder.stat().st_mode & 0o777 for folder in (cli.cache, builds)] == [0o700, 0o700]
+    builds.chmod(0o777)
+    assert "not private" in cli.fails("build", "plugin.c")
+
+
+def test_bad_input_is_explained(cli, test_env):
+    assert "cannot read absent.c" in cli.fails("build", "absent.c")
+    assert "is not a source" in cli.fails("build", cli.write("empty/notes.txt", ""))
+    assert "nothing to build in empty" in cli.fails("build", "empty")
+    cli.write("plugin.cc", "#include <tvm/ffi/c_api.h>")
+    assert "overwrite the source" in cli.fails("build", "plugin.cc", "-o", "plugin.cc")
+    assert "tvm/ffi/c_api.h" in cli.fails("build", "plugin.cc", "--tvm-ffi", "empty")
+
+    for name in ("python", "python3"):
+        cli.write(f"bare/{name}", "#!/bin/sh\nexit 1")
+    cli.env.update(PATH=f"{cli.folder / 'bare'}:{cli.env['PATH']}", VIRTUAL_ENV="")
+    assert "pip install apache-tvm-ffi" in cli.fails("build", "plugin.cc")
+    assert cli("build", "plugin.cc", "--tvm-ffi", test_env / "reference").endswith("libplugin.so")
+
+    cli.env["NVCC"] = "absent-nvcc"
+    assert "install it, or set NVCC" in cli.fails("build", cli.write("kernel.cu", ""))
+
+
+def test_one_rust_file_builds_and_an_unsupported_type_is_explained(cli):
+    cli.write("lone.rs", "#[opdock_core::export]\nfn get() -> i64 { 7 }")
+    assert cli("call", "lone.rs", "get") == "7"
+    cli.write("lone.rs", "#[opdock_core::export]\nfn get(_: std::fs::File) -> std::fs::File {}")
+    error = cli.fails("build", "lone.rs")
+    assert "`File` cannot be a parameter of a function of the ABI" in error
+    assert "`File` cannot be returned from a function of the ABI" in error

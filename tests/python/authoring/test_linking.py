@@ -1,0 +1,75 @@
+"""Kernels that are linked into a program, which then needs no shared library of ours."""
+
+import subprocess
+import tarfile
+
+import numpy as np
+import pytest
+
+MATRIX = (np.arange(128 * 128) % 7).reshape(128, 128)
+KERNELS = f"""tvm add_one [2.0, 3.0, 4.0]
+tvm double_rev [6.0, 4.0, 2.0]
+tvm via_callback [-1.0, -2.0, -3.0]
+tvm matmul_par {(MATRIX @ MATRIX).sum()}
+"""
+PLUGINS = """c_ add_one [2.0, 3.0, 4.0]
+cpp_ add_one [2.0, 3.0, 4.0]
+showcase_ add_one [2.0, 3.0, 4.0]
+Adds one to each element.
+true
+7.0
+1
+loaded add_one [2.0, 3.0, 4.0]
+"""
+
+
+def run_alone(program, *args) -> subprocess.CompletedProcess:
+    needed = subprocess.check_output(["readelf", "--dynamic", program], text=True)
+    assert "libc.so" in needed and "libtvm" not in needed and "opdock.so" not in needed
+    done = subprocess.run([program, *args], env={}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_a_c_program_runs_linked_kernels(cargo_build, repo, test_env, tmp_path):
+    with tarfile.open(test_env / "libs/syslib.tar") as archive:
+        (tmp_path / "lib0.o").write_bytes(archive.extractfile("lib0.o").read())
+    source, runtime = "tests/fixtures/authoring/static_host.c", cargo_build("-p", "opdock-static")
+    command = ["cc", "-Icrates/opdock-abi/include", source, tmp_path / "lib0.o", runtime]
+    subprocess.run([*command, "-lm", "-o", tmp_path / "host"], cwd=repo, check=True)
+    done = run_alone(tmp_path / "host")
+    assert done.stdout == KERNELS
+    assert "`__tvm_ffi_demo_add_one`" in done.stderr and "another address" in done.stderr
+
+
+@pytest.fixture(scope="module")
+def cpp_archive(opdock, repo, test_env, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("archive")
+    build = [opdock, "build", repo / "crates/opdock-cli/templates/cpp", "--system-lib", "cpp_"]
+    options = ["--tvm-ffi", test_env / "reference", "-o", "plugin.o"]
+    subprocess.run(["env", "OPDOCK_CACHE_DIR=cache", *build, *options], cwd=folder, check=True)
+    subprocess.run(["ar", "crs", "plugin.a", "plugin.o"], cwd=folder, check=True)
+    return folder / "plugin.a"
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [["--profile=dev"], ["--release"], ["--release", "--config", "profile.release.lto='fat'"]],
+    ids=["debug", "release", "fat-lto"],
+)
+def test_rust_works_linked_and_loaded(
+    cli, cargo_build, repo, test_env, cpp_archive, monkeypatch, profile
+):
+    monkeypatch.setenv("LINKED_FILES", f"{test_env / 'libs/syslib.tar'}:{cpp_archive}")
+    host = cargo_build("-p", "linked-host", *profile)
+    hello = cargo_build("-p", "hello-plugin", *profile)
+    assert run_alone(host, hello).stdout == KERNELS + PLUGINS
+
+    cli.env["CARGO_TARGET_DIR"] = str(host.parents[1])
+    plugin = cli("build", repo / "tests/plugins/showcase", "--", *profile)
+    assert "TVMFFI" not in subprocess.check_output(
+        ["nm", "-D", "--defined-only", plugin], text=True
+    )
+    answer = repo / "tests/fixtures/authoring/answer.c"
+    assert cli("call", plugin, "call_global", "test.answer", "--with", answer) == "42"
+    assert "exploded: loaded" in cli.fails("call", plugin, "explode", "loaded")
