@@ -127,8 +127,11 @@ impl DType {
         let family = scalar.trim_end_matches(|c: char| c.is_ascii_digit());
         let (code, usual_bits) = match family.strip_prefix("custom[") {
             Some(name) => {
-                let lookup = registry::get("dtype.get_custom_type_code").ok()?;
-                (lookup.call_as((name.strip_suffix(']')?,)).ok()?, 32)
+                // A code that has no name prints as its number.
+                let name = name.strip_suffix(']')?;
+                let by_name =
+                    || registry::find("dtype.get_custom_type_code")?.call_as((name,)).ok();
+                (name.parse().ok().filter(|code| *code >= FIRST_CUSTOM).or_else(by_name)?, 32)
             }
             None if family == "bool" => (BOOL, 8),
             None => {
@@ -184,7 +187,7 @@ impl fmt::Display for DType {
         };
         if *self == Self::VOID {
             return Ok(());
-        } else if code == HANDLE {
+        } else if (code, bits, lanes) == (HANDLE, 64, 1) {
             return f.write_str("handle");
         } else if code == BOOL && bits != 8 {
             write!(f, "bool{bits}")?;

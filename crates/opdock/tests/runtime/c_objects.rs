@@ -40,8 +40,10 @@ fn every_dtype_parses_and_prints_as_under_the_reference() -> Result<()> {
 }
 
 #[test]
-fn complex_dtypes_parse_and_print_too() -> Result<()> {
+fn unusual_dtypes_print_as_they_parse() -> Result<()> {
+    assert_eq!(DType::new(130, 16, 1).to_string().parse::<DType>()?, DType::new(130, 16, 1));
     assert_eq!("complex64".parse::<DType>()?, DType::new(5, 64, 1));
+    assert_eq!("handle32".parse::<DType>()?.to_string(), "handle32");
     assert_eq!(DType::new(5, 128, 2).to_string(), "complex128x2");
     Ok(())
 }
