@@ -374,6 +374,9 @@ int TVMBackendGetFuncFromEnv(void* context, const char* name, TVMFFIObjectHandle
     return TVMFFIStringFromByteArray(&doc, result);   \
   }
 
+/* Declares the library's ops. The argument is a string literal that holds a manifest. */
+#define OPDOCK_MANIFEST(text) OPDOCK_VISIBLE const char __opdock_manifest[] = text
+
 /* Raises an error of a kind such as "ValueError", and gives -1: `return opdock_raise(...);`. */
 __attribute__((format(printf, 2, 3)))
 static inline int opdock_raise(const char* kind, const char* format, ...) {

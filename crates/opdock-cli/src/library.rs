@@ -49,3 +49,9 @@ pub fn function(module: &Module, name: &str) -> Result<Function> {
         registry::get(name).map_err(|global| if name.contains('.') { global } else { missing })
     })
 }
+
+/// Installs a library or a manifest, or what is built from sources.
+pub fn install(path: &Path) -> Result<opdock::plugins::Plugin> {
+    // SAFETY: naming a plugin is how the user says that it is trusted.
+    unsafe { opdock::plugins::install(built(path)?) }
+}

@@ -3,12 +3,17 @@
 mod argument;
 mod bindings;
 mod catalog;
+mod checks;
 mod commands;
+mod inputs;
 mod library;
 mod npy;
+mod numbers;
+mod op_listing;
 mod output;
 mod placement;
 mod signature;
+mod tensor_file;
 mod to_json;
 mod watch;
 

@@ -8,4 +8,5 @@ if [ "$got" != "[2.0,3.0,4.0]" ]; then
     echo "FAILED: add_one gave $got" >&2
     exit 1
 fi
+"${OPDOCK:-opdock}" check . >&2
 echo ok

@@ -2,7 +2,9 @@
 
 use crate::catalog::{Catalog, Function, Type};
 use crate::library::{self, Loading};
+use crate::op_listing::{self, ListedOp};
 use crate::output;
+use opdock::ops::Manifest;
 use opdock::{Context, LibraryFile, Requirements, Result, abi, embedded, ensure, error, registry};
 use serde::Serialize;
 use std::fmt;
@@ -14,7 +16,7 @@ use std::path::{Path, PathBuf};
   opdock inspect kernels.so
   opdock inspect kernels.cc --load --json")]
 pub struct Inspect {
-    /// A shared library, or with --load, a source file or a folder to build
+    /// A shared library or a manifest, or with --load, a source file or a folder to build
     #[arg(value_name = "LIB")]
     library: PathBuf,
     /// Print JSON
@@ -38,7 +40,10 @@ impl Inspect {
         );
         self.loading.prepare()?;
         let path = library::built(&self.library)?;
-        let mut report = Report::read(&path)?;
+        let manifest = opdock::plugins::read_manifest(&path)?;
+        let library = manifest.as_ref().and_then(|manifest| manifest.library.as_ref());
+        let path = library.map_or(path.clone(), |library| path.with_file_name(library));
+        let mut report = Report::read(&path, manifest.as_ref())?;
         if self.load {
             let (module, registered) = library::load(&path)?;
             (report.loaded, report.catalog) = (true, Catalog::new(&module, &registered)?);
@@ -59,6 +64,7 @@ struct Report {
     loaded: bool,
     #[serde(flatten)]
     catalog: Catalog,
+    ops: Vec<ListedOp>,
     embedded: Vec<Embedded>,
     libraries: Vec<Need>,
     symbols: Vec<Need>,
@@ -98,7 +104,7 @@ fn embedded_modules(file: &LibraryFile) -> Result<Vec<Embedded>> {
 }
 
 impl Report {
-    fn read(path: &Path) -> Result<Self> {
+    fn read(path: &Path, manifest: Option<&Manifest>) -> Result<Self> {
         let file = LibraryFile::open(path)?;
         let context = || format!("cannot read {}", path.display());
         let requirements = Requirements::of(&file).context(context)?;
@@ -110,6 +116,11 @@ impl Report {
             ));
         }
         problems.dedup();
+        problems.extend(
+            manifest
+                .iter()
+                .flat_map(|manifest| op_listing::missing_functions(manifest, &file.functions())),
+        );
         let functions =
             file.functions().iter().map(|name| Function::new(name, None, None)).collect();
         Ok(Self {
@@ -117,6 +128,7 @@ impl Report {
             path: file.path().display().to_string(),
             loaded: false,
             catalog: Catalog { functions, ..Catalog::default() },
+            ops: manifest.map(op_listing::list).unwrap_or_default(),
             embedded,
             libraries: needs(requirements.libraries),
             symbols: needs(requirements.symbols),
@@ -188,6 +200,7 @@ impl fmt::Display for Report {
         if self.catalog.functions.is_empty() {
             writeln!(f, "\nIt exports no functions.")?;
         }
+        section(f, "ops", &self.ops)?;
         section(f, "functions", &self.catalog.functions)?;
         section(f, "global functions", &self.catalog.globals)?;
         section(f, "types", &self.catalog.types)?;

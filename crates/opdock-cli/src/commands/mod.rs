@@ -4,7 +4,9 @@ mod backends;
 mod bindgen;
 mod build;
 mod call;
+mod check;
 mod inspect;
+mod run;
 mod new;
 
 #[derive(clap::Subcommand)]
@@ -13,6 +15,8 @@ pub enum Command {
     Build(build::Build),
     Inspect(inspect::Inspect),
     Call(call::Call),
+    Run(run::Run),
+    Check(check::Check),
     Bindgen(bindgen::Bindgen),
     Backends(backends::Backends),
 }
@@ -24,6 +28,8 @@ impl Command {
             Self::Build(command) => command.run(),
             Self::Inspect(command) => command.run(),
             Self::Call(command) => command.run(),
+            Self::Run(command) => command.run(),
+            Self::Check(command) => command.run(),
             Self::Bindgen(command) => command.run(),
             Self::Backends(command) => command.run(),
         }

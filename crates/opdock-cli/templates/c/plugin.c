@@ -3,6 +3,15 @@
  *     cc -O2 -shared -fPIC -I include src/plugin.c -o {{name}}.so */
 #include <opdock.h>
 
+/* The function is also an op, which `opdock run` and `opdock check` can use. */
+OPDOCK_MANIFEST(
+    "format = 1\n"
+    "name = '{{name}}'\n"
+    "version = '0.1.0'\n"
+    "[[op]]\n"
+    "schema = 'add_one(x: float32[...]) -> (y: float32[...])'\n"
+    "kernels = { cpu = 'add_one' }\n");
+
 OPDOCK_DOC(add_one, "Sets each element of `y` to that of `x` plus one.")
 OPDOCK_EXPORT(add_one) {
   if (num_args != 2) {

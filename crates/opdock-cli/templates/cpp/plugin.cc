@@ -28,6 +28,17 @@ void AddOne(TensorView x, TensorView y) {
 
 }  // namespace
 
+// The function is also an op, which `opdock run` and `opdock check` can use.
+extern "C" TVM_FFI_DLL_EXPORT const char __opdock_manifest[] = R"toml(
+format = 1
+name = "{{name}}"
+version = "0.1.0"
+
+[[op]]
+schema = "add_one(x: float32[...]) -> (y: float32[...])"
+kernels = { cpu = "add_one" }
+)toml";
+
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(add_one, AddOne);
 #ifdef TVM_FFI_DLL_EXPORT_TYPED_FUNC_DOC
 TVM_FFI_DLL_EXPORT_TYPED_FUNC_DOC(add_one, "Sets each element of `y` to that of `x` plus one.");

@@ -1,9 +1,10 @@
 //! A plugin for opdock, and for any other TVM FFI host.
 
-use opdock_core::{Result, ensure, export};
+use opdock_core::{Result, ensure, op};
 
 /// Sets each element of `y` to that of `x` plus one.
-#[export]
+// `#[op]` exports the function, and declares it as an op. `#[export]` does only the first.
+#[op("add_one(x: float32[...]) -> (y: float32[...])")]
 pub fn add_one(x: &[f32], y: &mut [f32]) -> Result<()> {
     ensure!(
         x.len() == y.len(),

@@ -118,9 +118,10 @@ impl Build {
         let (version, declarations) =
             manifest.map(|manifest| (manifest.version, manifest.ops)).unzip();
         let mut resolve = |symbol: Symbol| match &symbol.library {
-            // SAFETY: the caller's promise.
             Some(other) => {
-                unsafe { libraries.load(other, LoadOptions::new()) }?.1.function(&symbol.function)
+                // SAFETY: the caller's promise.
+                let (_, module) = unsafe { libraries.load(other, LoadOptions::new()) }?;
+                module.function(&symbol.function)
             }
             None => module.function(&symbol.function),
         };

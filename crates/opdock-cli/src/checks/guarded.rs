@@ -1,0 +1,91 @@
+//! Tensors with a margin on each side, in which a stray write shows.
+
+use opdock::ops::{Executor, Op};
+use opdock::{Arg, DType, Device, Function, Result, Tensor, ensure};
+use std::cell::RefCell;
+
+const MARGIN: usize = 4096;
+const MARGIN_BYTE: u8 = 0xcd;
+const MAX_BYTES: usize = 1 << 30;
+
+/// A tensor's bytes, between its margins.
+pub struct Block {
+    whole: Tensor,
+}
+
+impl Block {
+    /// The margin's bytes cannot be borrowed while a kernel may write them, so they are copied.
+    fn bytes(&self, range: std::ops::Range<usize>) -> Vec<u8> {
+        // SAFETY: the range is within the allocation, and no kernel is running.
+        unsafe {
+            std::slice::from_raw_parts(
+                self.whole.data_ptr().cast::<u8>().add(range.start),
+                range.len(),
+            )
+        }
+        .to_vec()
+    }
+
+    fn end(&self) -> usize {
+        self.whole.len() - MARGIN
+    }
+
+    pub fn contents(&self) -> Vec<u8> {
+        self.bytes(MARGIN..self.end())
+    }
+
+    pub fn holds(&self, tensor: &Tensor) -> bool {
+        self.whole.data_ptr().wrapping_byte_add(MARGIN) == tensor.data_ptr()
+    }
+
+    /// Which margin has been written, if either has.
+    pub fn damage(&self) -> Option<&'static str> {
+        let is_damaged = |range| self.bytes(range).iter().any(|byte| *byte != MARGIN_BYTE);
+        let margins =
+            [("past the end of", self.end()..self.whole.len()), ("before the start of", 0..MARGIN)];
+        margins.into_iter().find(|(_, range)| is_damaged(range.clone())).map(|(place, _)| place)
+    }
+}
+
+/// Runs one chosen kernel, on tensors that have margins and start out filled with `filler`.
+pub struct Guarded<'a> {
+    kernel: &'a Function,
+    filler: u8,
+    pub blocks: RefCell<Vec<Block>>,
+}
+
+impl<'a> Guarded<'a> {
+    pub fn new(kernel: &'a Function, filler: u8) -> Self {
+        Self { kernel, filler, blocks: RefCell::default() }
+    }
+}
+
+impl Executor for Guarded<'_> {
+    fn allocate(&self, dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
+        ensure!(device.is_cpu(), ValueError, "a tensor on {device} cannot be guarded");
+        let len = shape.iter().try_fold(1_usize, |len, dim| len.checked_mul(*dim));
+        let size = len.and_then(|len| dtype.bytes_for(len)).unwrap_or(usize::MAX);
+        ensure!(
+            size <= MAX_BYTES,
+            MemoryError,
+            "a {dtype} tensor of shape {shape:?} is too large to check"
+        );
+        let mut whole = Tensor::zeros::<u8>(&[size + 2 * MARGIN])?;
+        let bytes = whole.as_mut_bytes()?;
+        bytes.fill(MARGIN_BYTE);
+        // A bool that is neither 0 nor 1 would be refused before its kernel could write it.
+        bytes[MARGIN..][..size].fill(if dtype == DType::BOOL {
+            self.filler & 1
+        } else {
+            self.filler
+        });
+        let data = whole.data_ptr().wrapping_byte_add(MARGIN);
+        self.blocks.borrow_mut().push(Block { whole: whole.clone() });
+        // SAFETY: the bytes are initialised and owned, and a `Block` reads them only between calls.
+        unsafe { Tensor::from_raw_parts(data, shape, None, dtype, device, whole) }
+    }
+
+    fn launch(&self, _: &Op, _: &Function, args: &mut [Arg<'_>]) -> Result<()> {
+        self.kernel.call(args).map(drop)
+    }
+}

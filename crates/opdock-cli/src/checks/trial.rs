@@ -1,0 +1,153 @@
+//! Calls one kernel on one set of inputs, and looks at what it did to memory.
+
+use super::Log;
+use super::guarded::Guarded;
+use crate::inputs::{self, Sizes};
+use opdock::ops::schema::Param;
+use opdock::ops::{Executor, Op, Target};
+use opdock::{Arg, DType, Device, Function, Result, Tensor, Value};
+
+/// What outputs hold before the kernel runs. An element that keeps both was never written.
+const FILLERS: [u8; 2] = [0xa5, 0x5a];
+
+pub enum Outcome {
+    /// The inputs that the op writes and its outputs, each with its name.
+    Answered(Vec<(String, Tensor)>),
+    Skipped,
+}
+
+fn is_written(param: &Param) -> bool {
+    param.tensor().is_some_and(|tensor| tensor.written)
+}
+
+/// Calls the op. Gives its written inputs and its outputs, or `None` if it failed.
+pub fn call(
+    op: &Op,
+    executor: &dyn Executor,
+    inputs: &[Value],
+    place: &str,
+    log: &mut Log<'_>,
+) -> Option<Vec<(String, Tensor)>> {
+    let named = || op.schema().inputs().iter().zip(inputs);
+    let invocation = || {
+        // SAFETY: the inputs were made for this call, and nothing else uses them during it.
+        inputs
+            .iter()
+            .fold(op.invoke().on(executor), |call, input| call.arg(unsafe { Arg::writable(input) }))
+    };
+    let shown: Vec<String> =
+        named().map(|(input, value)| format!("{}={value:?}", input.name)).collect();
+    log.calling(format!("{place} with {}", shown.join(", ").replace(" on cpu:0", "")));
+    let outputs = invocation().outputs().inspect_err(|error| {
+        let reason = error.message().lines().next().unwrap_or_default().to_owned();
+        // A kernel may rightly refuse what its schema cannot rule out.
+        if reason.contains("panicked") {
+            log.fault("crash", reason);
+        } else {
+            let detail = format!("{reason}, {}", log.doing);
+            log.note("some calls were refused", &detail);
+        }
+    });
+    let written =
+        named().filter(|(input, _)| is_written(input)).map(|(input, value)| (input, value.clone()));
+    let results = written.chain(op.schema().outputs().iter().zip(outputs.ok()?));
+    Some(
+        results
+            .filter_map(|(param, value)| Some((param.name.clone(), value.get().ok()?)))
+            .collect(),
+    )
+}
+
+pub struct Trial<'a> {
+    pub op: &'a Op,
+    pub sizes: &'a Sizes,
+    pub dtype: DType,
+    pub target: Target,
+    pub kernel: &'a Function,
+}
+
+impl Trial<'_> {
+    fn run_once(&self, filler: u8, log: &mut Log<'_>) -> Result<Option<Vec<(String, Tensor)>>> {
+        let guarded = Guarded::new(self.kernel, filler);
+        let mut owners = Vec::new();
+        let allocate = |input: &Param, dtype, shape: &[usize]| {
+            owners.push((input.name.clone(), is_written(input)));
+            guarded.allocate(dtype, shape, Device::CPU)
+        };
+        let Some(inputs) = inputs::generate(self.op.schema(), self.sizes, self.dtype, allocate)?
+        else {
+            return Ok(None);
+        };
+        let before: Vec<Vec<u8>> =
+            guarded.blocks.borrow().iter().map(|block| block.contents()).collect();
+        let results = call(self.op, &guarded, &inputs, &format!("in `{}`", self.target), log);
+
+        for (at, block) in guarded.blocks.borrow().iter().enumerate() {
+            let result = results
+                .iter()
+                .flatten()
+                .find(|(_, tensor)| block.holds(tensor))
+                .map(|(name, _)| name);
+            let name = owners.get(at).map(|(name, _)| name).or(result);
+            let name = name.map_or_else(
+                || "the workspace or an output".to_owned(),
+                |name| format!("`{name}`"),
+            );
+            if let Some(place) = block.damage() {
+                log.fault("out-of-bounds write", format!("it wrote {place} {name}"));
+            }
+            if owners.get(at).is_some_and(|(_, written)| !written) && block.contents() != before[at]
+            {
+                log.fault(
+                    "input changed",
+                    format!("it wrote to {name}, which the schema does not mark `mut`"),
+                );
+            }
+        }
+        Ok(results)
+    }
+
+    pub fn run(&self, log: &mut Log<'_>) -> Result<Outcome> {
+        let Some(first) = self.run_once(FILLERS[0], log)? else { return Ok(Outcome::Skipped) };
+        let Some(second) = self.run_once(FILLERS[1], log)? else { return Ok(Outcome::Skipped) };
+        let outputs = first.len() - self.op.schema().outputs().len();
+        for ((name, a), (_, b)) in first.iter().zip(&second).skip(outputs) {
+            let mask = if a.dtype() == DType::BOOL { 1 } else { u8::MAX };
+            let kept =
+                |element: &[u8], filler: u8| element.iter().all(|byte| *byte == filler & mask);
+            let size = a.dtype().size().max(1);
+            let pairs = a.as_bytes()?.chunks(size).zip(b.as_bytes()?.chunks(size)).enumerate();
+            let unwritten: Vec<usize> = pairs
+                .filter(|(_, (a, b))| kept(a, FILLERS[0]) && kept(b, FILLERS[1]))
+                .map(|(at, _)| at)
+                .collect();
+            if let Some(at) = unwritten.first() {
+                log.fault(
+                    "output left unwritten",
+                    format!(
+                        "{} of {} elements of `{name}`, from element {at}",
+                        unwritten.len(),
+                        a.len()
+                    ),
+                );
+            }
+        }
+        // Only a kernel that repeats itself can be blamed for differing.
+        let differing = |other: &[(String, Tensor)]| {
+            first
+                .iter()
+                .zip(other)
+                .find(|((_, a), (_, b))| a.as_bytes().ok() != b.as_bytes().ok())
+                .map(|((name, _), _)| name)
+        };
+        if let Some(name) = differing(&second)
+            && self.run_once(FILLERS[0], log)?.is_some_and(|third| differing(&third).is_none())
+        {
+            log.fault(
+                "output left unwritten",
+                format!("`{name}` depends on what an output or the workspace held before"),
+            );
+        }
+        Ok(Outcome::Answered(first))
+    }
+}

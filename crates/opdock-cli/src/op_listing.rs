@@ -1,0 +1,83 @@
+//! A manifest's ops, as `inspect` shows them.
+
+use opdock::ops::Manifest;
+use serde::Serialize;
+use std::fmt;
+
+#[derive(Serialize)]
+pub struct ListedOp {
+    name: String,
+    version: String,
+    schema: String,
+    doc: String,
+    /// The inputs and outputs that are documented.
+    params: Vec<(String, String)>,
+    kernels: Vec<Kernel>,
+    backward: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Kernel {
+    target: String,
+    function: String,
+    library: Option<String>,
+}
+
+pub fn list(manifest: &Manifest) -> Vec<ListedOp> {
+    let ops = manifest.ops.iter().map(|op| ListedOp {
+        name: format!("{}.{}", manifest.name, op.schema.name()),
+        version: manifest.version.clone(),
+        schema: op.schema.to_string(),
+        doc: op.doc.clone(),
+        params: op
+            .schema
+            .params()
+            .iter()
+            .filter(|param| !param.doc.is_empty())
+            .map(|param| (param.name.clone(), param.doc.clone()))
+            .collect(),
+        kernels: op
+            .kernels
+            .iter()
+            .map(|(target, symbol)| Kernel {
+                target: target.to_string(),
+                function: symbol.function.clone(),
+                library: symbol.library.as_ref().map(|path| path.display().to_string()),
+            })
+            .collect(),
+        backward: op.backward.clone(),
+    });
+    ops.collect()
+}
+
+/// One line for each function that the manifest names and its main library lacks.
+pub fn missing_functions(manifest: &Manifest, exported: &[String]) -> Vec<String> {
+    let mut problems = Vec::new();
+    for op in &manifest.ops {
+        let hooks =
+            [&op.infer, &op.setup, &op.teardown, &op.before, &op.after].into_iter().flatten();
+        let symbols = op.kernels.iter().map(|(_, symbol)| symbol).chain(hooks);
+        let missing = symbols
+            .filter(|symbol| symbol.library.is_none() && !exported.contains(&symbol.function));
+        problems.extend(missing.map(|symbol| {
+            format!(
+                "the op `{}` needs the function `{}`, which is not exported",
+                op.schema.name(),
+                symbol.function
+            )
+        }));
+    }
+    problems
+}
+
+impl fmt::Display for ListedOp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plugin = self.name.split('.').next().unwrap_or_default();
+        write!(f, "{plugin}.{}", self.schema)?;
+        self.doc.lines().try_for_each(|line| write!(f, "\n    {line}"))?;
+        self.params.iter().try_for_each(|(name, doc)| write!(f, "\n    {name}: {doc}"))?;
+        let targets: Vec<&str> = self.kernels.iter().map(|kernel| kernel.target.as_str()).collect();
+        write!(f, "\n    kernels: {}", targets.join(", "))?;
+        self.backward.iter().try_for_each(|backward| write!(f, "\n    backward: {backward}"))
+    }
+}

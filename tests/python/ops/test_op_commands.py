@@ -1,0 +1,138 @@
+"""`opdock run`, `check` and `inspect` on ops."""
+
+import json
+import shutil
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def cli(opdock, tmp_path):
+    def run(*args, ok=True):
+        done = subprocess.run([opdock, *args], cwd=tmp_path, capture_output=True, text=True)
+        assert (done.returncode == 0) == ok, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def demo(repo, test_env, tmp_path):
+    shutil.copy(test_env / "libs/cpu.so", tmp_path)
+    return shutil.copy(repo / "tests/fixtures/ops/demo.toml", tmp_path)
+
+
+@pytest.fixture(scope="module")
+def nn(cargo_build):
+    return cargo_build("-p", "nn-plugin")
+
+
+def test_a_manifest_makes_ops_of_an_unmodified_library(cli, demo, tmp_path):
+    rng = np.random.default_rng(0)
+    a, x, w = (rng.normal(size=s).astype("float32") for s in [37, (128, 128), (128, 128)])
+    for name, array in {"a": a, "x": x, "w": np.asfortranarray(w)}.items():
+        np.save(tmp_path / name, array)
+
+    cli("run", demo, "demo.add_one", "x=@a.npy", "--out", "new/folder")
+    np.testing.assert_array_equal(np.load(tmp_path / "new/folder/y.npy"), a + 1)
+    cli("run", demo, "double_rev", "a=@a.npy", "--out", ".")
+    np.testing.assert_array_equal(np.load(tmp_path / "r.npy"), 2 * a[::-1])
+    cli("run", demo, "matmul", "w=@w.npy", "x=@x.npy", "--out", ".")
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), x @ w, atol=1e-4)
+
+
+def test_a_manifest_may_have_a_bom_and_crlf(cli, demo, tmp_path):
+    text = (tmp_path / "demo.toml").read_bytes()
+    (tmp_path / "demo.toml").write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
+    np.save(tmp_path / "x", np.float32([1, 2]))
+    assert json.loads(cli("run", demo, "add_one", "x=@x.npy").stdout) == {"y": [2, 3]}
+
+
+def save_safetensors(path, arrays):
+    header, data = {}, b""
+    for name, array in arrays.items():
+        span = [len(data), len(data) + array.nbytes]
+        header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": span}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def test_run_reads_safetensors_and_parameters(cli, nn, tmp_path):
+    a, b = np.float32([[1, 2], [3, 4]]), np.float32([[1], [10]])
+    save_safetensors(tmp_path / "m.safetensors", {"a": a, "layer.0:w": b})
+    inputs = ["a=@m.safetensors", "b=@m.safetensors:layer.0:w"]
+    assert json.loads(cli("run", nn, "matmul", *inputs, "scale=2").stdout) == {"c": [[42], [86]]}
+
+    error = cli("run", nn, "matmul", inputs[0], "b=@m.safetensors", ok=False).stderr
+    assert "no tensor `b`" in error and "`layer.0:w`" in error
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["rms_nrom"], "did you mean `rms_norm`"),
+        (["rms_norm", "x=@x.npy"], "`weight` is missing"),
+        (["rms_norm", "x=@x.npy", "wieght=@w.npy"], "did you mean `weight`"),
+        (["rms_norm", "x=x.npy"], "as in x=@x.npy"),
+        (["rms_norm", "x=@x.npy", "weight=@x.npy", "eps=small"], "`eps`: expected float, got str"),
+        (
+            ["rms_norm", "x=@x.npy", "weight=@w.npy"],
+            "nn.rms_norm: `weight` has shape [512], but `x` makes D = 768\n"
+            "  rms_norm(x: T[..., D], weight: T[D], eps: float = 1e-6) -> (y: T[..., D])",
+        ),
+    ],
+)
+def test_run_explains_a_wrong_call_and_writes_nothing(cli, nn, tmp_path, args, message):
+    np.save(tmp_path / "x", np.ones(768, "float32"))
+    np.save(tmp_path / "w", np.ones(512, "float32"))
+    assert message in cli("run", nn, *args, "--out", "results", ok=False).stderr
+    assert not (tmp_path / "results").exists()
+
+
+def test_inspect_shows_ops_without_running_code(cli, repo, demo, nn, tmp_path):
+    ops = json.loads(cli("inspect", nn, "--json").stdout)["ops"]
+    assert {op["name"]: op["backward"] for op in ops} == {
+        "nn.matmul": None,
+        "nn.rms_norm": "rms_norm_backward",
+        "nn.rms_norm_backward": None,
+        "nn.softmax": None,
+    }
+    assert "demo.add_one(x: float32[N]) -> (y: float32[N])" in cli("inspect", demo).stdout
+
+    source = tmp_path / "trap.c"
+    trap = "__attribute__((constructor)) static void trap(void) { __builtin_trap(); }"
+    source.write_text((repo / "examples/nn/clamp.c").read_text() + trap)
+    assert "small.clamp(" in cli("inspect", cli("build", source).stdout.strip()).stdout
+    assert "crash" in cli("check", source, ok=False).stdout
+
+
+def test_check_passes_the_examples(cli, repo, nn, demo):
+    assert cli("check", nn).stdout.count("ok   nn.") == 4
+    assert "ok   small.clamp" in cli("check", repo / "examples/nn/clamp.c").stdout
+    assert "ok   demo.double_rev" in cli("check", demo, "--op", "double_rev").stdout
+
+
+@pytest.mark.parametrize(
+    ("op", "fault"),
+    [
+        ("sound", None),
+        ("crashes_when_empty", "crash: the process ended with signal: 11"),
+        ("hangs", "hang: no answer in 3 s, in `cpu` with x=float32[17]"),
+        ("overruns", "out-of-bounds write: it wrote past the end of `y`"),
+        ("overruns_its_workspace", "out-of-bounds write: it wrote past the end of the workspace"),
+        ("skips_the_tail", "output left unwritten: 3 of 3 elements of `y`"),
+        ("accumulates", "output left unwritten: `y` depends on"),
+        ("changes_its_input", "input changed: it wrote to `x`"),
+        ("disagrees", "kernels disagree: element 17 of `y`"),
+        ("bad_gradient", "wrong gradient: element 0 of `grad_x`"),
+    ],
+)
+def test_check_finds_each_fault(cli, repo, op, fault):
+    timeout = ["--timeout", "3"] if op == "hangs" else []
+    source = repo / "tests/fixtures/ops/faulty.c"
+    lines = cli("check", source, "--op", op, *timeout, ok=not fault).stdout.splitlines()
+    assert [line.strip()[: len(fault or "")] for line in lines[1:]] == ([fault] if fault else [])
