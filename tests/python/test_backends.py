@@ -93,3 +93,52 @@ def test_files_are_found_near_the_program_but_not_in_the_working_folder(
         folder.mkdir(exist_ok=True)
         shutil.copy(toy, folder)
         assert listed(command, **options)["toy_chip"]["origin"] == str(folder / TOY_FILE)
+
+
+@pytest.fixture(scope="module")
+def nn(cargo_build):
+    return cargo_build("-p", "nn-plugin")
+
+
+@pytest.fixture
+def cpus(command):
+    """The CPU builds of the example's RMSNorm that this processor can run."""
+    best = listed(command)["cpu"]["devices"][0]["properties"]["isa"]
+    return ["cpu:isa=baseline", "cpu:isa=avx2"] if best.startswith("avx") else ["cpu"]
+
+
+@pytest.mark.parametrize("shape", [(1,), (5, 31), (3, 7, 4099), (0, 8), (4, 0)])
+def test_the_kernels_of_rms_norm_agree(command, nn, cpus, tmp_path, shape):
+    random = np.random.default_rng(0)
+    x, weight = (random.standard_normal(size, dtype=np.float32) for size in (shape, shape[-1:]))
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "w.npy", weight)
+    mean_square = np.square(x, dtype=np.float64).sum(-1, keepdims=True) / max(shape[-1], 1)
+    inputs = ["x=@x.npy", "weight=@w.npy", "eps=0.01"]
+    for backend in [*cpus, "opencl"]:
+        command("run", nn, "rms_norm", *inputs, "--backend", backend, "--out", backend)
+        y = np.load(tmp_path / backend / "y.npy")
+        np.testing.assert_allclose(y, x / np.sqrt(mean_square + 0.01) * weight, rtol=1e-5)
+
+
+def test_run_falls_back_to_the_cpu_only_when_asked(command, nn, x):
+    run = ["run", nn, "softmax", "x=@x.npy"]
+    error = command(*run, "--backend", "opencl", status=1)
+    assert "no kernel for opencl:0" in error and "it has kernels for cpu" in error
+    assert command(*run, "--backend", "opencl", "--cpu-fallback") == command(*run)
+
+
+def test_check_passes_the_opencl_kernel(command, nn):
+    assert "ok   nn.rms_norm" in command("check", nn, "--op", "rms_norm", "--backend", "opencl")
+
+
+def test_bench_times_each_backend_or_says_why_not(command, nn, cpus):
+    bench = ["bench", nn, "rms_norm", "--time", "0", "--batch", "2x3"]
+    report = json.loads(command(*bench, "--dim", "D=40", "--json", CUDA_VISIBLE_DEVICES=""))
+    assert report["call"] == "nn.rms_norm(x: float32[2, 3, 40], weight: float32[40])"
+    results = {row["backend"]: row for row in report["results"]}
+    assert [name for name, row in results.items() if row.get("seconds")] == [*cpus, "opencl"]
+    assert "NVIDIA driver" in results["cuda"]["skipped"]
+    assert "no dimension `E`" in command(*bench, "--dim", "E=4", status=1)
+    assert "does not take int8" in command(*bench, "--dtype", "int8", status=1)
+    assert "no kernel" in command(*bench, "--dtype", "float64", "--backend", "opencl", status=1)

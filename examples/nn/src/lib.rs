@@ -4,7 +4,9 @@
 
 mod matmul;
 mod rms_norm;
+mod rms_norm_avx2;
 mod rms_norm_backward;
+mod rms_norm_device;
 mod softmax;
 
 use ndarray::NdFloat;

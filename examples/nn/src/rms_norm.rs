@@ -1,6 +1,8 @@
 //! Root-mean-square normalisation.
 
 use crate::Float;
+use crate::rms_norm_avx2::rms_norm_avx2;
+use crate::rms_norm_device::rms_norm_device;
 use opdock_core::{export, op};
 
 /// The factor that brings a row's root mean square to one.
@@ -24,7 +26,10 @@ fn normalise<T: Float>(x: &[T], weight: &[T], eps: f64, y: &mut [T]) {
     "rms_norm(x: T[..., D], weight: T[D], eps: float = 1e-6) -> (y: T[..., D]) \
      where T: float32 | float64",
     target = "cpu:float32",
+    kernel("cpu:float32:avx2") = rms_norm_avx2,
     kernel("cpu:float64") = rms_norm_f64,
+    kernel("opencl:float32") = rms_norm_device,
+    kernel("cuda:float32") = rms_norm_device,
     backward = "rms_norm_backward"
 )]
 fn rms_norm(x: &[f32], weight: &[f32], eps: f64, y: &mut [f32]) {

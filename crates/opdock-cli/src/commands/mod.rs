@@ -1,6 +1,7 @@
 //! One file for each command.
 
 mod backends;
+mod bench;
 mod bindgen;
 mod build;
 mod call;
@@ -19,6 +20,7 @@ pub enum Command {
     Check(check::Check),
     Bindgen(bindgen::Bindgen),
     Backends(backends::Backends),
+    Bench(bench::Bench),
 }
 
 impl Command {
@@ -32,6 +34,7 @@ impl Command {
             Self::Check(command) => command.run(),
             Self::Bindgen(command) => command.run(),
             Self::Backends(command) => command.run(),
+            Self::Bench(command) => command.run(),
         }
     }
 }

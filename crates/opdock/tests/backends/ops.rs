@@ -1,4 +1,4 @@
-use crate::{Toy, create};
+use crate::{TOY_FILE, Toy, create};
 use opdock::backends::Instance;
 use opdock::ops::{Declaration, Isa, Op};
 use opdock::{Function, Result, Tensor, TensorView, TensorViewMut};
@@ -77,4 +77,25 @@ fn the_isa_option_picks_a_build_but_never_an_unsupported_one() {
         }
     }
     assert_fails(create("cpu:isa=avx3"), &["bad option `isa=avx3`"]);
+}
+
+#[test]
+fn the_file_of_an_unsupported_build_is_never_loaded() {
+    let lacking = if Isa::Neon.is_supported() { "avx2" } else { "neon" };
+    let (main, other) = (Toy::build(&[]), Toy::build(&[]));
+    let manifest = main.0.path().join("builds.toml");
+    let text = format!(
+        r#"format = 1
+        name = "builds"
+        version = "1.0.0"
+        library = "{TOY_FILE}"
+        [[op]]
+        schema = "touch(x: float32[N]) -> (y: float32[N])"
+        kernels = {{ cpu = "loads", "cpu:{lacking}" = {{ library = {:?}, function = "loads" }} }}"#,
+        other.0.path().join(TOY_FILE)
+    );
+    std::fs::write(&manifest, text).unwrap();
+    // SAFETY: the libraries are this project's, and no kernel is called.
+    unsafe { opdock::plugins::InstallOptions::new().install(manifest) }.unwrap();
+    assert!(main.is_mapped() && !other.is_mapped());
 }

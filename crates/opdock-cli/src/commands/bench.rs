@@ -1,0 +1,195 @@
+//! `opdock bench`.
+
+use crate::argument::parse_shape;
+use crate::inputs::{self, Sizes};
+use crate::library::{self, Loading};
+use crate::{output, placement};
+use opdock::backends::{self, Instance, Manager};
+use opdock::internal::listing;
+use opdock::ops::{Isa, Op};
+use opdock::{Arg, Context, DType, Result, Tensor, Value, ensure, error};
+use serde_json::json;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+const HELP: &str = "Inputs are made up from the op's schema. A time is the median for the kernel alone, with its tensors
+already on the device and its code already compiled, until the device has finished.
+
+Examples:
+  opdock bench libnn.so rms_norm
+  opdock bench libnn.so rms_norm --dim D=4096 --batch 64 --backend cpu:isa=baseline --backend cpu";
+
+/// Time an op on each backend
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Bench {
+    /// A library or a manifest, or a source file or a folder to build
+    plugin: PathBuf,
+    /// The op, with or without its plugin's name
+    op: String,
+    /// Time only this backend (may be repeated); the default is all, and each of the op's CPU builds
+    #[arg(long, value_name = "CONFIG")]
+    backend: Vec<String>,
+    /// The size of one of the schema's dimensions (may be repeated)
+    #[arg(long, value_name = "NAME=SIZE")]
+    dim: Vec<String>,
+    /// What `...` in the schema stands for, such as 8x128
+    #[arg(long, value_name = "SHAPE")]
+    batch: Option<String>,
+    /// The dtype of the inputs; the default is the first that the op allows
+    #[arg(long)]
+    dtype: Option<DType>,
+    /// How long to spend on each backend
+    #[arg(long, value_name = "MILLISECONDS", default_value_t = 500)]
+    time: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    loading: Loading,
+}
+
+enum Outcome {
+    Timed { median: Duration, calls: usize },
+    Skipped(String),
+}
+
+impl Bench {
+    pub fn run(self) -> Result<()> {
+        // Backends come first, as the plugin may embed code for their devices.
+        let others = if self.backend.is_empty() { other_backends() } else { Vec::new() };
+        let open = |config: &String| Ok((config.clone(), Ok(placement::create(config)?)));
+        let chosen = self.backend.iter().map(open).collect::<Result<Vec<_>>>()?;
+        self.loading.prepare()?;
+        let op = library::install(&self.plugin)?.op(&self.op)?;
+        let cpus = if chosen.is_empty() { cpu_builds(&op) } else { Vec::new() };
+
+        let inputs = self.inputs(&op)?;
+        let mut rows = Vec::new();
+        for (config, backend) in cpus.into_iter().chain(others).chain(chosen) {
+            let timed = backend.map(|it| self.measure(&op, &it.profiling(true), &inputs));
+            let outcome = match timed {
+                Ok(Ok(timed)) => timed,
+                Ok(Err(error))
+                    if error.kind() != "NotImplementedError" || !self.backend.is_empty() =>
+                {
+                    return Err(error.prefixed(format_args!("on `{config}`")));
+                }
+                Ok(Err(error)) | Err(error) => {
+                    Outcome::Skipped(error.message().lines().next().unwrap_or_default().to_owned())
+                }
+            };
+            rows.push((config, outcome));
+        }
+        let tensors = op.schema().inputs().iter().zip(&inputs).filter_map(|(input, value)| {
+            value.as_tensor().map(|it| format!("{}: {}{:?}", input.name, it.dtype(), it.shape()))
+        });
+        let call = format!("{}({})", op.name(), tensors.collect::<Vec<_>>().join(", "));
+        output::print(if self.json { to_json(&call, &rows) } else { to_text(&call, &rows) })?;
+        let any_ran = rows.iter().any(|(_, outcome)| matches!(outcome, Outcome::Timed { .. }));
+        ensure!(any_ran, NotImplementedError, "no backend can run {}", op.name());
+        Ok(())
+    }
+
+    fn inputs(&self, op: &Op) -> Result<Vec<Value>> {
+        let (schema, names) = (op.schema(), op.schema().dim_names());
+        // The input with the most axes gets about 2^18 elements.
+        let tensors = schema.inputs().iter().filter_map(|input| input.tensor());
+        let ranks = tensors.map(|it| it.dims.iter().flatten().count() + it.batch_at.iter().count());
+        let size = 1 << (18 / ranks.fold(1, usize::max));
+        let mut sizes = Sizes::uniform(schema, size);
+        sizes.batch = self.batch.as_deref().map_or(Ok(vec![size]), parse_shape)?;
+        for text in &self.dim {
+            let (name, size) = text.split_once('=').unwrap_or((text, ""));
+            let at = names.iter().position(|known| known == name).ok_or_else(|| {
+                error!(ValueError, "there is no dimension `{name}`; there are {}", listing(names))
+            })?;
+            sizes.dims[at] =
+                size.parse().map_err(|_| error!(ValueError, "`{text}` is not NAME=SIZE"))?;
+        }
+        let allowed = inputs::dtypes(op);
+        let dtype = self.dtype.or(allowed.first().copied()).unwrap_or(DType::F32);
+        let is_allowed = allowed.is_empty() || allowed.contains(&dtype);
+        let allowed = listing(allowed.iter().map(DType::to_string));
+        ensure!(is_allowed, ValueError, "{} does not take {dtype}; it takes {allowed}", op.name());
+        inputs::generate(schema, &sizes, dtype, |_, dtype, shape| Tensor::zeros_of(dtype, shape))?
+            .ok_or_else(|| error!(ValueError, "these sizes do not fit {schema}; try `--dim`"))
+    }
+
+    fn measure(&self, op: &Op, backend: &Instance, inputs: &[Value]) -> Result<Outcome> {
+        let inputs = inputs.iter().map(|input| uploaded(backend, input));
+        let mut args = inputs.collect::<Result<Vec<_>>>().context(|| "the inputs")?;
+        let call = |args: &[Value]| {
+            // SAFETY: each tensor is a copy that nothing else uses.
+            let args = args.iter().map(|value| unsafe { Arg::writable(value) });
+            let outputs = args.fold(op.invoke().on(backend), |call, arg| call.arg(arg)).outputs();
+            outputs.map(|outputs| {
+                (outputs, backend.take_stats().into_values().map(|it| it.time).sum())
+            })
+        };
+        // The first call compiles device code, and makes the outputs that the others reuse.
+        let (outputs, _) = call(&args)?;
+        args.extend(outputs);
+        let (start, mut times) = (Instant::now(), Vec::<Duration>::new());
+        while times.len() < 3 || start.elapsed().as_millis() < self.time.into() {
+            times.push(call(&args)?.1);
+        }
+        times.sort();
+        Ok(Outcome::Timed { median: times[times.len() / 2], calls: times.len() })
+    }
+}
+
+fn uploaded(backend: &Instance, input: &Value) -> Result<Value> {
+    match (input.as_tensor(), input.items()) {
+        (Some(tensor), _) => backend.upload(tensor).map(Value::from),
+        (_, Some(items)) => items
+            .iter()
+            .map(|it| uploaded(backend, it))
+            .collect::<Result<Vec<_>>>()
+            .map(Value::from),
+        _ => Ok(input.clone()),
+    }
+}
+
+fn open(config: String) -> (String, Result<Instance>) {
+    // SAFETY: installing a backend is how the user says that it is trusted.
+    let backend = unsafe { Manager::new().open(&config) };
+    (config, backend)
+}
+
+fn other_backends() -> Vec<(String, Result<Instance>)> {
+    let names = backends::list().into_iter().map(|listed| listed.name);
+    names.filter(|name| name != "cpu").map(open).collect()
+}
+
+fn cpu_builds(op: &Op) -> Vec<(String, Result<Instance>)> {
+    let isas = op.targets().filter(|target| target.device.is_cpu()).map(|target| target.isa);
+    match isas.filter(|isa| Isa::best().includes(*isa)).collect::<BTreeSet<_>>() {
+        isas if isas.len() > 1 => isas.iter().map(|isa| open(format!("cpu:isa={isa}"))).collect(),
+        _ => vec![open("cpu".to_owned())],
+    }
+}
+
+fn to_text(call: &str, rows: &[(String, Outcome)]) -> String {
+    let width = rows.iter().map(|(config, _)| config.len()).max().unwrap_or(0);
+    let mut first = None;
+    let lines = rows.iter().map(|(config, outcome)| match outcome {
+        Outcome::Timed { median, calls } => {
+            let speed = first.get_or_insert(*median).div_duration_f64(*median);
+            format!("\n  {config:width$}  {median:>9.1?}  {speed:6.2}x  {calls} calls")
+        }
+        Outcome::Skipped(reason) => format!("\n  {config:width$}  skipped: {reason}"),
+    });
+    call.to_owned() + &lines.collect::<String>()
+}
+
+fn to_json(call: &str, rows: &[(String, Outcome)]) -> String {
+    let row = |(config, outcome): &(String, Outcome)| match outcome {
+        Outcome::Timed { median, calls } => {
+            json!({"backend": config, "seconds": median.as_secs_f64(), "calls": calls})
+        }
+        Outcome::Skipped(reason) => json!({"backend": config, "skipped": reason}),
+    };
+    format!("{:#}", json!({"call": call, "results": rows.iter().map(row).collect::<Vec<_>>()}))
+}
