@@ -99,3 +99,8 @@ impl Build {
         }
     }
 }
+
+/// Runs the examples of the page for plugin authors as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/plugins.md")]
+struct PluginsPage;

@@ -46,6 +46,6 @@ pub(crate) fn combine(objects: &[PathBuf], prefix: &str, output: &Path) -> Resul
     tool::run(&mut cc, "combine the object files")?;
     // Two plugins in one program may then export the same name.
     let mut objcopy = Tool::new("OBJCOPY", "objcopy")?.command();
-    objcopy.args(["--wildcard", &format!("--localize-symbol={FUNCTION}*")]).arg(output);
+    objcopy.args(["--wildcard", "-L", &format!("{FUNCTION}*"), "-L", "__opdock_*"]).arg(output);
     tool::run(&mut objcopy, "hide the exports").map(drop)
 }

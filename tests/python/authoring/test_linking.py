@@ -21,6 +21,8 @@ true
 1
 loaded add_one [2.0, 3.0, 4.0]
 """
+# Other people's crates are not what is being tested, and take most of the time to optimise.
+RELEASE = ["--release", "--config=profile.release.package.'*'.opt-level=0"]
 
 
 def run_alone(program, *args) -> subprocess.CompletedProcess:
@@ -54,7 +56,11 @@ def cpp_archive(opdock, repo, test_env, tmp_path_factory):
 
 @pytest.mark.parametrize(
     "profile",
-    [["--profile=dev"], ["--release"], ["--release", "--config", "profile.release.lto='fat'"]],
+    [
+        ["--profile=dev"],
+        [*RELEASE, "--config=profile.release.lto=false"],
+        [*RELEASE, "--config=profile.release.lto='fat'"],
+    ],
     ids=["debug", "release", "fat-lto"],
 )
 def test_rust_works_linked_and_loaded(
