@@ -16,6 +16,10 @@ thread_local! {
 pub(crate) struct LoaderLock(Option<MutexGuard<'static, ()>>);
 
 impl LoaderLock {
+    pub(crate) fn is_ours() -> bool {
+        HOLDS_LOADER.get()
+    }
+
     pub(crate) fn acquire() -> Self {
         static LOADER: Mutex<()> = Mutex::new(());
         Self((!HOLDS_LOADER.replace(true)).then(|| lock(&LOADER)))

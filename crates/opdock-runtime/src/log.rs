@@ -1,6 +1,5 @@
 //! Events go to `tracing`, and to stderr at the level that `OPDOCK_LOG` names.
 
-use std::io::Write;
 use std::sync::LazyLock;
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
@@ -35,5 +34,7 @@ pub fn log_shows(level: Level) -> bool {
 #[cold]
 pub fn log_line(level: Level, message: std::fmt::Arguments<'_>) {
     let line = format!("opdock {}: {message}\n", level.as_str().to_lowercase());
-    _ = std::io::stderr().write_all(line.as_bytes());
+    // Rust's `stderr` has a lock, which the child of a `fork` could find taken for good.
+    // SAFETY: the line has that many bytes.
+    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
 }

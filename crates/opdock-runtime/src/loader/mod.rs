@@ -13,10 +13,10 @@ use crate::registry::{Owner, transaction, transactions};
 use opdock_core::{Context, Error, Module, Result, ensure};
 use sha2::{Digest, Sha256};
 use stamp::Stamp;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Seek;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 /// How to load a library. `Module::load` uses the defaults.
@@ -37,6 +37,9 @@ struct Known {
 }
 
 static FILES: Mutex<BTreeMap<(u64, u64), Known>> = Mutex::new(BTreeMap::new());
+
+/// The libraries whose symbols are global, and so would stand in for those of their later builds.
+static GLOBAL_PATHS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// Why dependencies, which the system's loader will not initialise twice, could not register.
 static REFUSED_DEPENDENCIES: Mutex<BTreeMap<String, Error>> = Mutex::new(BTreeMap::new());
@@ -124,12 +127,18 @@ impl LoadOptions {
         {
             if self.global {
                 library.make_global();
+                lock(&GLOBAL_PATHS).insert(path);
             }
             return Ok((library.clone(), library.module()?));
         }
 
         let stamp = Stamp::of(&file, &metadata)?;
-        let is_copy = metadata.is_file() && (self.private_copy || known.is_mapped);
+        // The system's loader would expand `$LIB` and the like in a path.
+        let has_dollar = path.as_os_str().as_encoded_bytes().contains(&b'$');
+        let is_copy = self.private_copy
+            || known.is_mapped
+            || has_dollar
+            || lock(&GLOBAL_PATHS).contains(&path);
         let (file, sha256) = if is_copy { self.copy(file, &path)? } else { (file, None) };
         let file = LibraryFile::read(file, path)?;
         library::check_slots(&file)?;
@@ -143,12 +152,18 @@ impl LoadOptions {
             // SAFETY: the caller's promise.
             let image = unsafe { self.map(&file, is_copy) }?;
             lock(&FILES).entry(identity).or_default().is_mapped |= !is_copy;
+            lock(&GLOBAL_PATHS).extend(self.global.then(|| file.path().to_owned()));
             let library = opened.insert(Library::new(&file, image, owner.clone(), is_copy, sha256));
             transactions::check()?;
             Ok((library.clone(), library.module()?))
         });
-        let (library, module) =
-            loaded.inspect_err(|_| opened.iter().for_each(Library::detach_from_file))?;
+        let (library, module) = loaded.map_err(|error| {
+            opened.iter().for_each(Library::detach_from_file);
+            if error.message().contains(&format!("by {owner}, so {owner} ")) {
+                return error.with_note("if an earlier load of this file has the name, install the library as a reloadable plugin, and reload that");
+            }
+            error
+        })?;
         lock(&FILES).entry(identity).or_default().latest = Some((stamp, library.clone()));
         log!(INFO, "loaded {owner}{}", if is_copy { " from a private copy" } else { "" });
         log!(DEBUG, "{owner} registered {:?}", owner.registrations());
@@ -157,6 +172,7 @@ impl LoadOptions {
 
     /// A private copy, with its hash if that was pinned.
     fn copy(&self, mut file: File, path: &Path) -> Result<(File, Option<String>)> {
+        os::check_room_for_copy()?;
         let mut copy = os::anonymous_file(&path.file_name().unwrap_or_default().to_string_lossy())?;
         file.rewind()?;
         std::io::copy(&mut file, &mut copy).context(|| "cannot copy it")?;
@@ -164,7 +180,7 @@ impl LoadOptions {
         let is_hash = wanted.len() == 64 && wanted.bytes().all(|digit| digit.is_ascii_hexdigit());
         ensure!(is_hash, ValueError, "`{wanted}` is not a SHA-256, which has 64 hex digits");
         let mut hasher = Sha256::new();
-        stamp::for_each_chunk(&copy, |chunk| hasher.update(chunk))?;
+        stamp::for_each_chunk(&copy, u64::MAX, |chunk| hasher.update(chunk))?;
         let actual = format!("{:x}", hasher.finalize());
         ensure!(actual == *wanted, ValueError, "its SHA-256 is {actual}, but {wanted} was pinned");
         Ok((copy, Some(actual)))
@@ -178,7 +194,9 @@ impl LoadOptions {
             .iter()
             .find_map(|needed| lock(&REFUSED_DEPENDENCIES).get(&needed.name).cloned())
         {
-            return Err(error);
+            return Err(error.with_note(
+                "a dependency is initialised only once, so this holds until the process restarts",
+            ));
         }
         let new: Vec<_> = dependencies
             .into_iter()
@@ -212,12 +230,12 @@ impl LoadOptions {
     unsafe fn map(&self, file: &LibraryFile, is_copy: bool) -> Result<Image> {
         let binding = Binding { lazy: self.lazy, global: self.global };
         let image = if is_copy {
-            os::prepare_copy(file)?;
+            os::prepare_copy(file, lock(&GLOBAL_PATHS).contains(file.path()))?;
             // SAFETY: the caller's promise.
             unsafe { Image::open_copy(file, binding) }
         } else {
             // SAFETY: the caller's promise.
-            unsafe { Image::open(file.path(), binding) }
+            unsafe { Image::open(file, binding) }
         };
         image.map_err(|error| {
             Requirements::of(file).map_or(error.clone(), |needs| needs.explain(error))

@@ -21,11 +21,22 @@ pub struct Requirements {
     pub missing_slots: Vec<String>,
 }
 
+/// Text that refuses to grow long. A mangled name can double in length with every few bytes.
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0 += text;
+        if self.0.len() <= 4096 { Ok(()) } else { Err(std::fmt::Error) }
+    }
+}
+
 fn demangle(name: &[u8]) -> String {
-    let demangled = cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with(b"_Z"));
-    demangled
-        .and_then(|symbol| symbol.demangle(&Default::default()).ok())
-        .unwrap_or_else(|| String::from_utf8_lossy(name).into_owned())
+    let mut text = Bounded(String::new());
+    let is_demangled = name.starts_with(b"_Z")
+        && cpp_demangle::Symbol::new(name)
+            .is_ok_and(|symbol| symbol.structured_demangle(&mut text, &Default::default()).is_ok());
+    if is_demangled { text.0 } else { String::from_utf8_lossy(name).into_owned() }
 }
 
 fn missing(items: &[(String, bool)]) -> Vec<&str> {

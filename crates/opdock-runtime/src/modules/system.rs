@@ -2,10 +2,10 @@
 
 use super::symbols::{self, Symbols, is_function_name};
 use crate::locks::{LoaderLock, lock};
-use crate::registry::{self, Entry, IfTaken, Space};
+use crate::registry::{self, Entry, IfTaken, Space, transactions};
 use opdock_abi::*;
 use opdock_core::internal::{did_you_mean, listing};
-use opdock_core::{Context, Module, Result, fail};
+use opdock_core::{Context, Module, Result, error, fail};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
@@ -15,12 +15,24 @@ const LINKER_ADVICE: &str = "a linker drops code that nothing refers to: link th
 /// # Safety
 /// `address` is what the ABI says of the symbol `name`, for the life of the process.
 pub(crate) unsafe fn register(name: &[u8], address: *mut c_void) -> Result<()> {
-    if find(name).is_some_and(|known| known != address) {
-        log!(
-            WARN,
-            "the system lib's symbol `{}` is registered again, at another address",
+    let holder = registry::get(Space::SystemSymbol, name, |entry| {
+        (entry.value.as_raw().ptr() != address).then(|| entry.owner.clone())
+    });
+    if let Some(holder) = holder.flatten() {
+        let taken = format!(
+            "the system lib's symbol `{}` is already registered by {holder}",
             name.escape_ascii()
         );
+        match transactions::owner() {
+            Some(owner) if owner != holder => {
+                return transactions::fail_later(error!(
+                    RuntimeError,
+                    "{taken}, so {owner} cannot register it"
+                ));
+            }
+            // Linked code registers before `main`, when there is nobody to refuse.
+            _ => log!(WARN, "{taken}, and is registered again at another address"),
+        }
     }
     registry::set(Space::SystemSymbol, name, Entry::new(address.into(), None), IfTaken::Replace)
 }
@@ -92,16 +104,18 @@ pub(crate) fn check_prefix(prefix: &str) -> Result<()> {
 
 /// The module for a prefix. The first call that succeeds imports its embedded modules.
 pub(crate) fn module(prefix: &str) -> Result<Module> {
-    static MODULES: Mutex<BTreeMap<String, Module>> = Mutex::new(BTreeMap::new());
+    static MODULES: Mutex<BTreeMap<String, ([usize; 2], Module)>> = Mutex::new(BTreeMap::new());
     let _one_at_a_time = LoaderLock::acquire();
-    if let Some(module) = lock(&MODULES).get(prefix) {
+    // A library that is loaded or reloaded later brings its own data and context slot.
+    let variables = [symbol::LIBRARY_BIN, symbol::LIBRARY_CTX]
+        .map(|symbol| find(format!("{prefix}{symbol}").as_bytes()).map_or(0, <*mut c_void>::addr));
+    if let Some((_, module)) = lock(&MODULES).get(prefix).filter(|(known, _)| *known == variables) {
         return Ok(module.clone());
     }
     let module = symbols::open(Arc::new(Prefixed(prefix.to_owned())))
         .context(|| format!("cannot open the system lib `{prefix}`"))?;
-    // Nothing is remembered of a prefix that is still empty: a library may yet fill it.
     if check_prefix(prefix).is_ok() {
-        lock(&MODULES).insert(prefix.to_owned(), module.clone());
+        let _replaced = lock(&MODULES).insert(prefix.to_owned(), (variables, module.clone()));
     }
     Ok(module)
 }

@@ -18,7 +18,7 @@ pub(crate) struct Details {
 pub(crate) struct Entry {
     pub(crate) value: Value,
     pub(crate) details: Option<Arc<Details>>,
-    owner: Owner,
+    pub(crate) owner: Owner,
     /// What comes back when the owner leaves.
     beneath: Option<Arc<Entry>>,
 }

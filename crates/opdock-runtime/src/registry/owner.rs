@@ -59,6 +59,8 @@ impl Owner {
     }
 
     pub(super) fn keys(&self) -> Vec<Key> {
+        // `fork` waits for this lock, and for the loader's, under which the keys are changed.
+        let _no_fork = super::freeze();
         self.0.as_ref().map_or_else(Vec::new, |record| lock(&record.keys).clone())
     }
 

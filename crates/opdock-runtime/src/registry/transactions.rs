@@ -27,6 +27,9 @@ struct Level {
     failures: Vec<Error>,
 }
 
+/// A library that loads a copy of itself from its initialiser would otherwise fill the stack.
+const MAX_NESTING: usize = 32;
+
 static ANY_OPEN: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -40,7 +43,8 @@ pub(crate) fn any_open() -> bool {
 }
 
 fn with_levels<R>(access: impl FnOnce(&mut Vec<Level>) -> Option<R>) -> Option<R> {
-    if !any_open() {
+    // The first use of `LEVELS` on a thread waits for the system's loader, which a lookup must not.
+    if !any_open() || !LoaderLock::is_ours() {
         return None;
     }
     LEVELS.try_with(|levels| access(&mut levels.borrow_mut())).ok()?
@@ -175,6 +179,11 @@ struct Open {
 impl Open {
     fn begin(owner: &Owner) -> Result<Self> {
         let _lock = LoaderLock::acquire();
+        ensure!(
+            with_levels(|levels| Some(levels.len())) < Some(MAX_NESTING),
+            RuntimeError,
+            "loads are nested deeper than the limit of {MAX_NESTING}"
+        );
         let level = Level {
             owner: owner.clone(),
             edits: Vec::new(),

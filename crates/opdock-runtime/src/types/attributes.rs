@@ -4,7 +4,6 @@ use super::kept::{Kept, Published};
 use super::{Staged, Store, store};
 use crate::registry::{Owner, transactions};
 use opdock_abi::*;
-use opdock_core::internal::key_eq;
 use opdock_core::{Result, Value, ensure, fail};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -99,7 +98,7 @@ impl Store {
         }
         if let Some(old) = column.get(index).filter(|_| name == LAYOUT) {
             ensure!(
-                key_eq(old, value)?,
+                old.as_string_bytes() == value.as_string_bytes(),
                 RuntimeError,
                 "{}",
                 super::staging::layout_changed(&key, holder)

@@ -98,12 +98,15 @@ pub(crate) fn clashes(edits: &[Staged]) -> Vec<Error> {
 
 impl Store {
     pub(crate) fn publish(&mut self, edits: Vec<Staged>, leaving: &[Owner]) {
+        let mut leaving = leaving.to_vec();
         for edit in edits {
             match edit {
                 Staged::Draft { index, owner, description } => {
                     if let Some(record) = self.records.get_mut(&index) {
                         record.description.replace(Some(&description), &mut self.kept);
-                        record.described_by = Some(owner);
+                        // The attributes that an uninstalled build left on the type go now.
+                        let previous = record.described_by.replace(owner);
+                        leaving.extend(previous.filter(|previous| !leaving.contains(previous)));
                     }
                 }
                 Staged::Attribute { name, index, value, owner, written: false } => {

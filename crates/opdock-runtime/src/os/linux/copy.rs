@@ -2,8 +2,8 @@
 //! no other user can reach them, and no folder need be writable.
 
 use super::LibraryFile;
-use object::elf::{STB_GNU_UNIQUE, STB_WEAK};
-use opdock_core::{Context, Result};
+use object::elf::{SHN_UNDEF, STB_GNU_UNIQUE, STB_WEAK, STV_DEFAULT, STV_PROTECTED};
+use opdock_core::{Context, Result, ensure};
 use std::fs::File;
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -27,12 +27,42 @@ pub(crate) fn anonymous_file(label: &str) -> Result<File> {
     in_memory.map_or_else(unnamed, Ok).context(|| "cannot create a private file")
 }
 
-/// Readies a copy for loading beside other builds of the same library.
-pub(crate) fn prepare_copy(copy: &LibraryFile) -> Result<()> {
+/// Each build of a library may take a thread-local key for good. Rust's standard library does once
+/// it is asked about threads, and it aborts the process when there is none left.
+pub(crate) fn check_room_for_copy() -> Result<()> {
+    const SPARE_KEYS: usize = 32;
+    let create = |_| {
+        let mut key = 0;
+        // SAFETY: `key` is a place for the result.
+        (unsafe { libc::pthread_key_create(&mut key, None) } == 0).then_some(key)
+    };
+    let keys: Vec<_> = (0..SPARE_KEYS).map_while(create).collect();
+    for &key in &keys {
+        // SAFETY: the key is ours, and was never used.
+        unsafe { libc::pthread_key_delete(key) };
+    }
+    ensure!(
+        keys.len() == SPARE_KEYS,
+        OSError,
+        "the process has almost no thread-local keys left, as earlier builds keep theirs: restart it"
+    );
+    Ok(())
+}
+
+/// Readies a copy for loading beside other builds of the same library. If one of those has made
+/// its symbols global, the copy must be told to prefer its own.
+pub(crate) fn prepare_copy(copy: &LibraryFile, prefer_own_symbols: bool) -> Result<()> {
     // The loader would bind a "unique" symbol to the first build's variable, for good.
     let mut symbols = copy.raw_symbols().to_vec();
     for symbol in symbols.iter_mut().filter(|symbol| symbol.st_bind() == STB_GNU_UNIQUE) {
         symbol.set_st_info(STB_WEAK, symbol.st_type());
+    }
+    for symbol in symbols.iter_mut().filter(|_| prefer_own_symbols) {
+        if symbol.st_shndx.get(object::LittleEndian) != SHN_UNDEF
+            && symbol.st_visibility() == STV_DEFAULT
+        {
+            symbol.st_other |= STV_PROTECTED;
+        }
     }
     copy.file.write_all_at(object::bytes_of_slice(&symbols), copy.symbol_table_offset()?)?;
     // The copy stays for the life of the process, so it keeps only what is mapped.

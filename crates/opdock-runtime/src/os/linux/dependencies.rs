@@ -68,7 +68,7 @@ fn system_folders() -> Vec<PathBuf> {
 fn is_candidate(path: &Path) -> bool {
     let mut start = [0; 20];
     let read =
-        super::open_file(path).and_then(|mut file| std::io::Read::read(&mut file, &mut start));
+        super::open_file(path).and_then(|mut file| Ok(std::io::Read::read(&mut file, &mut start)?));
     read.is_ok_and(|count| {
         count < 20
             || !start.starts_with(b"\x7fELF")

@@ -10,6 +10,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+const MAX_TABLE_BYTES: u64 = 1 << 30;
+
 /// A shared library's file that has passed the checks before loading.
 pub struct LibraryFile {
     path: PathBuf,
@@ -63,8 +65,6 @@ impl LibraryFile {
     /// `path` is where the library counts as being, which for a copy is not where `file` is.
     pub(crate) fn read(file: File, path: PathBuf) -> Result<Self> {
         let metadata = file.metadata()?;
-        ensure!(!metadata.is_dir(), OSError, "it is a directory, not a shared library");
-        ensure!(metadata.is_file(), OSError, "it is not a regular file");
         let (segments, dynamic, strings, symbols) = Default::default();
         let mut library =
             Self { path, file, size: metadata.len(), segments, dynamic, strings, symbols };
@@ -86,6 +86,11 @@ impl LibraryFile {
     fn read_at<T: Pod>(&self, offset: u64, count: u64) -> Result<Vec<T>> {
         let length = count.saturating_mul(size_of::<T>() as u64);
         self.check_within(offset, length)?;
+        ensure!(
+            length <= MAX_TABLE_BYTES,
+            OSError,
+            "one of its tables has {length} bytes, over the limit of {MAX_TABLE_BYTES}"
+        );
         let mut bytes = vec![0; length as usize];
         self.file.read_exact_at(&mut bytes, offset)?;
         Ok(object::slice_from_all_bytes(&bytes).map_err(|()| damaged("tables"))?.to_vec())
@@ -133,8 +138,9 @@ impl LibraryFile {
         let (offset, available) = self.locate(address).ok_or_else(|| damaged("hash table"))?;
         let others =
             [DT_SYMTAB, DT_STRTAB, DT_RELA, DT_VERSYM].into_iter().filter_map(|tag| self.tag(tag));
-        let length =
-            others.filter_map(|other| other.checked_sub(address)).fold(available, u64::min);
+        let length = others
+            .filter_map(|other| other.checked_sub(address))
+            .fold(available.min(MAX_TABLE_BYTES), u64::min);
         let bytes = self.read_at::<u8>(offset, length & !3)?;
         let table = GnuHashTable::<FileHeader64<LE>>::parse(LE, &bytes)
             .map_err(|_| damaged("hash table"))?;

@@ -3,14 +3,15 @@
 use super::pages::{Detachable, LoadWatch};
 use crate::locks::lock;
 use libloading::os::unix::Library;
-use opdock_core::{Result, error};
+use opdock_core::{Context, Result, error};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Binding {
@@ -21,7 +22,9 @@ pub(crate) struct Binding {
 /// Dropping it leaves the library mapped.
 pub(crate) struct Image {
     handle: *mut c_void,
-    pages: Mutex<Option<Detachable>>,
+    pages: Option<Detachable>,
+    /// Whether the pages have been detached or unmapped. No lock, which a `fork` could catch taken.
+    is_settled: AtomicBool,
 }
 
 // SAFETY: the loader's handles may be used from any thread.
@@ -44,6 +47,29 @@ fn new_spelling(path: &Path) -> PathBuf {
         count >>= 1;
     }
     Path::new(&spelling).join(name)
+}
+
+/// The descriptor through which files with no name are loaded, and one of an empty file.
+///
+/// The loader remembers a name, and debuggers open it later. So it names one descriptor that is
+/// ours for good, and that leads to the empty file between loads.
+fn door() -> Result<(RawFd, RawFd)> {
+    type Door = (RawFd, RawFd, (u64, u64));
+    static DOOR: Mutex<Option<Door>> = Mutex::new(None);
+    // A daemon closes every descriptor as it starts, and the numbers then go to other files.
+    let is_ours = |(_, nothing, identity): &Door| {
+        std::fs::metadata(format!("/proc/self/fd/{nothing}"))
+            .is_ok_and(|file| super::file_identity(&file) == *identity)
+    };
+    let mut known = lock(&DOOR);
+    if let Some((door, nothing, _)) = known.filter(is_ours) {
+        return Ok((door, nothing));
+    }
+    let nothing = super::anonymous_file("nothing")?;
+    let identity = super::file_identity(&nothing.metadata()?);
+    let (door, nothing) = (nothing.try_clone()?.into_raw_fd(), nothing.into_raw_fd());
+    *known = Some((door, nothing, identity));
+    Ok((door, nothing))
 }
 
 /// The start of glibc's `link_map`.
@@ -93,16 +119,23 @@ impl Image {
                 message.strip_prefix(&format!("{}: ", spelling.display())).unwrap_or(&message)
             )
         })?;
-        Ok(Self { handle: library.into_raw(), pages: Mutex::new(None) })
+        Ok(Self { handle: library.into_raw(), pages: None, is_settled: false.into() })
     }
 
     /// # Safety
     /// This runs the library's initialisers.
-    pub(crate) unsafe fn open(path: &Path, binding: Binding) -> Result<Self> {
+    pub(crate) unsafe fn open(file: &super::LibraryFile, binding: Binding) -> Result<Self> {
         let watch = LoadWatch::start();
         // SAFETY: the caller's promise.
-        let image = unsafe { Self::open_spelling(path, binding) }?;
-        *lock(&image.pages) = link_map(image.handle).and_then(|(base, _)| watch.detach_data(base));
+        let mut image = unsafe { Self::open_spelling(file.path(), binding) }?;
+        // The loader knows a library by its file's number. This mapping keeps the number from going
+        // to a new file, which the loader would take for this one, once no other page holds it.
+        // SAFETY: the mapping is never read.
+        let anchor = unsafe { memmap2::MmapOptions::new().len(1).map_copy_read_only(&file.file) };
+        if anchor.is_ok() {
+            image.pages = link_map(image.handle).and_then(|(base, _)| watch.detach_data(base));
+            std::mem::forget(image.pages.is_some().then_some(anchor));
+        }
         Ok(image)
     }
 
@@ -111,23 +144,17 @@ impl Image {
     /// # Safety
     /// This runs the library's initialisers. The caller holds the loader's lock.
     pub(super) unsafe fn open_unnamed(file: &File, binding: Binding) -> Result<Self> {
-        // The loader remembers the name, and debuggers open it later. So it names one descriptor
-        // that is ours for good, and that leads to nothing between loads.
-        static DOOR: Mutex<Option<(OwnedFd, File)>> = Mutex::new(None);
-        let (door, nothing) = match &mut *lock(&DOOR) {
-            Some((door, nothing)) => (door.as_raw_fd(), nothing.as_raw_fd()),
-            unset => {
-                let nothing = super::anonymous_file("nothing")?;
-                let (door, nothing) = unset.insert((nothing.try_clone()?.into(), nothing));
-                (door.as_raw_fd(), nothing.as_raw_fd())
-            }
-        };
+        let (door, nothing) = door()?;
+        // With `self` in the name, a debugger would open a descriptor of its own, and may hang.
+        let process =
+            std::fs::read_link("/proc/self").context(|| "this needs /proc to be mounted")?;
+        let name = Path::new("/proc").join(process).join(format!("fd/{door}"));
         // SAFETY: all three descriptors are ours, and the caller vouches for the code.
         unsafe {
             if libc::dup3(file.as_raw_fd(), door, libc::O_CLOEXEC) < 0 {
                 return Err(std::io::Error::last_os_error().into());
             }
-            let image = Self::open_spelling(Path::new(&format!("/proc/self/fd/{door}")), binding);
+            let image = Self::open_spelling(&name, binding);
             libc::dup3(nothing, door, libc::O_CLOEXEC);
             image
         }
@@ -157,15 +184,15 @@ impl Image {
 
     /// Stops depending on the file, if that is possible, so that it may be overwritten.
     pub(crate) fn detach_from_file(&self) {
-        if let Some(pages) = lock(&self.pages).take() {
-            pages.detach_code();
+        if !self.is_settled.swap(true, Ordering::Relaxed) {
+            self.pages.iter().for_each(Detachable::detach_code);
         }
     }
 
     /// # Safety
     /// Nothing uses the library's code or data any more, and this image is not used again.
     pub(crate) unsafe fn unmap(&self) -> Result<()> {
-        *lock(&self.pages) = None;
+        self.is_settled.store(true, Ordering::Relaxed);
         // SAFETY: the caller's promise.
         unsafe { Library::from_raw(self.handle) }
             .close()

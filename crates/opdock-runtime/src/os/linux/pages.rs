@@ -88,25 +88,31 @@ unsafe fn make_private(pages: &Range<usize>, protection: c_int) {
 }
 
 /// The state of the process before a load, to tell afterwards whether the library is ours alone.
-#[derive(PartialEq)]
 pub(super) struct LoadWatch {
-    images_ever: Option<u64>,
+    bases: Vec<usize>,
     threads: Option<u64>,
 }
 
 /// The read-only pages of a library whose data is already private.
 pub(super) struct Detachable(Vec<(Range<usize>, c_int)>);
 
+fn count_threads() -> Option<u64> {
+    std::fs::metadata("/proc/self/task").ok().map(|tasks| tasks.nlink())
+}
+
 impl LoadWatch {
     pub(super) fn start() -> Self {
-        let threads = std::fs::metadata("/proc/self/task").ok().map(|tasks| tasks.nlink());
-        Self { images_ever: find_image(|info, _| Some(info.dlpi_adds)), threads }
+        let mut bases = Vec::new();
+        find_image(|info, _| {
+            bases.push(info.dlpi_addr as usize);
+            None::<()>
+        });
+        Self { bases, threads: count_threads() }
     }
 
     /// Does nothing if the library was already loaded, or may have started a thread.
     pub(super) fn detach_data(self, base: usize) -> Option<Detachable> {
-        let now = Self::start();
-        if now.images_ever == self.images_ever || now.threads? != self.threads? {
+        if self.bases.contains(&base) || count_threads()? != self.threads? {
             return None;
         }
         let segments = find_image(|info, segments| {
@@ -147,7 +153,7 @@ impl LoadWatch {
 }
 
 impl Detachable {
-    pub(super) fn detach_code(self) {
+    pub(super) fn detach_code(&self) {
         for (pages, protection) in &self.0 {
             // SAFETY: the library is still mapped, and these pages are read-only.
             unsafe { make_private(pages, *protection) };
