@@ -3,6 +3,7 @@
 //! The system's events say when a writer starts and ends. A slow poll covers what they miss: a
 //! folder that is made again, a symbolic link that moves, a network file system.
 
+use crate::plugins::Plugin;
 use crate::{Context, LibraryFile, Result, error};
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
@@ -42,17 +43,49 @@ enum Message {
 
 impl Watcher {
     /// Watches `path`, and calls `on_change` on a thread of its own. The folder must exist.
-    pub fn new(path: impl AsRef<Path>, on_change: impl FnMut() + Send + 'static) -> Result<Self> {
+    pub fn new(
+        path: impl AsRef<Path>,
+        mut on_change: impl FnMut() + Send + 'static,
+    ) -> Result<Self> {
         let path = path.as_ref();
-        let start = || -> Result<Self> {
-            let (messages, inbox) = mpsc::channel();
-            let watched = Watched::new(std::path::absolute(path)?, messages.clone())?;
-            let thread = thread::Builder::new()
-                .name("opdock-watch".to_owned())
-                .spawn(move || watched.serve(&inbox, on_change))?;
-            Ok(Self { messages, thread: Some(thread) })
-        };
-        start().context(|| format!("cannot watch {}", path.display()))
+        let path =
+            std::path::absolute(path).context(|| format!("cannot watch {}", path.display()))?;
+        Self::start(vec![path], move |_| on_change())
+    }
+
+    /// `on_change` gets a function that adds a file to those that are watched.
+    fn start(
+        paths: Vec<PathBuf>,
+        on_change: impl FnMut(&mut dyn FnMut(PathBuf)) + Send + 'static,
+    ) -> Result<Self> {
+        let (messages, inbox) = mpsc::channel();
+        let files =
+            paths.iter().map(|path| Watched::new(path, &messages)).collect::<Result<_>>()?;
+        let sender = messages.clone();
+        let thread = thread::Builder::new()
+            .name("opdock-watch".to_owned())
+            .spawn(move || serve(files, &sender, &inbox, on_change))?;
+        Ok(Self { messages, thread: Some(thread) })
+    }
+}
+
+impl Plugin {
+    /// Reloads the plugin after each finished build of one of its files, and passes the outcome to
+    /// `on_reload`. Install it as reloadable if a build may overwrite a library in place.
+    ///
+    /// # Safety
+    /// As for [`Plugin::reload`], of every build that appears while the watcher lives.
+    pub unsafe fn watch(
+        &self,
+        mut on_reload: impl FnMut(Result<()>) + Send + 'static,
+    ) -> Result<Watcher> {
+        let plugin = self.clone();
+        Watcher::start(self.files()?, move |watch_too| {
+            // SAFETY: the caller's promise.
+            let outcome = unsafe { plugin.reload() };
+            plugin.files().unwrap_or_default().into_iter().for_each(watch_too);
+            on_reload(outcome);
+        })
     }
 }
 
@@ -85,16 +118,20 @@ struct Watched {
 }
 
 impl Watched {
-    fn new(path: PathBuf, messages: Sender<Message>) -> Result<Self> {
+    fn new(path: &Path, messages: &Sender<Message>) -> Result<Self> {
+        let messages = messages.clone();
         let forward = move |event: notify::Result<Event>| {
             _ = event.map(|event| messages.send(Message::Event(event)).is_ok());
         };
-        let events =
-            notify::recommended_watcher(forward).map_err(|error| error!(OSError, "{error}"))?;
-        let stamp = stamp(&path);
-        let mut new = Self { path, events, target: None, stamp, changed: None, has_writer: false };
-        new.subscribe()?;
-        Ok(new)
+        let start = || -> Result<Self> {
+            let events =
+                notify::recommended_watcher(forward).map_err(|error| error!(OSError, "{error}"))?;
+            let (path, stamp) = (path.to_owned(), stamp(path));
+            let mut new =
+                Self { path, events, target: None, stamp, changed: None, has_writer: false };
+            new.subscribe().map(|()| new)
+        };
+        start().context(|| format!("cannot watch {}", path.display()))
     }
 
     /// Subscribes to the folder, since a build often replaces the file.
@@ -134,31 +171,53 @@ impl Watched {
         }
     }
 
-    fn has_new_build(&mut self) -> bool {
+    /// Says whether the file has been left alone for long enough.
+    fn look(&mut self) -> bool {
         _ = self.subscribe();
         let stamp = stamp(&self.path);
         if stamp != self.stamp {
             (self.stamp, self.changed) = (stamp, Some(Instant::now()));
         }
         let quiet = if self.has_writer { QUIET_WHILE_OPEN } else { QUIET };
-        self.changed.take_if(|changed| changed.elapsed() >= quiet).is_some()
-            && stamp.is_some()
-            && !LibraryFile::is_unfinished(&self.path)
+        self.changed.is_none_or(|changed| changed.elapsed() >= quiet)
     }
 
-    fn serve(mut self, inbox: &Receiver<Message>, mut on_change: impl FnMut()) {
-        let mut next_look = Instant::now();
-        loop {
-            match inbox.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
-                Ok(Message::Event(event)) => self.note(&event),
-                Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
-                Err(RecvTimeoutError::Timeout) => {
-                    if self.has_new_build() {
-                        on_change();
-                    }
-                    next_look = Instant::now() + POLL;
+    fn take_new_build(&mut self) -> bool {
+        self.changed.take().is_some()
+            && self.stamp.is_some()
+            && !LibraryFile::is_unfinished(&self.path)
+    }
+}
+
+fn serve(
+    mut files: Vec<Watched>,
+    messages: &Sender<Message>,
+    inbox: &Receiver<Message>,
+    mut on_change: impl FnMut(&mut dyn FnMut(PathBuf)),
+) {
+    let mut next_look = Instant::now();
+    loop {
+        match inbox.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
+            Ok(Message::Event(event)) => files.iter_mut().for_each(|file| file.note(&event)),
+            Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                // Files that change together are one build, so none of them is skipped over.
+                let mut count = |test: fn(&mut Watched) -> bool| {
+                    files.iter_mut().map(test).filter(|yes| *yes).count()
+                };
+                if count(|file| !file.look()) == 0 && count(Watched::take_new_build) > 0 {
+                    on_change(&mut |path| {
+                        if files.iter().all(|file| file.path != path) {
+                            files.extend(Watched::new(&path, messages));
+                        }
+                    });
                 }
+                next_look = Instant::now() + POLL;
             }
         }
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/reloading.md")]
+struct Guide;
