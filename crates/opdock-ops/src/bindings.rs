@@ -145,7 +145,7 @@ impl<'a> Bindings<'a> {
     }
 
     /// Checks a tensor's dtype and shape, and learns what it can from them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add_tensor(
         &mut self,
         at: usize,
@@ -205,7 +205,7 @@ impl<'a> Bindings<'a> {
         !is_known || self.size(dim) == Some(size)
     }
 
-    #[inline]
+    #[inline(always)]
     fn match_dtype(&mut self, at: usize, rule: &DTypeRule, dtype: DType) -> Result<()> {
         let allowed = match *rule {
             DTypeRule::Any => return Ok(()),
@@ -310,9 +310,9 @@ impl<'a> Bindings<'a> {
         Ok((dtype, shape))
     }
 
-    /// Checks an output that the caller gave. Unlike an input, it may not be left half checked.
-    #[inline]
-    pub(crate) fn add_output(
+    /// Like `add_tensor`, for a tensor whose check cannot wait for a later one.
+    #[inline(always)]
+    pub(crate) fn add_whole(
         &mut self,
         at: usize,
         tensor: &TensorType,

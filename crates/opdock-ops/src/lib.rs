@@ -6,6 +6,7 @@
 
 mod bindings;
 mod declaration;
+mod direct;
 mod executor;
 mod infer;
 mod instance;

@@ -29,6 +29,7 @@ pub(crate) struct Inner {
     /// Its kernels are in order of preference.
     pub(crate) declared: Declaration<Function>,
     pub(crate) plan: Plan,
+    pub(crate) is_direct: bool,
 }
 
 impl Op {
@@ -44,7 +45,15 @@ impl Op {
             .sort_by_key(|(target, _)| std::cmp::Reverse((target.isa, target.dtype.is_some())));
         declared.kernels.retain(|(target, _)| target.isa.is_supported());
         let id = OpId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Ok(Self(Arc::new(Inner { id, name, version: version.to_owned(), declared, plan })))
+        let is_direct = Self::can_be_direct(&declared, &plan);
+        Ok(Self(Arc::new(Inner {
+            id,
+            name,
+            version: version.to_owned(),
+            declared,
+            plan,
+            is_direct,
+        })))
     }
 
     /// Its number in this process.
@@ -104,14 +113,17 @@ impl Op {
     #[inline]
     pub fn call_into(&self, inputs: impl Args, outputs: impl Args) -> Result<()> {
         Call::with(inputs, |inputs| {
-            Call::with(outputs, |outputs| {
-                let mut arguments = Arguments::new(self.schema());
-                let filled = arguments.fill_inputs_and_outputs(inputs, outputs);
-                filled
-                    .and_then(|()| self.run(&arguments, None, &InPlace, None))
-                    .map_err(|error| self.blame(error))
-            })
+            Call::with(outputs, |outputs| self.serve_into(&inputs, &outputs))
         })
+    }
+
+    fn serve_into(&self, inputs: &Call<'_>, outputs: &Call<'_>) -> Result<()> {
+        let outcome = self.run_directly(inputs, outputs).unwrap_or_else(|| {
+            let mut arguments = Arguments::new(self.schema());
+            arguments.fill_inputs_and_outputs(*inputs, *outputs)?;
+            self.run(&arguments, None, &InPlace, None)
+        });
+        outcome.map_err(|error| self.blame(error))
     }
 
     /// Starts a call that may have arguments by name, or run on a backend.

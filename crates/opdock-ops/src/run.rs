@@ -150,7 +150,7 @@ impl<'a> Checked<'a> {
                 );
                 continue;
             }
-            self.bindings.add_output(first + index, declared, tensor.into())?;
+            self.bindings.add_whole(first + index, declared, tensor.into())?;
             let device = *device.get_or_insert(tensor.device());
             ensure!(
                 tensor.device() == device,
@@ -325,10 +325,11 @@ impl<E: Executor + ?Sized> Site<'_, E> {
         for (arg, scratch) in checked.args.iter().zip(&mut scratch) {
             let Some(written) = scratch.take() else { continue };
             match arg.value().as_tensor() {
-                // SAFETY: the caller allows writing, and nothing else that it passed overlaps this.
-                Some(target) => self
-                    .executor
-                    .copy(&written, &mut unsafe { TensorViewMut::from_ref(target) }?)?,
+                Some(target) => {
+                    // SAFETY: the caller allows writing, and no other argument overlaps this one.
+                    let mut target = unsafe { TensorViewMut::from_ref(target) }?;
+                    self.executor.copy(&written, &mut target)?;
+                }
                 None if self.caller_device == self.kernel_device => *scratch = Some(written),
                 None => *scratch = Some(self.copy_of(&written, self.caller_device)?),
             }

@@ -1,6 +1,6 @@
 //! Parameters that are not tensors.
 
-use opdock_core::{Context, DType, Device, Result, Value, ensure, fail};
+use opdock_core::{Context, DType, Device, Result, Value, abi, ensure, fail};
 use std::fmt;
 
 /// The type of a parameter, or of the items of a list.
@@ -87,6 +87,20 @@ impl Scalar {
             .enumerate()
             .map(|(at, item)| self.item.coerce(item).context(|| format!("item {at}")));
         items.collect::<Result<Vec<_>>>().map(Value::from)
+    }
+
+    /// Whether the value is a number, a flag or a dtype that needs no coercing.
+    #[inline]
+    pub(crate) fn is_exactly(&self, value: &Value) -> bool {
+        let wanted = match self.item {
+            _ if self.is_list => return false,
+            ScalarType::Int => abi::kTVMFFIInt,
+            ScalarType::Float => abi::kTVMFFIFloat,
+            ScalarType::Bool => abi::kTVMFFIBool,
+            ScalarType::DType => abi::kTVMFFIDataType,
+            ScalarType::Str | ScalarType::Device => return false,
+        };
+        value.type_index() == wanted
     }
 
     /// The coerced value, or the default if there is no value. `None` if there is neither.
