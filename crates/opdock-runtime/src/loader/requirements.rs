@@ -60,6 +60,13 @@ impl Requirements {
             .collect();
         let is_available = |name: &[u8]| defined.contains(name) || os::host_defines(name);
 
+        let providers: Vec<_> = files
+            .iter()
+            .map(|(needed, file)| {
+                (needed.name.as_bytes(), file, file.defined_versions().unwrap_or_default())
+            })
+            .collect();
+
         let mut symbols = BTreeSet::new();
         let mut missing_versions = BTreeSet::new();
         let unloaded = files.iter().filter(|(needed, _)| !needed.is_loaded).map(|(_, file)| file);
@@ -74,9 +81,11 @@ impl Requirements {
                     .map(|(name, available)| (demangle(name), available)),
             );
             for (library, version) in user.needed_versions()? {
-                let provider = files.iter().find(|(needed, _)| needed.name.as_bytes() == library);
-                if let Some((_, provider)) =
-                    provider.filter(|(_, provider)| !provider.mentions_version(version))
+                let provider = providers.iter().find(|(name, ..)| *name == library);
+                // The system's loader accepts a library that has no versions at all.
+                if let Some((_, provider, versions)) = provider
+                    && !versions.is_empty()
+                    && !versions.contains(version)
                 {
                     missing_versions.insert((
                         String::from_utf8_lossy(version).into_owned(),

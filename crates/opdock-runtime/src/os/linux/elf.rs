@@ -6,11 +6,13 @@ use object::read::elf::GnuHashTable;
 use object::{LittleEndian as LE, Pod};
 use opdock_abi::symbol;
 use opdock_core::{Context, Result, ensure, error, fail};
+use std::collections::HashSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 const MAX_TABLE_BYTES: u64 = 1 << 30;
+const MAX_VERSIONS: usize = 4096;
 
 /// A shared library's file that has passed the checks before loading.
 pub struct LibraryFile {
@@ -210,7 +212,6 @@ impl LibraryFile {
 
     /// The versions, such as `GLIBC_2.34`, that it needs, each after the library that has it.
     pub(crate) fn needed_versions(&self) -> Result<Vec<(&[u8], &[u8])>> {
-        const MAX_VERSIONS: usize = 4096;
         let mut versions = Vec::new();
         let Ok(mut at) = self.table(DT_VERNEED, "version table") else { return Ok(versions) };
         for _ in 0..self.tag(DT_VERNEEDNUM).unwrap_or(0).min(MAX_VERSIONS as u64) {
@@ -230,9 +231,18 @@ impl LibraryFile {
         Ok(versions)
     }
 
-    /// Whether it defines or needs the version.
-    pub(crate) fn mentions_version(&self, version: &[u8]) -> bool {
-        self.strings.split(|byte| *byte == 0).any(|string| string.ends_with(version))
+    /// The versions that it defines.
+    pub(crate) fn defined_versions(&self) -> Result<HashSet<&[u8]>> {
+        let mut versions = HashSet::new();
+        let Ok(mut at) = self.table(DT_VERDEF, "version table") else { return Ok(versions) };
+        for _ in 0..self.tag(DT_VERDEFNUM).unwrap_or(0).min(MAX_VERSIONS as u64) {
+            let definition = self.read_at::<Verdef<LE>>(at, 1)?[0];
+            let name_at = at + u64::from(definition.vd_aux.get(LE));
+            let name = self.read_at::<Verdaux<LE>>(name_at, 1)?[0].vda_name;
+            versions.insert(self.string(name.get(LE).into()));
+            at += u64::from(definition.vd_next.get(LE));
+        }
+        Ok(versions)
     }
 
     /// How many bytes a variable has: its declared size, or failing that, the rest of its segment.
