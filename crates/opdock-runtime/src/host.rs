@@ -1,7 +1,7 @@
 //! Chooses the process's one runtime, and starts ours on first use.
 
 use crate::locks::LoaderLock;
-use crate::{builtins, entry, locks, types};
+use crate::{builtins, entry, guest, locks, types};
 use opdock_abi::*;
 use opdock_core::Result;
 use opdock_core::internal::{HOST, api, find_loaded_runtime};
@@ -29,7 +29,7 @@ static IS_GUEST: AtomicBool = AtomicBool::new(false);
 static CHOOSE: fn() -> Api = || {
     let existing = if OWN_RUNTIME_ONLY.is_empty() { find_loaded_runtime() } else { None };
     IS_GUEST.store(existing.is_some(), Ordering::Relaxed);
-    existing.unwrap_or(entry_points!(own_table))
+    existing.map_or(entry_points!(own_table), guest::table)
 };
 
 /// Whether the process already had a runtime, which is used in place of this one.
@@ -57,10 +57,10 @@ fn start_slowly() {
     }
     locks::hold_across_fork();
     types::register_static_types();
-    for register in [builtins::register as fn() -> Result<()>].iter().chain(EXTENSIONS) {
-        if !is_guest()
-            && let Err(error) = register()
-        {
+    let (first, others): (fn() -> Result<()>, &[_]) =
+        if is_guest() { (guest::register, &[]) } else { (builtins::register, &EXTENSIONS) };
+    for register in [first].iter().chain(others) {
+        if let Err(error) = register() {
             log!(ERROR, "cannot register the built-in functions: {error}");
         }
     }

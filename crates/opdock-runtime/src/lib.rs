@@ -8,6 +8,7 @@ mod log;
 
 mod builtins;
 pub mod entry;
+mod guest;
 mod host;
 pub mod json;
 mod loader;

@@ -139,3 +139,11 @@ pub fn assert_fails<T, E: std::fmt::Display>(result: Result<T, E>, parts: &[&str
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/hosts.md")]
 struct HostsPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/ops.md")]
+struct OpsPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -184,6 +184,10 @@ pub fn check(op: &Op, backend: &Instance, send: &mut dyn FnMut(Event)) -> Result
             }
         }
     }
+    let device = backend.device();
+    if answered && op.targets().all(|target| target.device.kind() != device.kind()) {
+        log.note("checked on the CPU only", &format!("it has no kernel for {device}"));
+    }
     if !answered {
         let targets: Vec<String> = op.targets().map(|target| target.to_string()).collect();
         log.doing = format!("with kernels for {}", targets.join(", "));

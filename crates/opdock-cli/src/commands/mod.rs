@@ -7,8 +7,8 @@ mod build;
 mod call;
 mod check;
 mod inspect;
-mod run;
 mod new;
+mod run;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

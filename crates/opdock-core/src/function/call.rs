@@ -91,6 +91,16 @@ impl<'a> Call<'a> {
             && u64::from(self.mark.v_uint64 as u16) == address_bits(self.args.as_ptr().cast())
     }
 
+    /// Fails if the caller is safe Rust. For the function `name`, whose contract cannot be checked.
+    pub fn refuse_safe_code(&self, name: &str) -> Result<()> {
+        ensure!(
+            !self.is_from_safe_code(),
+            RuntimeError,
+            "`{name}` is unsafe: call it with `call_unchecked`"
+        );
+        Ok(())
+    }
+
     /// Whether the caller lets the function write to the argument at `index`. Safe Rust can allow
     /// that for the first 48.
     #[inline]

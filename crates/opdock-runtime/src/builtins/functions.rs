@@ -14,8 +14,7 @@ fn detail(name: &str, pick: fn(&Details) -> &String) -> Result<String> {
 }
 
 /// A function that gives the number of names for a negative index, and otherwise a name.
-fn list_names() -> Function {
-    let names = registry::names(Space::Global);
+pub(crate) fn name_lister(names: Vec<Vec<u8>>) -> Function {
     Function::new(move |index: i64| -> Result<Value> {
         let Ok(at) = usize::try_from(index) else { return Ok(names.len().into()) };
         let name = names
@@ -29,7 +28,7 @@ pub(super) fn register() -> Result<()> {
     define("ffi.FunctionRemoveGlobal", |name: &str| {
         registry::remove(Space::Global, name.as_bytes())
     })?;
-    define("ffi.FunctionListGlobalNamesFunctor", list_names)?;
+    define("ffi.FunctionListGlobalNamesFunctor", || name_lister(registry::names(Space::Global)))?;
     define("ffi.GetGlobalFuncMetadata", |name: &str| detail(name, |details| &details.metadata))?;
     define("opdock.GetGlobalFuncDoc", |name: &str| detail(name, |details| &details.doc))?;
     define_unsafe("ffi.FunctionFromExternC", |call| {

@@ -5,6 +5,9 @@ mod functions;
 mod modules;
 mod objects;
 
+pub(crate) use functions::name_lister;
+pub(crate) use modules::format_of;
+
 use crate::json;
 use opdock_core::registry::{Global, register as define};
 use opdock_core::{Call, Function, Result, Value};
@@ -22,11 +25,7 @@ fn define_unsafe(
     body: impl Fn(Call<'_>) -> Result<Value> + Send + Sync + 'static,
 ) -> Result<()> {
     define_variadic(name, move |call| {
-        opdock_core::ensure!(
-            !call.is_from_safe_code(),
-            RuntimeError,
-            "`{name}` is unsafe: call it with `call_unchecked`"
-        );
+        call.refuse_safe_code(name)?;
         body(call)
     })
 }

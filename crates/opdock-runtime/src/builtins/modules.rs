@@ -6,20 +6,24 @@ use crate::modules::{self, CustomKind, Kind, behaviour, embedded, own_function, 
 use crate::{registry, types};
 use opdock_abi::*;
 use opdock_core::{Bytes, Context, Dict, Function, Module, Result, Value, error};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const SERIALIZABLE: i32 = 1;
 const RUNNABLE: i32 = 2;
+
+/// The name of the loader that a file's extension asks for.
+pub(crate) fn format_of(path: &Path) -> String {
+    let format = path.extension().map(|extension| extension.to_string_lossy().to_lowercase());
+    let format = format.filter(|format| !["dll", "dylib", "dso"].contains(&format.as_str()));
+    format.unwrap_or_else(|| "so".to_owned())
+}
 
 /// A file whose extension has a loader of its own goes there. Any other is a shared library.
 ///
 /// # Safety
 /// As for `Module::load`.
 unsafe fn load(path: PathBuf) -> Result<Value> {
-    let format = path.extension().map(|extension| extension.to_string_lossy().to_lowercase());
-    let format = format
-        .filter(|format| !["dll", "dylib", "dso"].contains(&format.as_str()))
-        .unwrap_or_else(|| "so".to_owned());
+    let format = format_of(&path);
     // SAFETY: the caller's promise.
     unsafe {
         match registry::function(format!("ffi.Module.load_from_file.{format}").as_bytes()) {

@@ -1,8 +1,8 @@
-use super::{TVMFFIEnvModLookupFromImports, c_functions, null_argument, required};
+use super::{c_functions, null_argument, required};
 use crate::modules::context;
 use crate::services::{once, pool, workspace};
 use opdock_abi::*;
-use opdock_core::internal::{guard, status};
+use opdock_core::internal::{calls, guard, status};
 use opdock_core::{Device, error};
 
 /// What another runtime has registered for `slot`. On a device, it comes before our own service.
@@ -72,6 +72,6 @@ c_functions! {
     }
 
     fn TVMBackendGetFuncFromEnv(context: *mut c_void, name: *const c_char, out: *mut TVMFFIObjectHandle) -> c_int {
-        TVMFFIEnvModLookupFromImports(context, name, out)
+        guard(|| status(calls::TVMFFIEnvModLookupFromImports(context, name, out)?))
     }
 }

@@ -132,12 +132,21 @@ impl Library {
     /// Its module: the one that is in use, or a new one.
     pub(super) fn module(&self) -> Result<Module> {
         let _one_at_a_time = LoaderLock::acquire();
+        if crate::is_guest() {
+            return crate::guest::module(self, &self.0.image.loader_name());
+        }
         if let Some(module) = lock(&self.0.module).as_ref().and_then(WeakObject::upgrade) {
             return Value::from(module).get();
         }
         let module = symbols::open(self.0.clone())?;
         *lock(&self.0.module) = Some(module.as_object().downgrade());
         Ok(module)
+    }
+
+    pub(crate) fn functions(&self) -> Vec<String> {
+        let mut names = self.0.names(symbol::FUNCTION);
+        names.retain(|name| symbols::is_function_name(name));
+        names
     }
 
     /// The contents of its exported constants whose names start with `prefix`, sorted by name.

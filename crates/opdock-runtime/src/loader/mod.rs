@@ -104,17 +104,13 @@ impl LoadOptions {
     }
 
     fn accepts(&self, library: &Library) -> bool {
-        !library.owner().is_retired()
+        // Another runtime keeps what a library registered, so a guest has no need of a new start.
+        (!library.owner().is_retired() || crate::is_guest())
             && (library.is_copy() || !self.private_copy)
             && (self.sha256.is_none() || self.sha256.as_deref() == library.sha256())
     }
 
     unsafe fn find_or_load(&self, path: &Path) -> Result<(Library, Module)> {
-        ensure!(
-            !crate::is_guest(),
-            RuntimeError,
-            "the process uses another runtime, so only `Module::load` can load"
-        );
         crate::host::start();
         let (file, path) = (os::open_file(path)?, std::path::absolute(path)?);
         let _one_at_a_time = LoaderLock::acquire();
@@ -142,6 +138,7 @@ impl LoadOptions {
         let (file, sha256) = if is_copy { self.copy(file, &path)? } else { (file, None) };
         let file = LibraryFile::read(file, path)?;
         library::check_slots(&file)?;
+        crate::guest::check_first_build(&file)?;
         os::provide_abi(&file)?;
         // SAFETY: the caller's promise.
         unsafe { self.load_dependencies(&file) }?;

@@ -4,7 +4,7 @@ use super::{freeze, global_for_kernel, lookup_for};
 use crate::entry;
 use crate::registry::{self, Entry, IfTaken, Space};
 use opdock_abi::*;
-use opdock_core::internal::prefix_word;
+use opdock_core::internal::{api, prefix_word};
 use opdock_core::{Module, Result, Value, WeakObject};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -63,9 +63,15 @@ macro_rules! addresses {
     };
 }
 
-/// The functions of the ABI, by name.
+macro_rules! addresses_in_use {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty;)*) => {
+        [$((stringify!($name), api().and_then(|api| api.$name).map(|function| function as *mut c_void))),*]
+    };
+}
+
+/// The functions of the runtime in use, by name.
 pub(crate) fn abi_functions() -> impl Iterator<Item = (&'static str, *mut c_void)> {
-    entry_points!(addresses).into_iter()
+    entry_points!(addresses_in_use).into_iter().filter_map(|(name, address)| Some((name, address?)))
 }
 
 /// The services for TVM's kernels, by name.

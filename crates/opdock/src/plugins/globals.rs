@@ -3,7 +3,7 @@
 use super::{InstallOptions, Plugin};
 use crate::ops::{self, Op, OpId};
 use crate::registry::{Global, register};
-use crate::{Call, Function, Result, Value, ensure};
+use crate::{Call, Function, Result, Value};
 use opdock_runtime::EXTENSIONS;
 use opdock_runtime::internal::linkme;
 use std::path::PathBuf;
@@ -15,11 +15,7 @@ fn op_names(ops: Vec<Op>) -> Vec<String> {
 /// Registers a function that loads code, and so refuses safe Rust.
 fn register_unsafe(name: &'static str, body: fn(Call<'_>) -> Result<Plugin>) -> Result<()> {
     let function = Function::variadic(move |call| {
-        ensure!(
-            !call.is_from_safe_code(),
-            RuntimeError,
-            "`{name}` is unsafe: call it with `call_unchecked`"
-        );
+        call.refuse_safe_code(name)?;
         Ok(op_names(body(call)?.ops()?).into())
     });
     Global::from_function(name, function).register()

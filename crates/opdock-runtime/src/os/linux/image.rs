@@ -175,11 +175,14 @@ impl Image {
             .filter(|address| !address.is_null())
     }
 
+    /// The name under which the system's loader finds this very mapping again.
+    pub(crate) fn loader_name(&self) -> PathBuf {
+        link_map(self.handle).map(|(_, name)| name).unwrap_or_default()
+    }
+
     /// Lets libraries that are loaded later use this one's symbols.
     pub(crate) fn make_global(&self) {
-        if let Some((_, name)) = link_map(self.handle) {
-            already_loaded(name.as_os_str().as_bytes(), libc::RTLD_GLOBAL);
-        }
+        already_loaded(self.loader_name().as_os_str().as_bytes(), libc::RTLD_GLOBAL);
     }
 
     /// Stops depending on the file, if that is possible, so that it may be overwritten.

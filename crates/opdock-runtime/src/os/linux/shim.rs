@@ -7,6 +7,7 @@ use crate::modules::context::{abi_functions, kernel_functions};
 use libloading::os::unix::Library;
 use object::elf::DT_SONAME;
 use opdock_abi::{TVMFFITypeInfo, kTVMFFIObject};
+use opdock_core::internal::calls;
 use opdock_core::{Context, Result, ensure};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -18,7 +19,7 @@ fn install(stub: &Stub<'_>, label: &str) -> Result<()> {
         .map(drop)
 }
 
-/// Whether a call to the ABI from a library would now reach this runtime.
+/// Whether a call to the ABI from a library would now reach the runtime in use.
 fn reaches_us() -> bool {
     type GetTypeInfo = unsafe extern "C" fn(i32) -> *const TVMFFITypeInfo;
     // A loader that ignores `SHN_ABS` would give an address that is not mapped, so it is checked.
@@ -26,7 +27,8 @@ fn reaches_us() -> bool {
     unsafe {
         Library::this().get::<GetTypeInfo>(b"TVMFFIGetTypeInfo\0").is_ok_and(|get| {
             super::bytes_in_segment_from(*get as *mut _).is_some()
-                && get(kTVMFFIObject) == crate::types::info(kTVMFFIObject)
+                && calls::TVMFFIGetTypeInfo(kTVMFFIObject)
+                    .is_ok_and(|ours| ours == get(kTVMFFIObject))
         })
     }
 }
