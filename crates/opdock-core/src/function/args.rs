@@ -27,7 +27,9 @@ impl<'a> Arg<'a> {
     /// If it is a tensor, the caller may write it, and nothing else uses it during `'a`.
     #[inline]
     pub unsafe fn writable(value: &'a Value) -> Self {
-        Self::borrowed(*value.as_raw(), true)
+        let mut arg = Self::borrowed(*value.as_raw(), true);
+        arg.needs_sole_owner = value.downcast_ref().is_some_and(Tensor::is_writable);
+        arg
     }
 
     #[inline]

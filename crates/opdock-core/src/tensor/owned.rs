@@ -197,11 +197,13 @@ impl Tensor {
     }
 
     #[inline]
+    pub(crate) fn is_writable(&self) -> bool {
+        self.0.is_unique() && self.marks() & (EXCLUSIVE | READ_ONLY) == EXCLUSIVE
+    }
+
+    #[inline]
     pub(crate) fn check_writable(&self) -> Result<()> {
-        if self.0.is_unique() && self.marks() & (EXCLUSIVE | READ_ONLY) == EXCLUSIVE {
-            return Ok(());
-        }
-        Err(self.why_not_writable())
+        if self.is_writable() { Ok(()) } else { Err(self.why_not_writable()) }
     }
 
     #[cold]

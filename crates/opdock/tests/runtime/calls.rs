@@ -115,6 +115,12 @@ fn a_prepared_argument_is_not_written_once_its_tensor_is_shared() -> Result<()> 
     assert_fails(add_one().call((&x, arg)), &["argument 1", "shared"]);
     drop(alias);
 
+    let passed_on = Value::from(zeros());
+    // SAFETY: nothing else uses the tensor yet.
+    let arg = unsafe { Arg::writable(&passed_on) };
+    let _alias = arg.value().clone();
+    assert_fails(add_one().call((&x, arg)), &["argument 1", "shared"]);
+
     let kept = Arc::new(Mutex::new(None));
     let slot = kept.clone();
     let keep = Function::new(move |_: &Value, y: Tensor| *slot.lock().unwrap() = Some(y));
