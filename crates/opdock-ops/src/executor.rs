@@ -20,9 +20,14 @@ pub trait Executor {
         Isa::best()
     }
 
-    /// Whether an op with no kernel for the device is run on the CPU, through copies.
+    /// Whether an op that cannot run on the device is run on the CPU, through copies.
     fn falls_back_to_cpu(&self) -> bool {
         false
+    }
+
+    /// Whether the op's kernels for the device may be used.
+    fn admits(&self, _op: &Op) -> Result<bool> {
+        Ok(true)
     }
 
     /// A contiguous tensor, aligned to 64 bytes, that nothing else uses.

@@ -211,8 +211,20 @@ impl<E: Executor + ?Sized> Site<'_, E> {
         if device == self.caller_device { self.kernel_device } else { device }
     }
 
+    /// Kernels check nothing, so the executor's answer is checked here.
+    fn allocate(&self, dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
+        let tensor = self.executor.allocate(dtype, shape, device)?;
+        let is_right = (tensor.dtype(), tensor.shape(), tensor.device()) == (dtype, shape, device);
+        ensure!(
+            is_right && tensor.is_contiguous(),
+            RuntimeError,
+            "asked for {dtype}{shape:?} on {device}, the allocator gave {tensor:?}"
+        );
+        Ok(tensor)
+    }
+
     fn copy_of(&self, tensor: &TensorRef, device: Device) -> Result<Tensor> {
-        let mut copy = self.executor.allocate(tensor.dtype(), tensor.shape(), device)?;
+        let mut copy = self.allocate(tensor.dtype(), tensor.shape(), device)?;
         self.executor.copy(tensor, &mut copy.view_mut()?)?;
         Ok(copy)
     }
@@ -271,8 +283,7 @@ impl<E: Executor + ?Sized> Site<'_, E> {
                     TensorMeta { shape, dtype, device: self.caller_device }
                 }
             };
-            self.executor
-                .allocate(dtype, &shape, self.place(device))
+            self.allocate(dtype, &shape, self.place(device))
                 .map(Some)
                 .context(|| format!("`{}`", param.name))
         };
@@ -284,10 +295,7 @@ impl<E: Executor + ?Sized> Site<'_, E> {
         let Some(bytes) = bindings.size(size) else {
             fail!(ValueError, "its workspace of {size} bytes is not a valid size here")
         };
-        self.executor
-            .allocate(DType::U8, &[bytes], self.kernel_device)
-            .map(Some)
-            .context(|| "its workspace")
+        self.allocate(DType::U8, &[bytes], self.kernel_device).map(Some).context(|| "its workspace")
     }
 
     /// A call that needs more than the caller's own arguments. Returns the outputs that it made.
@@ -362,8 +370,12 @@ impl Op {
 
         let dtype = checked.bindings.dispatch_dtype();
         let on = |device| self.kernel(device, dtype, executor.isa()).map(|kernel| (kernel, device));
-        let found =
-            on(caller_device).or_else(|| executor.falls_back_to_cpu().then(|| on(Device::CPU))?);
+        let is_admitted = executor.admits(self)?;
+        let can_fall_back = executor.falls_back_to_cpu() && !caller_device.is_cpu();
+        ensure!(is_admitted || can_fall_back, NotImplementedError, "the backend refuses it");
+        let found = on(caller_device)
+            .filter(|_| is_admitted)
+            .or_else(|| can_fall_back.then(|| on(Device::CPU))?);
         let (kernel, kernel_device) = found.ok_or_else(|| self.no_kernel(caller_device, dtype))?;
 
         let site = Site { op: self, executor, caller_device, kernel_device };

@@ -143,6 +143,11 @@ impl Library {
         Ok(module)
     }
 
+    /// Whether it has the context slot that TVM's compiler gives its output.
+    pub fn is_compiled_by_tvm(&self) -> bool {
+        self.0.variable(symbol::LIBRARY_CTX).is_some()
+    }
+
     pub(crate) fn functions(&self) -> Vec<String> {
         let mut names = self.0.names(symbol::FUNCTION);
         names.retain(|name| symbols::is_function_name(name));

@@ -112,6 +112,10 @@ impl Executor for Instance {
         self.cpu_fallback
     }
 
+    fn admits(&self, op: &Op) -> Result<bool> {
+        self.accepts(op.name())
+    }
+
     fn allocate(&self, dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
         if device.is_cpu() {
             return Tensor::zeros_of(dtype, shape);
@@ -126,8 +130,6 @@ impl Executor for Instance {
     }
 
     fn launch(&self, op: &Op, kernel: &Function, args: &mut [Arg<'_>]) -> Result<()> {
-        let name = self.name();
-        ensure!(self.accepts(op.name())?, NotImplementedError, "the backend `{name}` refuses it");
         let wait = || if self.profiling { self.synchronize() } else { Ok(()) };
         wait()?;
         let start = Instant::now();

@@ -1,7 +1,7 @@
 //! One loaded build of a plugin.
 
 use super::{GLOBAL_PREFIX, InstallOptions, Installation, Plugin, source};
-use crate::ops::{self, Manifest, Op, Symbol};
+use crate::ops::{self, Declaration, Manifest, Op, Symbol};
 use crate::registry::Global;
 use crate::{
     Call, Callable, Context, Function, LoadOptions, Module, Registrations, Result, Value, fail,
@@ -10,6 +10,9 @@ use opdock_runtime::{Library, Owner};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+/// TVM's kernels assume this of their tensors, without checking, and crash on less.
+const TVM_ALIGNMENT: usize = 64;
 
 pub(super) struct Build {
     pub(super) plugin: Plugin,
@@ -73,6 +76,31 @@ impl Libraries<'_> {
         }
         Ok((library, module))
     }
+
+    /// Finds an op's functions. The main library has been loaded first.
+    ///
+    /// # Safety
+    /// As for `Module::load`.
+    unsafe fn resolve(
+        &mut self,
+        declaration: Declaration<Symbol>,
+    ) -> Result<Declaration<Function>> {
+        let (label, mut is_from_tvm) = (format!("op `{}`", declaration.schema.name()), false);
+        let find = |symbol: Symbol| {
+            let (library, module) = match &symbol.library {
+                // SAFETY: the caller's promise.
+                Some(other) => unsafe { self.load(other, LoadOptions::new()) }?,
+                None => self.loaded[0].clone(),
+            };
+            is_from_tvm |= library.is_compiled_by_tvm();
+            module.function(&symbol.function)
+        };
+        let mut resolved = declaration.resolve(find).context(|| label)?;
+        if is_from_tvm && resolved.alignment == 1 {
+            resolved.alignment = TVM_ALIGNMENT;
+        }
+        Ok(resolved)
+    }
 }
 
 impl Build {
@@ -117,22 +145,12 @@ impl Build {
         check_free(&name)?;
         let (version, declarations) =
             manifest.map(|manifest| (manifest.version, manifest.ops)).unzip();
-        let mut resolve = |symbol: Symbol| match &symbol.library {
-            Some(other) => {
-                // SAFETY: the caller's promise.
-                let (_, module) = unsafe { libraries.load(other, LoadOptions::new()) }?;
-                module.function(&symbol.function)
-            }
-            None => module.function(&symbol.function),
-        };
+
         let mut ops = Vec::new();
         for declaration in declarations.unwrap_or_default() {
-            let label = format!("op `{}`", declaration.schema.name());
-            let op = Op::new(
-                &name,
-                version.as_deref().unwrap_or_default(),
-                declaration.resolve(&mut resolve).context(|| label)?,
-            )?;
+            // SAFETY: the caller's promise.
+            let declaration = unsafe { libraries.resolve(declaration) }?;
+            let op = Op::new(&name, version.as_deref().unwrap_or_default(), declaration)?;
             ops::register(&op)?;
             ops.push(op);
         }

@@ -54,10 +54,13 @@ fn falling_back_to_the_cpu_is_opt_in() {
 
 #[test]
 fn a_backend_may_refuse_an_op() {
-    let (toy, op) =
-        (Toy::build(&[]).create("toy_chip").unwrap(), adder("refused", &[("ext_dev", 2.0)]));
+    let (toy, op) = (
+        Toy::build(&[]).create("toy_chip").unwrap(),
+        adder("refused", &[("ext_dev", 2.0), ("cpu", 1.0)]),
+    );
     assert!(!toy.supports(&op).unwrap());
-    assert_fails(run(&op, &toy), &["demo.refused", "`toy_chip` refuses it"]);
+    assert_fails(run(&op, &toy), &["demo.refused", "the backend refuses it"]);
+    assert_eq!(run(&op, &toy.cpu_fallback(true)).unwrap(), 101.0);
 }
 
 #[test]

@@ -106,4 +106,11 @@ fn a_compiled_kernel_that_calls_back_is_an_op() {
         floats(plugin.op("via_callback").unwrap().call((&counting(&[3]),))),
         [0.0, -1.0, -2.0]
     );
+
+    // These kernels use aligned vector instructions, and the manifest does not say so.
+    let numbers = counting(&[1001]);
+    let misaligned =
+        opdock::TensorView::from_slice(&numbers.as_slice::<f32>().unwrap()[1..], &[1000]).unwrap();
+    assert_eq!(floats(plugin.op("add_one").unwrap().call((&misaligned,)))[999], 1001.0);
+    assert_eq!(floats(plugin.op("double_rev").unwrap().call((&misaligned,)))[0], 2000.0);
 }
