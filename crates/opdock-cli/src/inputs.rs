@@ -14,7 +14,7 @@ pub struct Sizes {
     pub dims: Vec<usize>,
     /// What `...` stands for.
     pub batch: Vec<usize>,
-    /// The size of a `_` dimension, and the length of a tensor of any shape.
+    /// The size of a `_` dimension, and of the last axis of a tensor of any shape.
     pub free: usize,
     /// Whether optional tensors are given, and variadic inputs have several.
     pub generous: bool,
@@ -32,7 +32,9 @@ impl Sizes {
     }
 
     fn shape(&self, schema: &Schema, tensor: &TensorType) -> Option<Vec<usize>> {
-        let Some(dims) = &tensor.dims else { return Some(vec![self.free]) };
+        let Some(dims) = &tensor.dims else {
+            return Some([&self.batch[..], &[self.free]].concat());
+        };
         let size = |dim: &Dim| match dim {
             Dim::Any => Some(self.free),
             _ => dim.size(&|slot| Some(self.value(schema, slot))),

@@ -144,6 +144,22 @@ impl<'a> Bindings<'a> {
         Ok(())
     }
 
+    /// Takes the dtype of an output that is yet to be allocated, as it may be what picks the kernel.
+    pub(crate) fn add_output_dtype(
+        &mut self,
+        at: usize,
+        tensor: &TensorType,
+        inferred: Option<DType>,
+    ) -> Result<()> {
+        let declared = match &tensor.dtype {
+            DTypeRule::OneOf(dtypes) => dtypes.first().copied(),
+            _ => None,
+        };
+        let Some(dtype) = inferred.or(declared) else { return Ok(()) };
+        self.first_dtype.get_or_insert(dtype);
+        self.match_dtype(at, &tensor.dtype, dtype)
+    }
+
     /// Checks a tensor's dtype and shape, and learns what it can from them.
     #[inline(always)]
     pub(crate) fn add_tensor(
@@ -191,9 +207,11 @@ impl<'a> Bindings<'a> {
     }
 
     fn match_computed(&mut self, at: usize, dim: &Dim, size: usize) -> bool {
-        if let Some(slot) = dim.solvable(&|slot| self.dim(slot).is_some())
-            && let Some(value) = dim.solve_number(size, &|slot| self.dim(slot))
-        {
+        if let Some(slot) = dim.solvable(&|slot| self.dim(slot).is_some()) {
+            let Some(value) = dim.solve_number(size, &|slot| self.dim(slot)) else {
+                // The name is multiplied by zero, so any value of it gives the same size.
+                return dim.size(&|slot| self.dim(slot).or(Some(0))) == Some(size);
+            };
             (self.dims[slot], self.dim_sources[slot]) = (value, at as Source);
             if value < 0 || self.size(dim) != Some(size) {
                 self.dim_sources[slot] = UNBOUND;

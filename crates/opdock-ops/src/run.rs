@@ -129,13 +129,21 @@ impl<'a> Checked<'a> {
         let first = op.schema().inputs().len();
         if op.0.declared.infer.is_some() {
             self.inferred = op.infer(arguments)?;
+            device = device.or(self.inferred.first().map(|meta| meta.device));
         }
         for (index, (output, given)) in
             op.schema().outputs().iter().zip(&arguments.slots()[first..]).enumerate()
         {
-            let (Some(declared), Some(given)) =
+            let (Some(declared), given) =
                 (output.tensor(), given.filter(|given| !given.value.is_none()))
             else {
+                continue;
+            };
+            let inferred = self.inferred.get(index).map(|meta| meta.dtype);
+            if given.is_none() || inferred.is_some() {
+                self.bindings.add_output_dtype(first + index, declared, inferred)?;
+            }
+            let Some(given) = given else {
                 self.has_all_outputs = false;
                 self.args.push(Arg::new(())?);
                 continue;
@@ -192,6 +200,11 @@ impl<E: Executor + ?Sized> Site<'_, E> {
     /// Whether the kernel can take the tensor as it is.
     #[inline]
     fn suits(&self, tensor: &TensorRef) -> bool {
+        self.has_usable_layout(tensor) && self.place(tensor.device()) == tensor.device()
+    }
+
+    #[inline]
+    fn has_usable_layout(&self, tensor: &TensorRef) -> bool {
         let declared = &self.op.0.declared;
         let alignment = declared
             .alignment
@@ -202,7 +215,7 @@ impl<E: Executor + ?Sized> Site<'_, E> {
         let is_aligned = tensor.data_ptr().addr() & (alignment - 1) == 0
             || !tensor.device().has_addresses()
             || tensor.is_empty();
-        is_plain && is_aligned && self.place(tensor.device()) == tensor.device()
+        is_plain && is_aligned
     }
 
     /// Where the kernel needs a tensor that the caller has on `device`.
@@ -216,9 +229,9 @@ impl<E: Executor + ?Sized> Site<'_, E> {
         let tensor = self.executor.allocate(dtype, shape, device)?;
         let is_right = (tensor.dtype(), tensor.shape(), tensor.device()) == (dtype, shape, device);
         ensure!(
-            is_right && tensor.is_contiguous(),
+            is_right && tensor.is_contiguous() && self.has_usable_layout(&tensor),
             RuntimeError,
-            "asked for {dtype}{shape:?} on {device}, the allocator gave {tensor:?}"
+            "asked for a packed and aligned {dtype}{shape:?} on {device}, the allocator gave {tensor:?}"
         );
         Ok(tensor)
     }

@@ -126,7 +126,10 @@ impl Problem<'_> {
             _ => return Ok(None),
         };
         let claimed = elements(gradient)?;
-        let scale = claimed.iter().fold(1.0, |scale, value| value.abs().max(scale));
+        let scale = claimed
+            .iter()
+            .filter(|value| value.is_finite())
+            .fold(1.0, |scale, value| value.abs().max(scale));
         for at in (0..claimed.len()).step_by(claimed.len().div_ceil(SAMPLES).max(1)) {
             let [below, here, above] =
                 [-step, 0.0, step].map(|step| self.loss(position, at, step, log));

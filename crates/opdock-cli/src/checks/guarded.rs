@@ -5,12 +5,15 @@ use opdock::{Arg, DType, Device, Function, Result, Tensor, ensure};
 use std::cell::RefCell;
 
 const MARGIN: usize = 4096;
-const MARGIN_BYTE: u8 = 0xcd;
+/// Repeated, these read as small numbers, which arithmetic changes. Each tensor takes the next, so
+/// that a copy from one margin to another shows too.
+const MARGIN_BYTES: [u8; 7] = [0x3c, 0x3d, 0x3e, 0xbc, 0xbd, 0xbe, 0x3b];
 const MAX_BYTES: usize = 1 << 30;
 
 /// A tensor's bytes, between its margins.
 pub struct Block {
     whole: Tensor,
+    margin_byte: u8,
 }
 
 impl Block {
@@ -40,7 +43,7 @@ impl Block {
 
     /// Which margin has been written, if either has.
     pub fn damage(&self) -> Option<&'static str> {
-        let is_damaged = |range| self.bytes(range).iter().any(|byte| *byte != MARGIN_BYTE);
+        let is_damaged = |range| self.bytes(range).iter().any(|byte| *byte != self.margin_byte);
         let margins =
             [("past the end of", self.end()..self.whole.len()), ("before the start of", 0..MARGIN)];
         margins.into_iter().find(|(_, range)| is_damaged(range.clone())).map(|(place, _)| place)
@@ -72,7 +75,8 @@ impl Executor for Guarded<'_> {
         );
         let mut whole = Tensor::zeros::<u8>(&[size + 2 * MARGIN])?;
         let bytes = whole.as_mut_bytes()?;
-        bytes.fill(MARGIN_BYTE);
+        let margin_byte = MARGIN_BYTES[self.blocks.borrow().len() % MARGIN_BYTES.len()];
+        bytes.fill(margin_byte);
         // A bool that is neither 0 nor 1 would be refused before its kernel could write it.
         bytes[MARGIN..][..size].fill(if dtype == DType::BOOL {
             self.filler & 1
@@ -80,7 +84,7 @@ impl Executor for Guarded<'_> {
             self.filler
         });
         let data = whole.data_ptr().wrapping_byte_add(MARGIN);
-        self.blocks.borrow_mut().push(Block { whole: whole.clone() });
+        self.blocks.borrow_mut().push(Block { whole: whole.clone(), margin_byte });
         // SAFETY: the bytes are initialised and owned, and a `Block` reads them only between calls.
         unsafe { Tensor::from_raw_parts(data, shape, None, dtype, device, whole) }
     }

@@ -10,7 +10,7 @@ use opdock::backends::Instance;
 use opdock::ops::{Isa, Op, Schema};
 use opdock::{DType, Result, Tensor, Value};
 use std::collections::HashSet;
-use trial::{Outcome, Trial};
+use trial::Trial;
 
 /// What the child process tells its parent.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -126,9 +126,18 @@ fn answers(
     let takes = |target: opdock::ops::Target| target.dtype.is_none_or(|only| only == dtype);
     for (target, kernel) in &op.declaration().kernels {
         if target.device.is_cpu() && takes(*target) && Isa::best().includes(target.isa) {
-            let outcome = Trial { op, sizes, dtype, target: *target, kernel }.run(log)?;
-            if let Outcome::Answered(tensors) = outcome {
+            let trial = Trial { op, sizes, dtype, target: *target, kernel };
+            if let Some(tensors) = trial.run(log)? {
                 answers.push(Answer { kernel: format!("`{target}` on {dtype}"), dtype, tensors });
+            }
+            if op.declaration().strided
+                && let Some(tensors) = trial.run_strided(log)?
+            {
+                answers.push(Answer {
+                    kernel: format!("`{target}` on strided {dtype}"),
+                    dtype,
+                    tensors,
+                });
             }
         }
     }

@@ -10,11 +10,8 @@ use opdock::{Arg, DType, Device, Function, Result, Tensor, Value};
 /// What outputs hold before the kernel runs. An element that keeps both was never written.
 const FILLERS: [u8; 2] = [0xa5, 0x5a];
 
-pub enum Outcome {
-    /// The inputs that the op writes and its outputs, each with its name.
-    Answered(Vec<(String, Tensor)>),
-    Skipped,
-}
+/// The inputs that the op writes and its outputs, each with its name. `None` if it did not run.
+pub type Results = Option<Vec<(String, Tensor)>>;
 
 fn is_written(param: &Param) -> bool {
     param.tensor().is_some_and(|tensor| tensor.written)
@@ -27,7 +24,7 @@ pub fn call(
     inputs: &[Value],
     place: &str,
     log: &mut Log<'_>,
-) -> Option<Vec<(String, Tensor)>> {
+) -> Results {
     let named = || op.schema().inputs().iter().zip(inputs);
     let invocation = || {
         // SAFETY: the inputs were made for this call, and nothing else uses them during it.
@@ -58,6 +55,22 @@ pub fn call(
     )
 }
 
+/// The same input with every stride doubled.
+fn spread(input: &Value) -> Result<Value> {
+    let Some(tensor) = input.as_tensor().filter(|tensor| tensor.dtype().bits() >= 8) else {
+        return Ok(input.clone());
+    };
+    let mut whole = Tensor::zeros_of(tensor.dtype(), &[2 * tensor.len()])?;
+    let size = tensor.dtype().size();
+    for (pair, element) in
+        whole.as_mut_bytes()?.chunks_mut(2 * size).zip(tensor.as_bytes()?.chunks(size))
+    {
+        pair[..size].copy_from_slice(element);
+    }
+    let strides: Vec<isize> = tensor.strides().iter().map(|stride| 2 * stride).collect();
+    whole.as_strided(tensor.shape(), &strides, 0).map(Value::from)
+}
+
 pub struct Trial<'a> {
     pub op: &'a Op,
     pub sizes: &'a Sizes,
@@ -67,7 +80,7 @@ pub struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    fn run_once(&self, filler: u8, log: &mut Log<'_>) -> Result<Option<Vec<(String, Tensor)>>> {
+    fn run_once(&self, filler: u8, log: &mut Log<'_>) -> Result<Results> {
         let guarded = Guarded::new(self.kernel, filler);
         let mut owners = Vec::new();
         let allocate = |input: &Param, dtype, shape: &[usize]| {
@@ -107,9 +120,26 @@ impl Trial<'_> {
         Ok(results)
     }
 
-    pub fn run(&self, log: &mut Log<'_>) -> Result<Outcome> {
-        let Some(first) = self.run_once(FILLERS[0], log)? else { return Ok(Outcome::Skipped) };
-        let Some(second) = self.run_once(FILLERS[1], log)? else { return Ok(Outcome::Skipped) };
+    /// Calls the kernel with a gap after each element of its inputs.
+    pub fn run_strided(&self, log: &mut Log<'_>) -> Result<Results> {
+        let zeros = |_: &Param, dtype, shape: &[usize]| Tensor::zeros_of(dtype, shape);
+        let Some(inputs) = inputs::generate(self.op.schema(), self.sizes, self.dtype, zeros)?
+        else {
+            return Ok(None);
+        };
+        let inputs = inputs.iter().map(spread).collect::<Result<Vec<_>>>()?;
+        Ok(call(
+            self.op,
+            &Guarded::new(self.kernel, 0),
+            &inputs,
+            &format!("in `{}`, strided,", self.target),
+            log,
+        ))
+    }
+
+    pub fn run(&self, log: &mut Log<'_>) -> Result<Results> {
+        let Some(first) = self.run_once(FILLERS[0], log)? else { return Ok(None) };
+        let Some(second) = self.run_once(FILLERS[1], log)? else { return Ok(None) };
         let outputs = first.len() - self.op.schema().outputs().len();
         for ((name, a), (_, b)) in first.iter().zip(&second).skip(outputs) {
             let mask = if a.dtype() == DType::BOOL { 1 } else { u8::MAX };
@@ -148,6 +178,6 @@ impl Trial<'_> {
                 format!("`{name}` depends on what an output or the workspace held before"),
             );
         }
-        Ok(Outcome::Answered(first))
+        Ok(Some(first))
     }
 }

@@ -113,6 +113,10 @@ fn dimensions_are_computed_and_solved() {
     assert_eq!(shape_of(&gate, &[&[9]]).unwrap(), [4]);
     assert_fails(shape_of(&gate, &[&[8]]), &["it must be [2 * D + 1]"]);
 
+    let product = op("f(a: T[N], b: T[N * D]) -> (y: T[N])", nothing());
+    assert_eq!(shape_of(&product, &[&[0], &[0]]).unwrap(), [0]);
+    assert_fails(shape_of(&product, &[&[0], &[2]]), &["`b` has shape [2]"]);
+
     let late = op("f(a: T[N / 2], b: T[N]) -> (y: T[N])", nothing());
     assert_eq!(shape_of(&late, &[&[3], &[7]]).unwrap(), [7]);
     assert_fails(shape_of(&late, &[&[4], &[7]]), &["`a` has shape [4]", "`b` makes N = 7"]);
@@ -225,6 +229,32 @@ fn the_most_specific_kernel_is_chosen() {
     });
     let on = |dtype| floats(f.call((&Tensor::zeros_of(dtype, &[]).unwrap(),)))[0];
     assert_eq!([DType::I8, DType::I16].map(on), [2.0, 1.0]);
+}
+
+#[test]
+fn an_output_can_pick_the_kernel() {
+    let only_for = |target: &str, schema, inferred: Option<TensorMeta>| {
+        op_with("test", schema, nothing(), |op| {
+            op.kernels[0].0 = target.parse().unwrap();
+            op.infer = inferred.map(|meta| Function::variadic(move |_| Ok([meta.clone()].into())));
+        })
+    };
+    let (narrow, doubles) = ("f(x: float64[N]) -> (y: T[N])", Tensor::zeros::<f64>(&[2]).unwrap());
+    let floats = TensorMeta::new(DType::F32, &[2]);
+    only_for("cpu:float32", narrow, Some(floats.clone())).call((&doubles,)).unwrap();
+    let wide = only_for("cpu:float64", narrow, Some(floats.clone()));
+    assert_fails(wide.call((&doubles,)), &["no kernel for cpu:0 with float32"]);
+    assert_fails(
+        wide.call_into((&doubles,), (&mut counting(&[2]),)),
+        &["no kernel for cpu:0 with float32"],
+    );
+
+    only_for("cpu:float32", "f() -> (y: float32[2])", None).call(()).unwrap();
+    let remote = TensorMeta { device: Device::cuda(0), ..floats };
+    assert_fails(
+        only_for("cpu", "f() -> (y: Tensor)", Some(remote)).call(()),
+        &["no kernel for cuda:0"],
+    );
 }
 
 #[test]
