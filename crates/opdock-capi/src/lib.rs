@@ -4,3 +4,4 @@
 //! own runtime library. Kernels get them through their context slots.
 
 opdock::runtime::export_abi!();
+opdock::runtime::export_cxx!();

@@ -7,6 +7,9 @@
 mod log;
 
 mod builtins;
+#[doc(hidden)]
+#[cfg_attr(not(feature = "cxx"), path = "cxx/absent.rs")]
+pub mod cxx;
 pub mod entry;
 mod guest;
 mod host;

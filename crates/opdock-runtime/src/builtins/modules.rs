@@ -2,10 +2,13 @@
 
 use super::{define, define_unsafe};
 use crate::LoadOptions;
-use crate::modules::{self, CustomKind, Kind, behaviour, embedded, own_function, search, system};
+use crate::modules::{
+    self, Behaviour, CustomKind, Kind, behaviour, embedded, own_function, search, system,
+};
 use crate::{registry, types};
 use opdock_abi::*;
-use opdock_core::{Bytes, Context, Dict, Function, Module, Result, Value, error};
+use opdock_core::{Args, Bytes, Context, Dict, FromValue, Function, Module, Result, Value, error};
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 const SERIALIZABLE: i32 = 1;
@@ -37,6 +40,24 @@ fn save(module: &Module) -> Result<Vec<u8>> {
     let kind = behaviour(module)?;
     kind.save()?
         .ok_or_else(|| error!(RuntimeError, "Module[{}] does not support WriteToFile", kind.kind()))
+}
+
+/// Asks what only a C++ class decides for itself. Any other module gives `None`.
+fn ask_class<R: FromValue>(module: &Module, args: impl Args) -> Result<Option<R>> {
+    match behaviour(module)? {
+        Behaviour::Custom(custom) => custom.ask(args),
+        Behaviour::Symbols(_) => Ok(None),
+    }
+}
+
+/// The kind as a C string that lives as long as the module, which is what C++ expects.
+fn kind_address(module: &Module) -> Result<*mut c_void> {
+    let name = match behaviour(module)? {
+        Behaviour::Symbols(_) => c"library".as_ptr(),
+        Behaviour::Custom(Cow::Borrowed(custom)) => custom.c_kind().as_ptr(),
+        Behaviour::Custom(Cow::Owned(_)) => std::ptr::null(),
+    };
+    Ok(name.cast_mut().cast())
 }
 
 /// Gives modules the field through which their imports are read.
@@ -81,11 +102,17 @@ fn register_queries() -> Result<()> {
         behaviour(module)?.source(format).map(Option::unwrap_or_default)
     })?;
     define("ffi.ModuleGetPropertyMask", |module: &Module| -> Result<i32> {
+        if let Some(mask) = ask_class(module, ("property_mask",))? {
+            return Ok(mask);
+        }
         let serializable =
-            matches!(modules::kind(module)?, Kind::Symbols(_)) || save(module).is_ok();
+            matches!(behaviour(module)?, Behaviour::Symbols(_)) || save(module).is_ok();
         Ok(if serializable { RUNNABLE | SERIALIZABLE } else { RUNNABLE })
     })?;
     define("ffi.ModuleGetWriteFormats", |module: &Module| -> Result<Vec<String>> {
+        if let Some(formats) = ask_class(module, ("write_formats",))? {
+            return Ok(formats);
+        }
         let kind = behaviour(module)?;
         Ok(kind.save()?.map(|_| kind.kind().to_owned()).into_iter().collect())
     })?;
@@ -95,8 +122,8 @@ fn register_queries() -> Result<()> {
     define("opdock.ModuleGetOrigin", |module: &Module| {
         behaviour(module).map(|kind| kind.origin())
     })?;
-    define("opdock.ModuleGetAdvice", |module: &Module| match modules::kind(module) {
-        Ok(Kind::Symbols(symbols)) => symbols.0.advice(),
+    define("opdock.ModuleGetAdvice", |module: &Module| match behaviour(module) {
+        Ok(Behaviour::Symbols(symbols)) => symbols.0.advice(),
         _ => None,
     })
 }
@@ -118,9 +145,20 @@ pub(super) fn register() -> Result<()> {
         modules::new_module(Kind::Custom(CustomKind::new(methods)?))
     })?;
     define("opdock.ModuleToEmbedded", |module: &Module| embedded::save(module).map(Bytes::new))?;
+    define("opdock.ModuleSaveToBytes", |module: &Module| save(module).map(Bytes::new))?;
+    define("opdock.ModuleGetKindAddress", kind_address)?;
+    define("opdock.VisitContextSymbols", |visit: &Function| {
+        let slots = modules::context::slots().into_iter();
+        slots
+            .map(|(name, value)| (Value::string_from_bytes(&name), value))
+            .try_for_each(|slot| visit.call(slot).map(drop))
+    })?;
     define("ffi.ModuleImportModule", modules::import)?;
     define("ffi.ModuleClearImports", modules::clear_imports)?;
-    define("ffi.ModuleWriteToFile", |module: &Module, path: PathBuf, _format: &str| {
+    define("ffi.ModuleWriteToFile", |module: &Module, path: PathBuf, format: &str| {
+        if ask_class::<bool>(module, ("write_to_file", &*path, format))?.is_some() {
+            return Ok(());
+        }
         std::fs::write(&path, save(module)?).context(|| format!("cannot write {}", path.display()))
     })?;
 

@@ -1,7 +1,7 @@
 //! What a library needs from its surroundings, and how much of that is there.
 
 use super::library::unfillable_slots;
-use crate::modules::context::{abi_functions, kernel_functions};
+use crate::modules::context::{exported_symbols, kernel_functions};
 use crate::os::{self, LibraryFile};
 use opdock_core::{Error, Result, error};
 use std::collections::{BTreeSet, HashSet};
@@ -52,7 +52,7 @@ impl Requirements {
             .filter_map(|needed| Some((needed, LibraryFile::open(needed.path.as_ref()?).ok()?)))
             .collect();
         let symbols = files.iter().flat_map(|(_, file)| file.symbols()).chain(file.symbols());
-        let ours = abi_functions().chain(kernel_functions()).map(|(name, _)| name.as_bytes());
+        let ours = exported_symbols().chain(kernel_functions()).map(|(name, _)| name.as_bytes());
         let defined: HashSet<&[u8]> = symbols
             .filter(|symbol| symbol.is_defined())
             .map(|symbol| symbol.name)
@@ -126,10 +126,10 @@ impl Requirements {
         if !libraries.is_empty() {
             lines.push("put each missing library in a folder of the run path or of LD_LIBRARY_PATH, or load it first".to_owned());
         } else if symbols.iter().any(|name| name.contains("tvm::ffi::")) {
-            lines.push(
-                "opdock provides the C ABI, but not the C++ symbols of the reference's library"
-                    .to_owned(),
-            );
+            lines.push(match cfg!(feature = "cxx") {
+                true => "of the reference's C++ symbols, opdock has only those for modules and JSON",
+                false => "it needs C++ symbols of the reference's library: turn on opdock's `cxx` feature",
+            }.to_owned());
         } else if !symbols.is_empty() && self.missing_versions.is_empty() {
             lines.push("if those functions are never called, lazy binding (`LoadOptions::lazy`, OPDOCK_LAZY=1) loads it anyway".to_owned());
         }

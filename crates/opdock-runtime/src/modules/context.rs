@@ -74,6 +74,20 @@ pub(crate) fn abi_functions() -> impl Iterator<Item = (&'static str, *mut c_void
     entry_points!(addresses_in_use).into_iter().filter_map(|(name, address)| Some((name, address?)))
 }
 
+/// All that a library may import from our `libtvm_ffi.so`.
+pub(crate) fn exported_symbols() -> impl Iterator<Item = (&'static str, *mut c_void)> {
+    abi_functions().chain(crate::cxx::symbols())
+}
+
+/// Each slot that would be filled, with its value.
+pub(crate) fn slots() -> Vec<(Vec<u8>, *mut c_void)> {
+    let ours =
+        kernel_functions().chain(abi_functions()).map(|(name, _)| format!("__{name}").into_bytes());
+    let names: std::collections::BTreeSet<_> =
+        ours.chain(registry::names(Space::ContextSymbol)).collect();
+    names.into_iter().filter_map(|name| slot_value(&name).map(|value| (name, value))).collect()
+}
+
 /// The services for TVM's kernels, by name.
 pub(crate) fn kernel_functions() -> impl Iterator<Item = (&'static str, *mut c_void)> {
     kernel_services!(addresses).into_iter()

@@ -1,21 +1,36 @@
 //! Modules whose behaviour is a plugin's `ModuleKind`, reached through one function.
 
 use opdock_core::{Bytes, Function, ModuleKind, Result};
+use std::ffi::{CStr, CString};
 
+#[derive(Clone)]
 pub(crate) struct CustomKind {
-    kind: String,
+    kind: CString,
     methods: Function,
 }
 
 impl CustomKind {
+    /// Calls a method that only C++ classes have. Any other kind answers none.
+    pub(crate) fn ask<R: opdock_core::FromValue>(
+        &self,
+        args: impl opdock_core::Args,
+    ) -> Result<Option<R>> {
+        self.methods.call_as(args)
+    }
+
     pub(crate) fn new(methods: Function) -> Result<Self> {
-        Ok(Self { kind: methods.call_as(("kind",))?, methods })
+        let kind = CString::new(methods.call_as::<String>(("kind",))?);
+        Ok(Self { kind: kind.map_err(|_| "a module's kind cannot contain NUL")?, methods })
+    }
+
+    pub(crate) fn c_kind(&self) -> &CStr {
+        &self.kind
     }
 }
 
 impl ModuleKind for CustomKind {
     fn kind(&self) -> &str {
-        &self.kind
+        self.kind.to_str().unwrap_or_default()
     }
 
     fn function(&self, name: &str) -> Result<Option<Function>> {
@@ -43,6 +58,8 @@ impl ModuleKind for CustomKind {
     }
 
     fn origin(&self) -> String {
-        self.methods.call_as(("origin",)).unwrap_or_else(|_| self.kind.clone())
+        self.methods
+            .call_as(("origin",))
+            .unwrap_or_else(|_| format!("the `{}` module", self.kind()))
     }
 }

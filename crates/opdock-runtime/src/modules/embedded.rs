@@ -5,7 +5,7 @@
 //! `children[offsets[i]..offsets[i + 1]]`. Then each module has its kind and its saved bytes. The
 //! kind `_lib` is the library itself, and has no bytes. Module 0 is the root.
 
-use super::{Kind, imports, kind, reachable};
+use super::{Behaviour, behaviour, imports, reachable};
 use opdock_core::{Context, Module, ModuleKind, Result, Value, ensure, error, fail};
 use std::collections::HashMap;
 
@@ -152,11 +152,11 @@ pub(crate) fn save(root: &Module) -> Result<Vec<u8>> {
     let modules: Vec<Module> = reachable(root).collect();
     let positions: HashMap<_, _> =
         modules.iter().zip(0..).map(|(module, at)| (module.as_object().as_raw(), at)).collect();
-    let save_one = |module| match kind(module)? {
-        Kind::Symbols(_) => Ok((THIS_LIBRARY, None)),
-        Kind::Custom(custom) => match custom.save()? {
+    let save_one = |module| match behaviour(module)? {
+        Behaviour::Symbols(_) => Ok((THIS_LIBRARY.to_owned(), None)),
+        Behaviour::Custom(custom) => match custom.save()? {
             None => fail!(RuntimeError, "a module of kind `{}` cannot be saved", custom.kind()),
-            payload => Ok((custom.kind(), payload)),
+            payload => Ok((custom.kind().to_owned(), payload)),
         },
     };
     let saved = modules.iter().map(save_one).collect::<Result<Vec<_>>>()?;

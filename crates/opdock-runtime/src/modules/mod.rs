@@ -8,10 +8,12 @@ pub(crate) mod system;
 
 pub(crate) use custom::CustomKind;
 
+use crate::cxx;
 use crate::locks::lock;
 use opdock_abi::*;
 use opdock_core::internal::{body, new_object, prefix_word};
-use opdock_core::{Array, Function, Map, Module, ModuleKind, Result, Value, ensure, error, fail};
+use opdock_core::{Array, Function, Map, Module, ModuleKind, Result, Value, error, fail};
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard};
 use symbols::SymbolModule;
@@ -55,28 +57,40 @@ pub(crate) fn freeze() -> MutexGuard<'static, Vec<Value>> {
 pub(crate) fn new_module(kind: Kind) -> Result<Module> {
     let common = Common { imports: Array::new(&[]), lookups: Map::default() };
     // SAFETY: the body starts as a module's does, and its parts are `Send` and `Sync`.
-    Value::from(unsafe { new_object(kTVMFFIModule, Body { common, kind }) }).get()
+    let object = unsafe { new_object(kTVMFFIModule, Body { common, kind }) };
+    // SAFETY: the word is part of the new object's allocation.
+    unsafe { prefix_word(object.as_raw()).write(cxx::module_vtable()) };
+    Value::from(object).get()
 }
 
-/// What is behind a module that opdock made.
-#[inline]
-pub(crate) fn kind(module: &Module) -> Result<&Kind> {
-    let handle = module.as_object().as_raw();
-    // SAFETY: every module has a word before its header: C++ puts a vtable there, and we put zero.
-    unsafe {
-        ensure!(
-            (*prefix_word(handle)).is_null(),
-            TypeError,
-            "a module that is a C++ class is not supported"
-        );
-        Ok(&(*body::<Body>(handle)).kind)
+/// What is behind a module. A C++ class is reached as a custom kind is.
+pub(crate) enum Behaviour<'a> {
+    Symbols(&'a SymbolModule),
+    Custom(Cow<'a, CustomKind>),
+}
+
+impl std::ops::Deref for Behaviour<'_> {
+    type Target = dyn ModuleKind;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Symbols(symbols) => *symbols,
+            Self::Custom(custom) => &**custom,
+        }
     }
 }
 
-pub(crate) fn behaviour(module: &Module) -> Result<&dyn ModuleKind> {
-    Ok(match kind(module)? {
-        Kind::Symbols(symbols) => symbols,
-        Kind::Custom(custom) => custom,
+#[inline]
+pub(crate) fn behaviour(module: &Module) -> Result<Behaviour<'_>> {
+    let handle = module.as_object().as_raw();
+    // SAFETY: every module has a vtable pointer before its header, which tells ours from others.
+    if unsafe { *prefix_word(handle) } != cxx::module_vtable() {
+        return Ok(Behaviour::Custom(Cow::Owned(CustomKind::new(cxx::methods_of(module)?)?)));
+    }
+    // SAFETY: we made this module.
+    Ok(match unsafe { &(*body::<Body>(handle)).kind } {
+        Kind::Symbols(symbols) => Behaviour::Symbols(symbols),
+        Kind::Custom(custom) => Behaviour::Custom(Cow::Borrowed(custom)),
     })
 }
 
@@ -136,9 +150,9 @@ pub(crate) fn search<T>(
 /// One of the module's own functions. It keeps the module alive.
 #[inline]
 pub(crate) fn own_function(module: &Module, name: &str) -> Result<Option<Function>> {
-    match kind(module)? {
-        Kind::Symbols(symbols) => Ok(symbols.function_of(name, module)),
-        Kind::Custom(custom) => custom.function(name),
+    match behaviour(module)? {
+        Behaviour::Symbols(symbols) => Ok(symbols.function_of(name, module)),
+        Behaviour::Custom(custom) => custom.function(name),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::image::{Binding, Image, already_loaded};
 use super::stub::Stub;
 use super::{LibraryFile, host_defines};
-use crate::modules::context::{abi_functions, kernel_functions};
+use crate::modules::context::{exported_symbols, kernel_functions};
 use libloading::os::unix::Library;
 use object::elf::DT_SONAME;
 use opdock_abi::{TVMFFITypeInfo, kTVMFFIObject};
@@ -40,7 +40,7 @@ pub(crate) fn provide_abi(library: &LibraryFile) -> Result<()> {
         if already_loaded(RUNTIME_NAME.as_bytes(), libc::RTLD_GLOBAL).is_none() {
             let stub = Stub {
                 texts: vec![(DT_SONAME, RUNTIME_NAME.as_bytes())],
-                symbols: abi_functions().collect(),
+                symbols: exported_symbols().collect(),
             };
             install(&stub, RUNTIME_NAME).context(|| "cannot provide the ABI to libraries")?;
         }
