@@ -3,10 +3,9 @@
 //! Each run is a process of its own. So the watch outlives a kernel that crashes, and a new build
 //! may change anything, even the layout of a type.
 
-use crate::output;
+use crate::{Launch, output};
 use opdock::{Context, Result, Watcher};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
@@ -15,13 +14,15 @@ const HEADERS: [&str; 6] = ["h", "hh", "hpp", "hxx", "cuh", "inc"];
 
 /// Returns only if watching fails.
 pub fn rerun_on_change(library: &Path) -> Result<()> {
-    let program = std::env::current_exe()?;
-    let mut arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let mut arguments = Launch::current().arguments.clone();
     _ = arguments.iter().position(|argument| argument == "--watch").map(|at| arguments.remove(at));
-    let run = || -> Result<()> {
-        let mut command = Command::new(&program);
-        let status = command.args(&arguments).env("OPDOCK_SNAPSHOT", "1").status();
-        let status = status.context(|| format!("cannot run {}", program.display()))?;
+    // The program is found once, as it may be replaced while it watches.
+    let mut command = Launch::current().command()?;
+    command.args(&arguments).env("OPDOCK_SNAPSHOT", "1");
+    let mut run = || -> Result<()> {
+        let status = command.status();
+        let status =
+            status.context(|| format!("cannot run {}", command.get_program().display()))?;
         if status.code().is_none() {
             output::note(format_args!("error: the call ended with {status}"));
         }

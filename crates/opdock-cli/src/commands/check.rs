@@ -8,7 +8,7 @@ use opdock::{Context, Result, ensure, error, plugins};
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 const HELP: &str =
@@ -128,8 +128,8 @@ impl Check {
     /// A summary of what was tried, and the faults.
     fn supervise(&self, op: &str, plugin: &Path) -> Result<(String, Vec<String>)> {
         let report = tempfile::NamedTempFile::new()?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(std::env::args_os().skip(1)).stdin(Stdio::null()).stdout(std::io::stderr());
+        let mut command = crate::Launch::current().command()?;
+        command.args(&crate::Launch::current().arguments).stdin(Stdio::null()).stdout(std::io::stderr());
         command.envs(WORK.into_iter().zip([report.path(), Path::new(op), plugin]));
         let status = self.wait(
             &mut command.spawn().context(|| "cannot start a child process")?,

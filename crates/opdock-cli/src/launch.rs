@@ -1,0 +1,36 @@
+//! How the command was started, so that it can start itself again.
+
+use std::ffi::OsString;
+use std::process::Command;
+use std::sync::OnceLock;
+
+static CURRENT: OnceLock<Launch> = OnceLock::new();
+
+/// How the command was started.
+#[derive(Default)]
+pub struct Launch {
+    /// The words that start it, such as `python -m opdock`. Empty if it is this program.
+    pub interpreter: Vec<OsString>,
+    /// What the user typed after its name.
+    pub arguments: Vec<OsString>,
+}
+
+impl Launch {
+    pub(crate) fn remember(self) {
+        CURRENT.get_or_init(|| self);
+    }
+
+    pub(crate) fn current() -> &'static Self {
+        CURRENT.get_or_init(Self::default)
+    }
+
+    /// The same command, without its arguments.
+    pub(crate) fn command(&self) -> std::io::Result<Command> {
+        let Some((program, words)) = self.interpreter.split_first() else {
+            return std::env::current_exe().map(Command::new);
+        };
+        let mut command = Command::new(program);
+        command.args(words);
+        Ok(command)
+    }
+}
