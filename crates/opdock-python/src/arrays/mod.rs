@@ -1,0 +1,115 @@
+//! Other libraries' arrays as tensors and back, without copying.
+
+pub mod exchange;
+pub mod numpy;
+pub mod protocols;
+
+use crate::errors::Raise;
+use crate::interpreter::{Held, attached};
+use opdock::abi::{DLTensor, kTVMFFITensor};
+use opdock::internal::{body, new_object};
+use opdock::{Tensor, TensorRef};
+use pyo3::exceptions::PyBufferError;
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+use smallvec::SmallVec;
+use std::sync::OnceLock;
+
+/// A class of arrays that can be read without running Python code.
+#[derive(Clone, Copy)]
+pub enum Reader {
+    NumPy,
+    Exchange(exchange::Exchange),
+}
+
+/// The first classes that were seen. Each is kept alive, so that its address stays its own.
+static KNOWN: [OnceLock<(Py<PyType>, Reader)>; 16] = [const { OnceLock::new() }; 16];
+
+impl Reader {
+    #[inline]
+    pub fn known(object: &Bound<'_, PyAny>) -> Option<Self> {
+        let class = object.get_type_ptr().cast();
+        let mut known = KNOWN.iter().map_while(OnceLock::get);
+        known.find(|(known, _)| known.as_ptr() == class).map(|(_, reader)| *reader)
+    }
+
+    pub fn discover(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+        let class = object.get_type();
+        let reader = if is_from(object, "numpy", "ndarray")? {
+            Some(Self::NumPy)
+        } else {
+            exchange::Exchange::of(object)?.map(Self::Exchange)
+        };
+        if let Some((reader, free)) = reader.zip(KNOWN.iter().find(|slot| slot.get().is_none())) {
+            _ = free.set((class.unbind(), reader));
+        }
+        Ok(reader)
+    }
+}
+
+/// A module, if the program has imported it.
+pub fn imported<'py>(py: Python<'py>, name: &str) -> Option<Bound<'py, PyAny>> {
+    // SAFETY: the dict of modules lives as long as the interpreter.
+    let modules = unsafe { Bound::from_borrowed_ptr(py, pyo3::ffi::PyImport_GetModuleDict()) };
+    modules.cast_into::<pyo3::types::PyDict>().ok()?.get_item(name).ok()?
+}
+
+/// Whether an object is an instance of a library's class. This imports nothing.
+pub fn is_from(object: &Bound<'_, PyAny>, module: &str, class: &str) -> PyResult<bool> {
+    let class = imported(object.py(), module).and_then(|module| module.getattr(class).ok());
+    class.map_or(Ok(false), |class| object.get_type().is_subclass(&class))
+}
+
+/// The body of a tensor over a Python object's memory.
+#[repr(C)]
+struct Shared {
+    raw: DLTensor,
+    /// The shape and then the strides. The array's own can change.
+    dims: SmallVec<[i64; 8]>,
+    _owner: Held,
+}
+
+/// A tensor that keeps `owner` alive. `stride` gives each axis's in elements, or `None` if packed.
+///
+/// # Safety
+/// `raw`, apart from its strides, describes memory that lives as long as `owner`.
+#[inline(always)]
+unsafe fn share(
+    owner: &Bound<'_, PyAny>,
+    raw: DLTensor,
+    read_only: bool,
+    stride: impl Fn(usize) -> Option<i64>,
+) -> PyResult<Tensor> {
+    // SAFETY: the caller's promise.
+    let layout = unsafe { TensorRef::from_raw(&raw) }.raise()?;
+    if raw.data.is_null() && !layout.is_empty() {
+        return Err(attached(owner.py(), || PyBufferError::new_err("the tensor has no data")));
+    }
+    let (shape, ndim) = (layout.shape(), layout.shape().len());
+    let shared = Shared { raw, dims: SmallVec::new(), _owner: Held::new(owner) };
+    // SAFETY: the body starts with a description, and is finished before anyone else sees it.
+    let tensor: Tensor = unsafe {
+        let object = new_object(kTVMFFITensor, shared);
+        let Shared { raw, dims, .. } = &mut *body(object.as_raw());
+        dims.reserve(2 * ndim);
+        (raw.shape, raw.strides) = (dims.as_mut_ptr(), dims.as_mut_ptr().add(ndim));
+        let mut packed = 1;
+        for (axis, &size) in shape.iter().enumerate().rev() {
+            raw.shape.add(axis).write(size as i64);
+            raw.strides.add(axis).write(stride(axis).filter(|_| size > 1).unwrap_or(packed));
+            packed *= size.max(1) as i64;
+        }
+        object.downcast().unwrap_unchecked()
+    };
+    Ok(if read_only { tensor.into_read_only() } else { tensor })
+}
+
+/// Fails unless each stride in bytes is a whole number of elements.
+fn check_strides(shape: &[isize], strides: &[isize], item: isize) -> PyResult<()> {
+    if shape.iter().zip(strides).all(|(size, stride)| *size <= 1 || stride % item == 0) {
+        return Ok(());
+    }
+    Err(PyBufferError::new_err(format!(
+        "the strides {strides:?} are not multiples of the element's {item} bytes; pass a copy"
+    )))
+}

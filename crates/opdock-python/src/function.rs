@@ -1,0 +1,195 @@
+//! `opdock.Function`.
+
+use crate::convert::{Converter, Values};
+use crate::errors::Raise;
+use crate::vectorcall::{Entry, Vectorcall, call_slowly};
+use crate::{callback, module, plugin};
+use opdock::abi::TVMFFIAny;
+use opdock::{Args, Value};
+use opdock_cli::signature::Signature;
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Arguments that the callee may write, as Python has no way to lend an array only for reading.
+/// Those that are marked read-only are still refused.
+pub struct Writable<'a>(pub &'a [Value]);
+
+// SAFETY: the values are valid. As with any extension, it is for the Python program to keep other
+// threads away from an array that is being written.
+unsafe impl Args for Writable<'_> {
+    #[inline(always)]
+    fn apply<R>(
+        self,
+        call: impl FnOnce(&[TVMFFIAny], u64) -> opdock::Result<R>,
+    ) -> opdock::Result<R> {
+        // SAFETY: `Value` has the same layout.
+        call(unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len()) }, u64::MAX)
+    }
+}
+
+/// Where a function's name finds it.
+#[derive(Default)]
+pub enum Origin {
+    #[default]
+    Unknown,
+    Registry,
+    Module(module::Module),
+    Plugin(plugin::Plugin),
+}
+
+#[derive(Default)]
+pub struct About {
+    pub name: String,
+    pub doc: Option<String>,
+    pub metadata: Option<String>,
+    pub origin: Origin,
+}
+
+impl About {
+    fn signature(&self) -> Option<Signature> {
+        Signature::parse(self.metadata.as_deref()?)
+    }
+
+    /// The name and the types, in one line.
+    pub fn heading(&self) -> String {
+        let types = self.signature().map_or("(...)".to_owned(), |types| types.to_string());
+        format!("{}{types}", self.name)
+    }
+
+    /// An entry in the documentation of what the function belongs to.
+    pub fn summary(&self) -> String {
+        let doc = self.doc.as_deref().and_then(|doc| doc.lines().next());
+        format!("\n{}{}", self.heading(), doc.map(|doc| format!("\n    {doc}")).unwrap_or_default())
+    }
+}
+
+// A doc comment would take the place of each instance's own `__doc__`.
+#[pyclass(frozen, weakref, module = "opdock")]
+pub struct Function {
+    entry: Entry,
+    pub inner: opdock::Function,
+    release_gil: AtomicBool,
+    pub about: About,
+}
+
+impl Function {
+    pub fn new(inner: opdock::Function, about: About) -> Self {
+        Self { entry: Entry::of::<Self>(), inner, release_gil: true.into(), about }
+    }
+
+    pub fn anonymous(inner: opdock::Function) -> Self {
+        Self::new(inner, About { name: "<anonymous>".to_owned(), ..About::default() })
+    }
+}
+
+impl Vectorcall for Function {
+    fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    #[inline(always)]
+    fn call<'py>(
+        &self,
+        py: Python<'py>,
+        args: &[Bound<'py, PyAny>],
+        names: &[Bound<'py, PyAny>],
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if let Some(name) = names.first() {
+            let function = &self.about.name;
+            let message =
+                format!("`{function}` takes arguments only by position, but got `{name}=`");
+            return Err(PyTypeError::new_err(message));
+        }
+        let (mut converter, mut values) = (Converter::new(py), Values::new());
+        converter.arguments(args, &mut values)?;
+        // SAFETY: whoever loaded the library vouched for the calls to it.
+        let call = || unsafe { self.inner.call_unchecked(Writable(&values)) };
+        let result = converter.run(self.release_gil.load(Relaxed), call)?;
+        converter.result(&result, args, &values)
+    }
+}
+
+#[pymethods]
+impl Function {
+    #[new]
+    #[pyo3(text_signature = None)]
+    fn wrap<'py>(callable: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
+        let mut function =
+            Self::anonymous(Converter::new(callable.py()).value(callable)?.get().raise()?);
+        if let Some(name) = callable.getattr_opt("__name__")? {
+            function.about.name = name.to_string();
+        }
+        function.about.doc = callable.getattr("__doc__")?.extract().ok();
+        function.into_object(callable.py())
+    }
+
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        call_slowly(self, args, kwargs)
+    }
+
+    /// With this, `inspect` and `help` take it for a function.
+    fn __get__(
+        this: Py<Self>,
+        _instance: &Bound<'_, PyAny>,
+        _class: &Bound<'_, PyAny>,
+    ) -> Py<Self> {
+        this
+    }
+
+    /// Whether other threads run during a call. Turn it off for a short function.
+    #[getter]
+    fn release_gil(&self) -> bool {
+        self.release_gil.load(Relaxed)
+    }
+
+    #[setter]
+    fn set_release_gil(&self, release: bool) {
+        self.release_gil.store(release, Relaxed);
+    }
+
+    /// Where `__name__` finds it: a module, a plugin, `"registry"` or `None`.
+    #[getter]
+    fn origin(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        match &self.about.origin {
+            Origin::Unknown => Ok(py.None()),
+            Origin::Registry => "registry".into_py_any(py),
+            Origin::Module(module) => module.clone().into_py_any(py),
+            Origin::Plugin(plugin) => plugin.clone().into_py_any(py),
+        }
+    }
+
+    #[getter]
+    fn __name__(&self) -> &str {
+        &self.about.name
+    }
+
+    #[getter]
+    fn __doc__(&self) -> Option<&str> {
+        self.about.doc.as_deref()
+    }
+
+    #[getter]
+    fn __signature__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let signatures = py.import("opdock._signatures")?;
+        let Some(Signature { params, returns }) = self.about.signature() else {
+            return signatures.call_method1("of_callable", (callback::original(py, &self.inner),));
+        };
+        let params = params.into_iter().map(|param| {
+            let written = if param.is_written == Some(true) { "mut " } else { "" };
+            (param.name, format!("{written}{}", param.schema))
+        });
+        signatures.call_method1("of_function", (params.collect::<Vec<_>>(), returns.to_string()))
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<opdock.Function {}>", self.about.heading())
+    }
+}

@@ -1,0 +1,114 @@
+//! `opdock.ops`: the registered ops, by name.
+
+use crate::errors::Raise;
+use crate::op::Op;
+use crate::vectorcall::Vectorcall;
+use opdock::ops;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyString};
+use std::collections::BTreeSet;
+
+/// The one Python object for the op that now has this name, so that its settings last.
+pub fn shared_op(py: Python<'_>, op: ops::Op) -> PyResult<Bound<'_, Op>> {
+    static BY_NAME: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    let by_name = BY_NAME.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
+    let known = by_name.get_item(op.name())?.and_then(|known| known.cast_into::<Op>().ok());
+    if let Some(known) = known.filter(|known| known.get().inner.id() == op.id()) {
+        return Ok(known);
+    }
+    let object = Op::new(op, None).into_object(py)?;
+    by_name.set_item(object.get().inner.name(), &object)?;
+    Ok(object)
+}
+
+/// The op named `plugin.op`. Raises `LookupError` if there is none.
+#[pyfunction]
+pub fn get_op<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, Op>> {
+    shared_op(py, ops::get(name).raise()?)
+}
+
+/// The name of every op.
+#[pyfunction]
+pub fn list_ops() -> PyResult<Vec<String>> {
+    Ok(ops::list().raise()?.iter().map(|op| op.name().to_owned()).collect())
+}
+
+/// The ops that are installed now, as `opdock.ops.plugin.op`.
+#[pyclass(frozen, module = "opdock")]
+pub struct Namespace {
+    /// Empty, or a plugin's name and a dot.
+    prefix: String,
+    /// The plugins that have been asked for, each with the name of an op that it had.
+    plugins: Py<PyDict>,
+}
+
+impl Namespace {
+    pub fn root(py: Python<'_>) -> Self {
+        Self { prefix: String::new(), plugins: PyDict::new(py).unbind() }
+    }
+
+    fn plugin<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, plugins) = (name.py(), self.plugins.bind(name.py()));
+        if let Some(known) = plugins.get_item(name)?
+            && ops::find(known.get_item(1)?.cast::<PyString>()?.to_str()?).is_some()
+        {
+            return known.get_item(0);
+        }
+        let prefix = format!("{name}.");
+        let Some(op) = list_ops()?.into_iter().find(|op| op.starts_with(&prefix)) else {
+            let others = opdock::internal::listing(self.__dir__()?);
+            let error = format!("no plugin `{name}` has ops; those that do are: {others}");
+            return Err(error.into()).raise_as_attribute();
+        };
+        let plugin = Bound::new(py, Self { prefix, ..Self::root(py) })?;
+        plugins.set_item(name, (&plugin, op))?;
+        Ok(plugin.into_any())
+    }
+}
+
+#[pymethods]
+impl Namespace {
+    /// Unlike `__getattr__`, this does not start with a failed lookup.
+    fn __getattribute__<'py>(
+        this: &Bound<'py, Self>,
+        name: &Bound<'py, PyString>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, text) = (this.py(), name.to_str()?);
+        if text.starts_with("__") {
+            // SAFETY: both objects are alive, and the result is a new reference.
+            return unsafe {
+                let found = ffi::PyObject_GenericGetAttr(this.as_ptr(), name.as_ptr());
+                Bound::from_owned_ptr_or_err(py, found)
+            };
+        } else if this.get().prefix.is_empty() {
+            return this.get().plugin(name);
+        }
+        let op = ops::get(&[&this.get().prefix, text].concat()).raise_as_attribute()?;
+        Ok(shared_op(py, op)?.into_any())
+    }
+
+    /// PyO3 comes here after a failure, and would otherwise give an error that explains nothing.
+    fn __getattr__<'py>(
+        this: &Bound<'py, Self>,
+        name: &Bound<'py, PyString>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        Self::__getattribute__(this, name)
+    }
+
+    fn __dir__(&self) -> PyResult<BTreeSet<String>> {
+        let child =
+            |op: &String| Some(op.strip_prefix(&self.prefix)?.split('.').next()?.to_owned());
+        Ok(list_ops()?.iter().filter_map(child).collect())
+    }
+
+    fn __repr__(&self) -> PyResult<String> {
+        let path = format!("opdock.ops.{}", self.prefix);
+        Ok(format!(
+            "<{}: {}>",
+            path.trim_end_matches('.'),
+            opdock::internal::listing(self.__dir__()?)
+        ))
+    }
+}

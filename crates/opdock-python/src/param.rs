@@ -1,0 +1,111 @@
+//! `opdock.Param`.
+
+use crate::convert::Converter;
+use opdock::ops::Op;
+use opdock::ops::schema::{self, Arity, DTypeRule, DTypeVariable, Kind};
+use pyo3::prelude::*;
+
+/// An input or an output of an op.
+#[pyclass(frozen, module = "opdock")]
+pub struct Param {
+    op: Op,
+    at: usize,
+}
+
+impl Param {
+    pub fn new(op: Op, at: usize) -> Self {
+        Self { op, at }
+    }
+
+    fn inner(&self) -> &schema::Param {
+        &self.op.schema().params()[self.at]
+    }
+
+    fn variable(&self) -> Option<&DTypeVariable> {
+        let variables = self.op.schema().dtype_variables();
+        match self.inner().tensor().map(|tensor| &tensor.dtype) {
+            Some(DTypeRule::Variable(at)) => variables.get(*at),
+            Some(_) => None,
+            None => variables.iter().find(|variable| variable.name == self.name()),
+        }
+    }
+}
+
+#[pymethods]
+impl Param {
+    /// Its name, which is unique in the op.
+    #[getter]
+    fn name(&self) -> &str {
+        &self.inner().name
+    }
+
+    /// What the schema says of it.
+    #[getter]
+    fn doc(&self) -> &str {
+        &self.inner().doc
+    }
+
+    /// `tensor`, `int`, `float`, `bool`, `str`, `dtype` or `device`. For a list, that of its items.
+    #[getter(r#type)]
+    fn type_name(&self) -> String {
+        let scalar = self.inner().scalar();
+        scalar.map_or("tensor".to_owned(), |scalar| format!("{:?}", scalar.item).to_lowercase())
+    }
+
+    /// Whether it is a `list[...]` of scalars, or a variadic tensor.
+    #[getter]
+    fn is_list(&self) -> bool {
+        match &self.inner().kind {
+            Kind::Tensor(tensor) => tensor.arity == Arity::Variadic,
+            Kind::Scalar(scalar) => scalar.is_list,
+        }
+    }
+
+    /// Whether it may be `None`.
+    #[getter]
+    fn is_optional(&self) -> bool {
+        match &self.inner().kind {
+            Kind::Tensor(tensor) => tensor.arity == Arity::Optional,
+            Kind::Scalar(scalar) => scalar.is_optional,
+        }
+    }
+
+    /// Whether it is an output, or an input marked `mut`.
+    #[getter]
+    fn is_written(&self) -> bool {
+        self.inner().tensor().is_some_and(|tensor| tensor.written)
+    }
+
+    /// Whether the caller may leave out this input.
+    #[getter]
+    fn has_default(&self) -> bool {
+        self.is_optional() || self.inner().scalar().is_some_and(|scalar| scalar.default.is_some())
+    }
+
+    /// What it is when it is left out.
+    #[getter]
+    fn default<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let default = self.inner().scalar().and_then(|scalar| scalar.default.as_ref());
+        default.map(|value| Converter::new(py).object(value)).transpose()
+    }
+
+    /// The dtypes that a tensor may have. Empty means any.
+    #[getter]
+    fn dtypes(&self) -> Vec<String> {
+        let allowed = match self.inner().tensor().map(|tensor| &tensor.dtype) {
+            Some(DTypeRule::OneOf(dtypes)) => Some(dtypes),
+            _ => self.variable().map(|variable| &variable.allowed),
+        };
+        allowed.into_iter().flatten().map(ToString::to_string).collect()
+    }
+
+    /// The name that ties its dtype to other tensors', or that of a `dtype` parameter.
+    #[getter]
+    fn dtype_variable(&self) -> Option<&str> {
+        self.variable().map(|variable| &*variable.name)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<opdock.Param {} of {}>", self.name(), self.op.name())
+    }
+}

@@ -1,0 +1,125 @@
+//! `opdock.Plugin`, and the plugin manager.
+
+use crate::errors::Raise;
+use crate::function::{About, Function, Origin};
+use crate::module::{Module, load_options};
+use crate::namespace::shared_op;
+use crate::op::Op;
+use crate::vectorcall::Vectorcall;
+use opdock::plugins::{self as manager, InstallOptions};
+use pyo3::prelude::*;
+use std::path::{Path, PathBuf};
+
+/// An installed plugin. It follows reloads.
+#[pyclass(frozen, module = "opdock")]
+#[derive(Clone)]
+pub struct Plugin(manager::Plugin);
+
+#[pymethods]
+impl Plugin {
+    /// The name under which it is installed.
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    /// The absolute path of its library or manifest.
+    #[getter]
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// Its manifest, if that is a file, and its libraries.
+    #[getter]
+    fn files(&self) -> PyResult<Vec<PathBuf>> {
+        self.0.files().raise()
+    }
+
+    /// The version in its manifest, if it has one.
+    #[getter]
+    fn version(&self) -> PyResult<Option<String>> {
+        self.0.version().raise()
+    }
+
+    /// The ops of its current build.
+    #[getter]
+    fn ops<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, Op>>> {
+        self.0.ops().raise()?.into_iter().map(|op| shared_op(py, op)).collect()
+    }
+
+    /// The main library of its current build.
+    #[getter]
+    fn module(&self) -> PyResult<Module> {
+        let is_library = |file: &PathBuf| file.extension().is_none_or(|ending| ending != "toml");
+        Ok(Module::new(self.0.module().raise()?, self.files()?.into_iter().find(is_library)))
+    }
+
+    /// One op of its current build.
+    fn op<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, Op>> {
+        shared_op(py, self.0.op(name).raise()?)
+    }
+
+    /// A function that follows reloads.
+    fn function<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, Function>> {
+        let handle = self.0.function(name).raise()?;
+        // SAFETY: the arguments are only passed on.
+        let function =
+            opdock::Function::variadic(move |call| unsafe { call.forward(&handle.current()?) });
+        let about = About { origin: Origin::Plugin(self.clone()), ..self.module()?.about(name) };
+        Function::new(function, about).into_object(py)
+    }
+
+    /// Swaps in the build that is now on disk. After an error the old one still serves.
+    fn reload(&self, py: Python<'_>) -> PyResult<()> {
+        // SAFETY: calling this is how a Python program says that it trusts the new build.
+        py.detach(|| unsafe { self.0.reload() }).raise()
+    }
+
+    /// Removes it with all that it registered.
+    fn uninstall(&self, py: Python<'_>) -> PyResult<()> {
+        // Asking for its files fails if the name has since gone to another plugin.
+        py.detach(|| self.0.files().and_then(|_| manager::uninstall(self.name()))).raise()
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        // Each installation has one copy of its name.
+        std::ptr::eq(self.name(), other.name())
+    }
+
+    fn __hash__(&self) -> usize {
+        self.name().as_ptr().addr()
+    }
+
+    fn __repr__(&self) -> String {
+        let state = if self.0.files().is_ok() { "" } else { ", uninstalled" };
+        format!("<opdock.Plugin {} from {}{state}>", self.name(), self.path().display())
+    }
+}
+
+/// Installs a library or a `.toml` manifest. The hash is that of the main library.
+#[pyfunction]
+#[pyo3(signature = (path, *, name = None, reloadable = false, sha256 = None))]
+pub fn install(
+    py: Python<'_>,
+    path: PathBuf,
+    name: Option<String>,
+    reloadable: bool,
+    sha256: Option<&str>,
+) -> PyResult<Plugin> {
+    let options = InstallOptions::new().reloadable(reloadable).load_options(load_options(sha256));
+    let options = name.into_iter().fold(options, InstallOptions::name);
+    // SAFETY: calling this is how a Python program says that it trusts the plugin.
+    py.detach(|| unsafe { options.install(path) }).map(Plugin).raise()
+}
+
+/// The installed plugin of this name. Raises `LookupError` if there is none.
+#[pyfunction(name = "plugin")]
+pub fn get_plugin(name: &str) -> PyResult<Plugin> {
+    manager::get(name).map(Plugin).raise()
+}
+
+/// Every installed plugin.
+#[pyfunction]
+pub fn plugins() -> PyResult<Vec<Plugin>> {
+    Ok(manager::list().raise()?.into_iter().map(Plugin).collect())
+}

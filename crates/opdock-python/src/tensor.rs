@@ -1,0 +1,137 @@
+//! `opdock.Tensor`, `opdock.DType` and `opdock.Device`.
+
+use crate::arrays::{numpy, protocols};
+use crate::convert::Converter;
+use crate::errors::Raise;
+use pyo3::exceptions::PyBufferError;
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyTuple, PyType};
+
+macro_rules! named_class {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[pyclass(frozen, eq, hash, module = "opdock")]
+        #[derive(PartialEq, Hash)]
+        pub struct $name(pub opdock::$name);
+
+        #[pymethods]
+        impl $name {
+            #[new]
+            pub fn new(name: &Bound<'_, PyAny>) -> PyResult<Self> {
+                Converter::new(name.py()).value(name)?.get().map(Self).raise()
+            }
+
+            fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, (String,)) {
+                (py.get_type::<Self>(), (self.__str__(),))
+            }
+
+            fn __str__(&self) -> String {
+                self.0.to_string()
+            }
+
+            fn __repr__(&self) -> String {
+                format!("opdock.{}('{}')", stringify!($name), self.0)
+            }
+        }
+    };
+}
+
+named_class! {
+    /// The type of a tensor's elements. `str` gives its name.
+    DType
+}
+
+named_class! {
+    /// A device, such as `cpu` or `cuda:1`. `str` gives its name.
+    Device
+}
+
+/// A tensor on any device, which shares the memory of the array that it is made from.
+///
+/// `numpy.asarray` and any library's `from_dlpack` take it with no copy.
+#[pyclass(frozen, module = "opdock")]
+pub struct Tensor(pub opdock::Tensor);
+
+#[pymethods]
+impl Tensor {
+    #[new]
+    fn new(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Converter::new(array.py()).tensor(array).map(Self)
+    }
+
+    /// The size of each axis.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.shape())
+    }
+
+    /// The step along each axis, in elements.
+    #[getter]
+    fn strides<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, &*self.0.strides())
+    }
+
+    /// The type of the elements.
+    #[getter]
+    fn dtype(&self) -> DType {
+        DType(self.0.dtype())
+    }
+
+    /// Where the elements are.
+    #[getter]
+    fn device(&self) -> Device {
+        Device(self.0.device())
+    }
+
+    /// Whether writing to it is forbidden.
+    #[getter]
+    fn read_only(&self) -> bool {
+        self.0.is_read_only()
+    }
+
+    /// The address of the first element.
+    fn data_ptr(&self) -> usize {
+        self.0.data_ptr().addr()
+    }
+
+    #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<i64>,
+        max_version: Option<(u32, u32)>,
+        dl_device: Option<(i32, i32)>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        // A tensor does not know which stream wrote it, so there is none to wait for.
+        _ = stream;
+        if dl_device.is_some_and(|device| device != self.__dlpack_device__()) {
+            let message = format!("the tensor is on {}; a backend can move it", self.0.device());
+            return Err(PyBufferError::new_err(message));
+        }
+        let tensor =
+            if copy == Some(true) { self.0.to_contiguous().raise()? } else { self.0.clone() };
+        protocols::capsule(py, tensor, max_version.is_some_and(|(major, _)| major >= 1))
+    }
+
+    fn __dlpack_device__(&self) -> (i32, i32) {
+        (self.0.device().kind(), self.0.device().index())
+    }
+
+    #[pyo3(signature = (dtype = None, copy = None))]
+    fn __array__<'py>(
+        &self,
+        py: Python<'py>,
+        dtype: Option<Bound<'py, PyAny>>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let array = numpy::array(py, &self.0)?;
+        let dtype = dtype.map_or_else(|| array.getattr("dtype"), Ok)?;
+        let copy = [("copy", copy == Some(true))].into_py_dict(py)?;
+        array.call_method("astype", (dtype,), Some(&copy))
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<opdock.Tensor {}{:?} on {}>", self.0.dtype(), self.0.shape(), self.0.device())
+    }
+}

@@ -1,0 +1,83 @@
+//! Python's fastest calling convention, which PyO3 does not offer for a class's instances.
+
+use crate::interpreter::attached;
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::pyclass::boolean_struct::True;
+use pyo3::types::{PyDict, PyTuple};
+use pyo3::{PyClass, PyClassInitializer, ffi};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// A class that is called through its [`Entry`].
+pub trait Vectorcall: PyClass<Frozen = True> + Sync + Into<PyClassInitializer<Self>> {
+    fn entry(&self) -> &Entry;
+
+    /// The last arguments are those that `names` names.
+    fn call<'py>(
+        &self,
+        py: Python<'py>,
+        args: &[Bound<'py, PyAny>],
+        names: &[Bound<'py, PyAny>],
+    ) -> PyResult<Bound<'py, PyAny>>;
+
+    /// Makes the Python object, and tells its class where the entry is.
+    fn into_object(self, py: Python<'_>) -> PyResult<Bound<'_, Self>> {
+        let object = Bound::new(py, self)?;
+        let offset = std::ptr::from_ref(object.get().entry()).addr() - object.as_ptr().addr();
+        // SAFETY: the class is final, so every instance has its entry at this offset.
+        unsafe {
+            let class = ffi::Py_TYPE(object.as_ptr());
+            (*class).tp_vectorcall_offset = offset.cast_signed();
+            (*class).tp_flags |= ffi::Py_TPFLAGS_HAVE_VECTORCALL;
+        }
+        Ok(object)
+    }
+}
+
+/// The function pointer that Python reads from an instance.
+#[repr(transparent)]
+pub struct Entry(ffi::vectorcallfunc);
+
+impl Entry {
+    pub fn of<T: Vectorcall>() -> Self {
+        Self(enter::<T>)
+    }
+}
+
+/// Serves `__call__`, for a caller that has a tuple and a dict.
+pub fn call_slowly<'py>(
+    callee: &impl Vectorcall,
+    args: &Bound<'py, PyTuple>,
+    kwargs: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (names, values): (Vec<_>, Vec<_>) = kwargs.into_iter().flatten().unzip();
+    callee.call(args.py(), &[args.as_slice(), &values].concat(), &names)
+}
+
+unsafe extern "C" fn enter<T: Vectorcall>(
+    callee: *mut ffi::PyObject,
+    args: *const *mut ffi::PyObject,
+    count: usize,
+    names: *mut ffi::PyObject,
+) -> *mut ffi::PyObject {
+    // SAFETY: Python calls this with the GIL.
+    let py = unsafe { Python::assume_attached() };
+    // SAFETY: Python passes a `T`, null or a tuple of names, and that many more arguments than the
+    // count, all alive during the call. `Bound` has the layout of a pointer.
+    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
+        let names = Borrowed::from_ptr_or_opt(py, names);
+        let names =
+            names.as_deref().map_or(&[][..], |names| names.cast_unchecked::<PyTuple>().as_slice());
+        let count = ffi::PyVectorcall_NARGS(count).cast_unsigned() + names.len();
+        let args = if count == 0 { &[] } else { std::slice::from_raw_parts(args.cast(), count) };
+        let callee = Borrowed::from_ptr(py, callee).cast_unchecked::<T>();
+        callee.get().call(py, args, names).map_or_else(|error| fail(py, error), Bound::into_ptr)
+    }));
+    outcome.unwrap_or_else(|_| fail(py, PyRuntimeError::new_err("opdock panicked during the call")))
+}
+
+#[cold]
+fn fail(py: Python<'_>, error: PyErr) -> *mut ffi::PyObject {
+    attached(py, || error.restore(py));
+    std::ptr::null_mut()
+}

@@ -1,0 +1,315 @@
+"""The compiled part of the package. Use it through `opdock`."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, final
+
+_Path: TypeAlias = str | os.PathLike[str]
+
+@final
+class DType:
+    """The type of a tensor's elements. `str` gives its name."""
+
+    def __new__(cls, name: object) -> DType: ...
+
+@final
+class Device:
+    """A device, such as `cpu` or `cuda:1`. `str` gives its name."""
+
+    def __new__(cls, name: object) -> Device: ...
+
+@final
+class Tensor:
+    """A tensor on any device. `numpy.from_dlpack` and `torch.from_dlpack` take it with no copy."""
+
+    def __new__(cls, array: object) -> Tensor:
+        """Shares the memory of any array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def device(self) -> Device: ...
+    @property
+    def read_only(self) -> bool: ...
+    def data_ptr(self) -> int:
+        """The address of the first element."""
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+@final
+class Function:
+    """A function in any language."""
+
+    release_gil: bool
+    """Whether other threads run during a call. Turn it off for a short function."""
+
+    def __new__(cls, callable: Callable[..., Any]) -> Function: ...
+    def __call__(self, *args: Any) -> Any: ...
+    @property
+    def __name__(self) -> str: ...
+    @property
+    def __signature__(self) -> inspect.Signature: ...
+    @property
+    def origin(self) -> Module | Plugin | Literal["registry"] | None:
+        """Where `__name__` finds it. `None` for a method, or for one that a call returned."""
+
+@final
+class Object:
+    """An object of a library's type, with its fields and methods as attributes."""
+
+    @property
+    def __type_key__(self) -> str: ...
+    def __getattr__(self, name: str) -> Any: ...
+    def __setattr__(self, name: str, value: Any) -> None: ...
+
+@final
+class Type:
+    """A library's type. Calling it makes an object, and its static methods are attributes."""
+
+    def __new__(cls, key: str) -> Type: ...
+    def __call__(self, *args: Any) -> Any: ...
+    def __getattr__(self, name: str) -> Function: ...
+    def __instancecheck__(self, object: object) -> bool: ...
+
+@final
+class Module:
+    """Functions by name, as attributes or items. Its own attributes are dunders, to hide none."""
+
+    @property
+    def __file__(self) -> Path | None:
+        """The absolute path that it was loaded from."""
+
+    @property
+    def __imports__(self) -> list[Module]: ...
+    def __getattr__(self, name: str) -> Function: ...
+    def __getitem__(self, name: str) -> Function: ...
+    def __contains__(self, name: str) -> bool: ...
+
+@final
+class Param:
+    """An input or an output of an op."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def doc(self) -> str: ...
+    @property
+    def type(self) -> Literal["tensor", "int", "float", "bool", "str", "dtype", "device"]: ...
+    @property
+    def is_list(self) -> bool:
+        """Whether it is a `list[...]` of scalars, or a variadic tensor."""
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether it may be `None`, which it is if left out without a default."""
+
+    @property
+    def is_written(self) -> bool:
+        """Whether it is an output, or an input marked `mut`."""
+
+    @property
+    def has_default(self) -> bool:
+        """Whether the caller may leave out this input."""
+
+    @property
+    def default(self) -> Any: ...
+    @property
+    def dtypes(self) -> list[str]:
+        """The dtypes that a tensor may have. Empty means any."""
+
+    @property
+    def dtype_variable(self) -> str | None:
+        """The name that ties its dtype to other tensors', or that of a `dtype` parameter."""
+
+@final
+class Op:
+    """A checked kernel. It takes its inputs and, optionally, its outputs, by position or name.
+
+    It returns `None`, its one output, or a tuple, as the kind of array that it was given.
+    A dtype or a device may be a string, or NumPy's or PyTorch's own.
+    """
+
+    release_gil: bool
+    """Whether other threads run during a call. Turn it off for a short kernel."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    @property
+    def __signature__(self) -> inspect.Signature: ...
+    @property
+    def name(self) -> str:
+        """`plugin.op`."""
+
+    @property
+    def plugin(self) -> str:
+        """Its plugin's name."""
+
+    @property
+    def version(self) -> str:
+        """Its plugin's version."""
+
+    @property
+    def doc(self) -> str: ...
+    @property
+    def schema(self) -> str: ...
+    @property
+    def inputs(self) -> list[Param]: ...
+    @property
+    def outputs(self) -> list[Param]: ...
+    @property
+    def targets(self) -> list[str]:
+        """Where its kernels apply, such as `cpu:float32:avx2`."""
+
+    @property
+    def backward(self) -> Op | None:
+        """The op that computes its gradients."""
+
+    @property
+    def has_infer(self) -> bool:
+        """Whether a function, which needs real sizes, describes its outputs."""
+
+    def infer(self, *args: Any, **kwargs: Any) -> list[tuple[tuple[int, ...], DType, Device]]:
+        """Checks a call and describes its outputs. `(shape, dtype, device)` may be any tensor."""
+
+    def infer_symbolic(self, inputs: Mapping[str, Sequence[str]]) -> list[list[str]]:
+        """The outputs' sizes, such as `2 * batch`, from sizes that are numbers or symbols.
+
+        An `int` parameter is given as one size. In the results, `/` rounds down.
+        """
+
+    def on(self, backend: Backend) -> Op:
+        """The same op, run by a backend."""
+
+    @property
+    def backend(self) -> Backend | None: ...
+
+@final
+class Namespace:
+    """The ops that are installed now, as `opdock.ops.plugin.op`."""
+
+    def __getattribute__(self, name: str) -> Any: ...
+
+@final
+class Plugin:
+    """An installed plugin. It follows reloads."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def path(self) -> Path:
+        """The absolute path of its library or manifest."""
+
+    @property
+    def files(self) -> list[Path]:
+        """Its manifest, if that is a file, and its libraries."""
+
+    @property
+    def version(self) -> str | None: ...
+    @property
+    def ops(self) -> list[Op]: ...
+    @property
+    def module(self) -> Module:
+        """The main library of its current build."""
+
+    def op(self, name: str) -> Op:
+        """One op of its current build."""
+
+    def function(self, name: str) -> Function:
+        """A function that follows reloads."""
+
+    def reload(self) -> None:
+        """Swaps in the build that is now on disk. After an error the old one still serves."""
+
+    def uninstall(self) -> None:
+        """Removes it with all that it registered."""
+
+@final
+class Backend:
+    """A device's driver."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def device(self) -> Device: ...
+    def zeros(self, shape: Sequence[int], dtype: object = None) -> Tensor: ...
+    def upload(self, array: object) -> Tensor:
+        """A copy on the device."""
+
+    def download(self, tensor: object) -> Tensor:
+        """A copy in main memory."""
+
+    def synchronize(self) -> None: ...
+    def supports(self, op: Op) -> bool: ...
+    def stats(self) -> dict[str, tuple[int, float]]:
+        """The calls and the seconds of each op that has run here."""
+
+def load(path: _Path, *, sha256: str | None = None, private_copy: bool = False) -> Module:
+    """Loads a library, which runs its code. A private copy lets the file be overwritten."""
+
+def system_lib(prefix: str = "") -> Module:
+    """The code that has registered itself under a prefix."""
+
+def install(
+    path: _Path, *, name: str | None = None, reloadable: bool = False, sha256: str | None = None
+) -> Plugin:
+    """Installs a library or a `.toml` manifest. The hash is that of the main library."""
+
+def plugin(name: str) -> Plugin:
+    """The installed plugin of this name. Raises `LookupError` if there is none."""
+
+def plugins() -> list[Plugin]:
+    """Every installed plugin."""
+
+def get_op(name: str) -> Op:
+    """The op named `plugin.op`. Raises `LookupError` if there is none."""
+
+def list_ops() -> list[str]:
+    """The name of every op."""
+
+def get_function(name: str) -> Function:
+    """The global function of this name. Raises `LookupError` if there is none."""
+
+def list_functions() -> list[str]:
+    """The name of every global function."""
+
+def set_function(name: str, function: Callable[..., Any], doc: str, replace: bool) -> None: ...
+def unregister(name: str) -> bool:
+    """Removes a global function, and says whether it was there."""
+
+def backend(config: str, *, cpu_fallback: bool = False, profiling: bool = False) -> Backend:
+    """Creates a backend from `name[:options]`, such as `opencl:0` or `auto`."""
+
+def backends() -> list[str]:
+    """The names of the backends that are built in or on disk."""
+
+def build(
+    inputs: Sequence[_Path],
+    flags: Sequence[str],
+    link_flags: Sequence[str],
+    includes: Sequence[_Path],
+    tvm_ffi: _Path | None,
+) -> Path: ...
+def runtime() -> Literal["opdock", "tvm_ffi"]:
+    """Whose runtime this process uses."""
+
+def run_command(interpreter: Sequence[str], arguments: Sequence[str]) -> int: ...
+
+ops: Namespace
+HEADER: str
+__version__: str

@@ -1,0 +1,69 @@
+"""One process with `tvm_ffi`."""
+
+import pytest
+
+
+@pytest.mark.parametrize("imports", ["opdock, tvm_ffi", "tvm_ffi, opdock"])
+def test_either_order_shares_one_runtime(python, monkeypatch, imports, showcase_path, nn_path):
+    monkeypatch.delenv("OPDOCK_RUNTIME", raising=False)
+    script = f"""
+        import sys
+        import {imports}
+        import numpy as np
+
+        opdock.register("ours")(lambda n: n + 1)
+        tvm_ffi.register_global_func("theirs", lambda n: n * 2)
+        assert tvm_ffi.get_global_func("ours")(1) == 2
+        assert opdock.get_function("theirs")(4) == 8
+
+        showcase = opdock.load(sys.argv[1])
+        assert showcase.twice(tvm_ffi.get_global_func("theirs"), 3) == 12
+        assert showcase.echo(tvm_ffi.Array([1, 2])) == (1, 2)
+        assert "greet" in dir(showcase)
+
+        opdock.install(sys.argv[2], name="nn")
+        x = tvm_ffi.from_dlpack(np.zeros((1, 2), "float32"))
+        for softmax in [opdock.ops.nn.softmax, tvm_ffi.get_global_func("opdock.op.nn.softmax")]:
+            y = softmax(x)
+            assert type(y) is type(x) and np.from_dlpack(y).tolist() == [[0.5, 0.5]]
+
+        error = ZeroDivisionError()
+        def fail(n):
+            raise error
+        opdock.register("ours", replace=True)(fail)
+        tvm_ffi.register_global_func("theirs", fail, override=True)
+        for function in [tvm_ffi.get_global_func("ours"), opdock.get_function("theirs")]:
+            try:
+                function(0)
+            except ZeroDivisionError as caught:
+                print(type(caught).__name__)
+        print(opdock.runtime())
+    """
+    printed = python(script, showcase_path, nn_path).split()
+    assert printed == ["ZeroDivisionError", "ZeroDivisionError", "tvm_ffi"]
+
+
+@pytest.mark.parametrize("runtime", ["opdock", "tvm_ffi"])
+def test_the_runtime_can_be_chosen_and_nothing_heavy_is_imported(python, monkeypatch, runtime):
+    monkeypatch.setenv("OPDOCK_RUNTIME", runtime)
+    script = """
+        import sys, opdock
+        print(opdock.runtime(), {"tvm_ffi", "torch", "numpy"} & set(sys.modules))
+    """
+    assert python(script) == f"{runtime} set()"
+
+
+@pytest.mark.parametrize(
+    ("runtime", "first", "cause"),
+    [("opdock", "tvm_ffi", "already imported"), ("mine", "sys", "must be `opdock` or `tvm_ffi`")],
+)
+def test_an_impossible_choice_is_refused(python, monkeypatch, runtime, first, cause):
+    monkeypatch.setenv("OPDOCK_RUNTIME", runtime)
+    script = f"""
+        import {first}
+        try:
+            import opdock
+        except ImportError as error:
+            print(error)
+    """
+    assert cause in python(script)
