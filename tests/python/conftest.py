@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -26,14 +27,23 @@ def test_env() -> Path:
 
 @pytest.fixture(scope="session")
 def cargo_build():
-    """Runs `cargo build` with the given arguments, and returns the last file that it makes."""
+    """Runs `cargo build -p PACKAGE ...`, and returns that package's program, or else its library."""
 
     def build(*arguments: str) -> Path:
         command = ["cargo", "build", "--message-format=json-render-diagnostics", *arguments]
         output = subprocess.run(command, cwd=REPO, check=True, stdout=subprocess.PIPE).stdout
         messages = [json.loads(line) for line in output.splitlines()]
-        last = [message for message in messages if message["reason"] == "compiler-artifact"][-1]
-        return Path(last["executable"] or last["filenames"][0])
+        # A dependency may finish after the library that uses it, so the order says nothing.
+        package = arguments[arguments.index("-p") + 1]
+        own = [
+            message
+            for message in messages
+            if message["reason"] == "compiler-artifact"
+            and re.search(rf"[/#]{package}[#@]", message["package_id"])
+            and message["target"]["kind"] != ["custom-build"]
+        ]
+        programs = [message["executable"] for message in own if message["executable"]]
+        return Path((programs or own[0]["filenames"])[0])
 
     return build
 
