@@ -17,7 +17,22 @@ import opdock
 
 @pytest.mark.parametrize(
     "value",
-    [None, True, -1, 2**63, -(2**200), 1.5, "", "é" * 50, b"\0\xff", (1, ("a", None)), {"k": (1,)}]
+    [
+        None,
+        True,
+        0,
+        2**30 - 1,
+        2**30,
+        -1,
+        2**63,
+        -(2**200),
+        1.5,
+        "",
+        "é" * 50,
+        b"\0\xff",
+        (1, ("a", None)),
+        {"k": (1,)},
+    ]
     + [opdock.DType("bfloat16"), opdock.Device("cuda:1"), len],
 )
 def test_a_value_comes_back_as_it_went(showcase, value):

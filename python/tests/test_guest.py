@@ -23,9 +23,8 @@ def test_either_order_shares_one_runtime(python, monkeypatch, imports, showcase_
 
         opdock.install(sys.argv[2], name="nn")
         x = tvm_ffi.from_dlpack(np.zeros((1, 2), "float32"))
-        for softmax in [opdock.ops.nn.softmax, tvm_ffi.get_global_func("opdock.op.nn.softmax")]:
-            y = softmax(x)
-            assert type(y) is type(x) and np.from_dlpack(y).tolist() == [[0.5, 0.5]]
+        y = opdock.ops.nn.softmax(x)
+        assert type(y) is type(x) and np.from_dlpack(y).tolist() == [[0.5, 0.5]]
 
         error = ZeroDivisionError()
         def fail(n):

@@ -4,6 +4,7 @@ import array
 import ctypes
 import gc
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,12 +77,13 @@ def test_the_standard_librarys_buffers(showcase):
         (lambda: np.zeros(2, "f4,u1")["f0"], "not multiples"),
         (lambda: memoryview(np.zeros(2, ">f4")), ">f"),
         (lambda: torch.ones(2, dtype=torch.complex64).conj(), "resolve_conj"),
+        (lambda: torch.ones(1).expand(2**62), "too large"),
         (lambda: torch.ones(2, device="meta"), "(?i)meta"),
         (lambda: torch.ones(2).to_sparse(), "(?i)sparse|storage"),
     ],
 )
 def test_what_no_tensor_can_describe_is_refused(probes, make, cause):
-    with pytest.raises((TypeError, BufferError, RuntimeError), match=cause):
+    with pytest.raises((TypeError, ValueError, BufferError, RuntimeError), match=cause):
         probes.address(make())
 
 
@@ -95,6 +97,7 @@ def test_a_read_only_array_is_read_but_not_written(showcase, probes, wrap):
     with pytest.raises(ValueError, match="read-only"):
         opdock.ops.probes.bump(wrap(frozen))
     assert not frozen.any()
+    showcase.add_one(np.zeros(2, "float32"), np.zeros(2, "float32"))
     assert not np.asarray(opdock.Tensor(wrap(frozen))).flags.writeable
 
 
@@ -105,6 +108,7 @@ def test_a_kernel_may_keep_a_tensor(probes, make):
     probes.swap(x)
     del x
     gc.collect()
+    probes.nothing(*[make(2)] * 100)
     kept = probes.swap(None)
     assert np.asarray(kept).sum() == 499500
     assert alive() is not None
@@ -144,7 +148,7 @@ def test_a_callback_may_write_and_keep_a_borrowed_tensor(probes):
 
 
 def test_the_exchange_apis_stream_is_current_during_the_call(probes):
-    library = opdock.build(__file__.replace("test_tensors.py", "exchange.c"))
+    library = opdock.build(Path(__file__).with_name("exchange.c"))
     capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
         ("PyCapsule_New", ctypes.pythonapi)
     )

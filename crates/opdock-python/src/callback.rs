@@ -2,7 +2,7 @@
 
 use crate::convert::Converter;
 use crate::errors::to_error;
-use crate::interpreter::{Held, call_python};
+use crate::interpreter::{Held, call_python, with_gil};
 use opdock::{Call, Callable, Function, Result, Tensor, TensorViewMut, Value, fail};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -56,7 +56,7 @@ impl Callable for Callback {
     fn call(&self, call: Call<'_>) -> Result<Value> {
         let args = (0..call.len()).map(|at| keepable(call, at)).collect::<Result<Vec<_>>>()?;
         let run = |py: Python<'_>| self.run(py, &args).map_err(|error| to_error(py, error));
-        let Some(result) = Python::try_attach(run) else {
+        let Some(result) = with_gil(run) else {
             fail!(RuntimeError, "a Python callback was called after the interpreter ended");
         };
         call.iter().zip(&args).try_for_each(|(given, copy)| write_back(given, copy))?;

@@ -1,6 +1,6 @@
 //! `opdock.Function`.
 
-use crate::convert::{Converter, Values};
+use crate::convert::{Converter, Values, native, scalar};
 use crate::errors::Raise;
 use crate::vectorcall::{Entry, Vectorcall, call_slowly};
 use crate::{callback, module, plugin};
@@ -83,6 +83,32 @@ impl Function {
     pub fn anonymous(inner: opdock::Function) -> Self {
         Self::new(inner, About { name: "<anonymous>".to_owned(), ..About::default() })
     }
+
+    #[inline(always)]
+    fn invoke(&self, values: &[Value]) -> opdock::Result<Value> {
+        // SAFETY: whoever loaded the library vouched for the calls to it.
+        unsafe { self.inner.call_unchecked(Writable(values)) }
+    }
+
+    #[inline(never)]
+    fn call_with_anything<'py>(
+        &self,
+        py: Python<'py>,
+        args: &[Bound<'py, PyAny>],
+        names: &[Bound<'py, PyAny>],
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if let Some(name) = names.first() {
+            let function = &self.about.name;
+            let message =
+                format!("`{function}` takes arguments only by position, but got `{name}=`");
+            return Err(PyTypeError::new_err(message));
+        }
+        let (mut converter, mut values) = (Converter::new(py), Values::new(py));
+        converter.arguments(args, &mut values)?;
+        let values = &*values;
+        let result = converter.run(self.release_gil.load(Relaxed), || self.invoke(values))?;
+        converter.result(&result, args, values)
+    }
 }
 
 impl Vectorcall for Function {
@@ -97,18 +123,21 @@ impl Vectorcall for Function {
         args: &[Bound<'py, PyAny>],
         names: &[Bound<'py, PyAny>],
     ) -> PyResult<Bound<'py, PyAny>> {
-        if let Some(name) = names.first() {
-            let function = &self.about.name;
-            let message =
-                format!("`{function}` takes arguments only by position, but got `{name}=`");
-            return Err(PyTypeError::new_err(message));
+        // Scalars own nothing and ask for no stream, so a few of them take a shorter way.
+        let mut raw = [TVMFFIAny::NONE; 4];
+        if args.len() > raw.len() || !names.is_empty() {
+            return self.call_with_anything(py, args, names);
         }
-        let (mut converter, mut values) = (Converter::new(py), Values::new());
-        converter.arguments(args, &mut values)?;
-        // SAFETY: whoever loaded the library vouched for the calls to it.
-        let call = || unsafe { self.inner.call_unchecked(Writable(&values)) };
-        let result = converter.run(self.release_gil.load(Relaxed), call)?;
-        converter.result(&result, args, &values)
+        for (slot, object) in raw.iter_mut().zip(args) {
+            let Some(value) = scalar(object) else {
+                return self.call_with_anything(py, args, names);
+            };
+            *slot = value.into_raw();
+        }
+        // SAFETY: scalars point to nothing.
+        let values = unsafe { Value::borrow_raw(&raw[..args.len()]) };
+        let result = native(py, self.release_gil.load(Relaxed), || self.invoke(values))?;
+        Converter::new(py).result(&result, &[], &[])
     }
 }
 

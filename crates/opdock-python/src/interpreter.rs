@@ -21,6 +21,12 @@ impl Held {
         Self(unsafe { NonNull::new_unchecked(object.clone().into_ptr()) })
     }
 
+    #[inline]
+    pub fn into_bound(self, py: Python<'_>) -> Bound<'_, PyAny> {
+        // SAFETY: the reference moves into the result.
+        unsafe { Bound::from_owned_ptr(py, std::mem::ManuallyDrop::new(self).0.as_ptr()) }
+    }
+
     pub fn bind<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
         // SAFETY: `self` keeps the object alive.
         unsafe { Bound::from_borrowed_ptr(py, self.0.as_ptr()) }
@@ -28,16 +34,49 @@ impl Held {
 }
 
 impl Drop for Held {
-    #[inline]
     fn drop(&mut self) {
         // SAFETY: the reference is ours. Once the interpreter has ended it is left alone.
-        unsafe {
-            if ffi::Py_IsInitialized() != 0 {
-                let state = ffi::PyGILState_Ensure();
-                ffi::Py_DECREF(self.0.as_ptr());
-                ffi::PyGILState_Release(state);
-            }
+        with_gil(|_| unsafe { ffi::Py_DECREF(self.0.as_ptr()) });
+    }
+}
+
+/// Other threads run while this lives. It is faster than `Python::detach` as it does not tell PyO3,
+/// so native code must come back through [`with_gil`], and never `Python::attach`.
+pub struct Released(*mut ffi::PyThreadState);
+
+impl Released {
+    /// # Safety
+    /// Until the result is dropped, the thread uses Python only inside [`with_gil`].
+    #[inline(always)]
+    pub unsafe fn new(_: Python<'_>) -> Self {
+        // SAFETY: the token shows that the thread has the GIL.
+        Self(unsafe { ffi::PyEval_SaveThread() })
+    }
+}
+
+impl Drop for Released {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: this is the state that this thread saved.
+        unsafe { ffi::PyEval_RestoreThread(self.0) }
+    }
+}
+
+/// Runs `body` with the GIL, on any thread, unless the interpreter has ended.
+pub fn with_gil<R>(body: impl FnOnce(Python<'_>) -> R) -> Option<R> {
+    struct Ensured(ffi::PyGILState_STATE);
+
+    impl Drop for Ensured {
+        fn drop(&mut self) {
+            // SAFETY: this undoes the one call below.
+            unsafe { ffi::PyGILState_Release(self.0) }
         }
+    }
+
+    // SAFETY: the interpreter is running, and the thread has the GIL while the guard lives.
+    unsafe {
+        let _guard = (ffi::Py_IsInitialized() != 0).then(|| Ensured(ffi::PyGILState_Ensure()))?;
+        Some(Python::attach_unchecked(body))
     }
 }
 

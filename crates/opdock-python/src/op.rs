@@ -79,7 +79,7 @@ impl Vectorcall for Op {
         args: &[Bound<'py, PyAny>],
         names: &[Bound<'py, PyAny>],
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (mut converter, mut values) = (Converter::new(py), Values::new());
+        let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         converter.arguments(args, &mut values)?;
         let (schema, release_gil) = (self.inner.schema(), self.release_gil.load(Relaxed));
         if names.is_empty() && self.backend.is_none() && args.len() == schema.params().len() {
@@ -91,8 +91,9 @@ impl Vectorcall for Op {
             }
         }
         let names = texts(names)?;
-        let outputs = converter.run(release_gil, || self.invocation(&values, &names).outputs())?;
-        let outputs = outputs.iter().map(|output| converter.result(output, args, &values));
+        let values = &*values;
+        let outputs = converter.run(release_gil, || self.invocation(values, &names).outputs())?;
+        let outputs = outputs.iter().map(|output| converter.result(output, args, values));
         pack(py, &outputs.collect::<PyResult<smallvec::SmallVec<[_; 4]>>>()?)
     }
 }
@@ -124,7 +125,7 @@ impl Op {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Vec<(Bound<'py, PyTuple>, DType, Device)>> {
-        let (py, mut values) = (args.py(), Values::new());
+        let (py, mut values) = (args.py(), Values::new(args.py()));
         let (names, named): (Vec<_>, Vec<_>) = kwargs.into_iter().flatten().unzip();
         Converter::new(py).arguments(&[args.as_slice(), &named].concat(), &mut values)?;
         let outputs = self.invocation(&values, &texts(&names)?).infer().raise()?;

@@ -42,6 +42,15 @@ fn check(py: Python<'_>, status: c_int) -> PyResult<()> {
     if status == 0 { Ok(()) } else { Err(attached(py, || PyErr::fetch(py))) }
 }
 
+#[cold]
+fn refuse_lazy_conjugate(tensor: &Bound<'_, PyAny>) -> PyResult<()> {
+    if tensor.call_method0("is_conj")?.is_truthy()? {
+        let advice = "the tensor's memory is not conjugated yet; pass `resolve_conj()`";
+        return Err(PyBufferError::new_err(advice));
+    }
+    Ok(())
+}
+
 impl Exchange {
     pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         let attribute = object.get_type().getattr_opt("__dlpack_c_exchange_api__")?;
@@ -58,7 +67,7 @@ impl Exchange {
 
     /// # Safety
     /// `object` is of the class that this was found on.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn read(self, object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         // A bare description is faster, but cannot say "read-only". PyTorch has no such tensors.
         let Some(describe) = self.table.describe.filter(|_| self.is_torch) else {
@@ -72,18 +81,16 @@ impl Exchange {
         let mut raw = MaybeUninit::uninit();
         // SAFETY: the caller's promise. After success the description is valid until Python code
         // runs, and the object keeps the memory alive.
-        let tensor = unsafe {
+        unsafe {
             check(object.py(), describe(object.as_ptr(), raw.as_mut_ptr()))?;
-            let raw = raw.assume_init();
-            share(object, raw, false, |axis| {
-                (!raw.strides.is_null()).then(|| *raw.strides.add(axis))
-            })
-        }?;
-        if tensor.dtype().code() == COMPLEX && object.call_method0("is_conj")?.is_truthy()? {
-            let advice = "the tensor's memory is not conjugated yet; pass `resolve_conj()`";
-            return Err(PyBufferError::new_err(advice));
+            let raw = raw.assume_init_ref();
+            let stride = |axis| (!raw.strides.is_null()).then(|| *raw.strides.add(axis));
+            let tensor = share(object, raw, false, stride)?;
+            if raw.dtype.code == COMPLEX {
+                refuse_lazy_conjugate(object)?;
+            }
+            Ok(tensor)
         }
-        Ok(tensor)
     }
 
     /// The library's own array over a tensor's memory.

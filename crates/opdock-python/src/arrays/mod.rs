@@ -3,16 +3,12 @@
 pub mod exchange;
 pub mod numpy;
 pub mod protocols;
+pub mod shared;
 
-use crate::errors::Raise;
-use crate::interpreter::{Held, attached};
-use opdock::abi::{DLTensor, kTVMFFITensor};
-use opdock::internal::{body, new_object};
-use opdock::{Tensor, TensorRef};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
-use smallvec::SmallVec;
+use shared::share;
 use std::sync::OnceLock;
 
 /// A class of arrays that can be read without running Python code.
@@ -58,50 +54,6 @@ pub fn imported<'py>(py: Python<'py>, name: &str) -> Option<Bound<'py, PyAny>> {
 pub fn is_from(object: &Bound<'_, PyAny>, module: &str, class: &str) -> PyResult<bool> {
     let class = imported(object.py(), module).and_then(|module| module.getattr(class).ok());
     class.map_or(Ok(false), |class| object.get_type().is_subclass(&class))
-}
-
-/// The body of a tensor over a Python object's memory.
-#[repr(C)]
-struct Shared {
-    raw: DLTensor,
-    /// The shape and then the strides. The array's own can change.
-    dims: SmallVec<[i64; 8]>,
-    _owner: Held,
-}
-
-/// A tensor that keeps `owner` alive. `stride` gives each axis's in elements, or `None` if packed.
-///
-/// # Safety
-/// `raw`, apart from its strides, describes memory that lives as long as `owner`.
-#[inline(always)]
-unsafe fn share(
-    owner: &Bound<'_, PyAny>,
-    raw: DLTensor,
-    read_only: bool,
-    stride: impl Fn(usize) -> Option<i64>,
-) -> PyResult<Tensor> {
-    // SAFETY: the caller's promise.
-    let layout = unsafe { TensorRef::from_raw(&raw) }.raise()?;
-    if raw.data.is_null() && !layout.is_empty() {
-        return Err(attached(owner.py(), || PyBufferError::new_err("the tensor has no data")));
-    }
-    let (shape, ndim) = (layout.shape(), layout.shape().len());
-    let shared = Shared { raw, dims: SmallVec::new(), _owner: Held::new(owner) };
-    // SAFETY: the body starts with a description, and is finished before anyone else sees it.
-    let tensor: Tensor = unsafe {
-        let object = new_object(kTVMFFITensor, shared);
-        let Shared { raw, dims, .. } = &mut *body(object.as_raw());
-        dims.reserve(2 * ndim);
-        (raw.shape, raw.strides) = (dims.as_mut_ptr(), dims.as_mut_ptr().add(ndim));
-        let mut packed = 1;
-        for (axis, &size) in shape.iter().enumerate().rev() {
-            raw.shape.add(axis).write(size as i64);
-            raw.strides.add(axis).write(stride(axis).filter(|_| size > 1).unwrap_or(packed));
-            packed *= size.max(1) as i64;
-        }
-        object.downcast().unwrap_unchecked()
-    };
-    Ok(if read_only { tensor.into_read_only() } else { tensor })
 }
 
 /// Fails unless each stride in bytes is a whole number of elements.

@@ -78,7 +78,7 @@ fn dtype_by_name(array: &Bound<'_, PyAny>) -> PyResult<DType> {
 
 /// # Safety
 /// `object` is a `numpy.ndarray`.
-#[inline]
+#[inline(always)]
 pub unsafe fn read(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
     let array = object.as_ptr().cast::<Array>();
     // SAFETY: the caller's promise. No Python code runs once the array's layout has been read.
@@ -104,7 +104,7 @@ pub unsafe fn read(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
             byte_offset: 0,
         };
         let stride = |axis| (!is_packed).then(|| (*strides.add(axis) / item) as i64);
-        share(object, raw, flags & WRITEABLE == 0, stride)
+        share(object, &raw, flags & WRITEABLE == 0, stride)
     }
 }
 

@@ -117,6 +117,6 @@ pub fn read_buffer(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
             strides: std::ptr::null_mut(),
             byte_offset: 0,
         };
-        share(&view, raw, readonly != 0, |axis| Some((axes(strides)[axis] / itemsize) as i64))
+        share(&view, &raw, readonly != 0, |axis| Some((axes(strides)[axis] / itemsize) as i64))
     }
 }

@@ -12,10 +12,43 @@ use pyo3::prelude::*;
 use pyo3::types::*;
 use std::ffi::c_void;
 
+/// An int that is not negative and has at most one digit, of 30 bits, read without a call.
+///
+/// # Safety
+/// `object` is an int.
+#[inline(always)]
+unsafe fn one_digit(object: &Bound<'_, PyAny>) -> Option<u32> {
+    #[repr(C)]
+    struct Long {
+        head: ffi::PyObject,
+        /// The signed count of digits. Since 3.12, the count above three bits for the sign.
+        tag: usize,
+        digit: u32,
+    }
+    // A later version's layout is not known.
+    if cfg!(any(Py_3_14, target_pointer_width = "32")) {
+        return None;
+    }
+    let (zero, positive) = if cfg!(Py_3_12) { (1, 1 << 3) } else { (0, 1) };
+    let long = object.as_ptr().cast::<Long>();
+    // SAFETY: the caller's promise, and the tag says that there is a digit.
+    unsafe {
+        if (*long).tag == positive {
+            Some((*long).digit)
+        } else {
+            ((*long).tag == zero).then_some(0)
+        }
+    }
+}
+
 /// The values that most arguments are, which need no allocation.
 #[inline(always)]
-fn scalar(object: &Bound<'_, PyAny>) -> Option<Value> {
+pub fn scalar(object: &Bound<'_, PyAny>) -> Option<Value> {
     if object.is_exact_instance_of::<PyInt>() {
+        // SAFETY: the object is an int.
+        if let Some(number) = unsafe { one_digit(object) } {
+            return Some(number.into());
+        }
         let mut overflow = 0;
         // SAFETY: the object is an int, so this cannot fail.
         let number = unsafe { ffi::PyLong_AsLongLongAndOverflow(object.as_ptr(), &mut overflow) };
@@ -93,12 +126,21 @@ fn blame(py: Python<'_>, error: PyErr, argument: usize) -> PyErr {
 
 impl<'py> Converter<'py> {
     #[inline(always)]
-    pub fn arguments(&mut self, args: &[Bound<'py, PyAny>], values: &mut Values) -> PyResult<()> {
+    pub fn arguments(
+        &mut self,
+        args: &[Bound<'py, PyAny>],
+        values: &mut Values<'py>,
+    ) -> PyResult<()> {
         for (at, object) in args.iter().enumerate() {
-            values.push(match scalar(object) {
-                Some(value) => value,
-                None => self.compound(object, 0).map_err(|error| blame(self.py, error, at))?,
-            });
+            let py = self.py;
+            let blamed = |error| blame(py, error, at);
+            if let Some(reader) = Reader::known(object) {
+                values.1.push(self.array(object, reader).map_err(blamed)?.into());
+            } else if let Some(value) = scalar(object) {
+                values.1.push(value);
+            } else {
+                values.1.push(self.compound(object, 0).map_err(blamed)?);
+            }
         }
         Ok(())
     }
@@ -120,7 +162,7 @@ impl<'py> Converter<'py> {
 
     fn compound(&mut self, object: &Bound<'py, PyAny>, depth: u32) -> PyResult<Value> {
         if let Some(reader) = Reader::known(object) {
-            self.array(object, reader)
+            self.array(object, reader).map(Value::from)
         } else if let Ok(tensor) = object.cast_exact::<tensor::Tensor>() {
             self.family.get_or_insert(Family::Own);
             Ok(tensor.get().0.clone().into())
@@ -134,12 +176,12 @@ impl<'py> Converter<'py> {
     }
 
     #[inline(always)]
-    fn array(&mut self, object: &Bound<'py, PyAny>, reader: Reader) -> PyResult<Value> {
+    fn array(&mut self, object: &Bound<'py, PyAny>, reader: Reader) -> PyResult<Tensor> {
         match reader {
             Reader::NumPy => {
                 self.family.get_or_insert(Family::NumPy);
                 // SAFETY: the reader was chosen by the object's class.
-                Ok(unsafe { numpy::read(object) }?.into())
+                unsafe { numpy::read(object) }
             }
             Reader::Exchange(library) => {
                 self.family.get_or_insert(Family::Exchange(library));
@@ -148,7 +190,7 @@ impl<'py> Converter<'py> {
                 if self.lender.is_none_or(|(_, device)| device.is_cpu()) {
                     self.lender = Some((library, tensor.device()));
                 }
-                Ok(tensor.into())
+                Ok(tensor)
             }
         }
     }
@@ -170,7 +212,7 @@ impl<'py> Converter<'py> {
         } else if object.is_instance_of::<PyFunction>() {
             callback::wrap(object).into()
         } else if let Some(reader) = Reader::discover(object)? {
-            self.array(object, reader)?
+            self.array(object, reader)?.into()
         } else if let Some(value) = foreign(object)? {
             value
         } else {

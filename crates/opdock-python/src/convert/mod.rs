@@ -3,8 +3,12 @@
 mod inward;
 mod outward;
 
+pub use inward::scalar;
+
 use crate::arrays::exchange::Exchange;
+use crate::arrays::shared;
 use crate::errors::Raise;
+use crate::interpreter::Released;
 use opdock::{Device, StreamGuard, Value};
 use pyo3::exceptions::PyRecursionError;
 use pyo3::prelude::*;
@@ -13,7 +17,45 @@ use smallvec::SmallVec;
 /// Deeper than this, a container is taken to contain itself.
 const MAX_DEPTH: u32 = 128;
 
-pub type Values = SmallVec<[Value; 8]>;
+/// A call's arguments. The tensors that the callee did not keep are used again.
+pub struct Values<'py>(Python<'py>, SmallVec<[Value; 8]>);
+
+impl<'py> Values<'py> {
+    #[inline]
+    pub fn new(py: Python<'py>) -> Self {
+        Self(py, SmallVec::new())
+    }
+}
+
+impl std::ops::Deref for Values<'_> {
+    type Target = [Value];
+
+    #[inline]
+    fn deref(&self) -> &[Value] {
+        &self.1
+    }
+}
+
+impl Drop for Values<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.1.iter_mut().for_each(|value| shared::recycle(self.0, value));
+    }
+}
+
+/// Runs native code, with or without the GIL.
+#[inline(always)]
+pub fn native<T: Send>(
+    py: Python<'_>,
+    release_gil: bool,
+    body: impl FnOnce() -> opdock::Result<T> + Send,
+) -> PyResult<T> {
+    // SAFETY: a `Send` closure has no token, and callbacks take the GIL for themselves.
+    let released = release_gil.then(|| unsafe { Released::new(py) });
+    let outcome = body();
+    drop(released);
+    outcome.raise()
+}
 
 /// The kind of array that tensors come back as.
 enum Family<'py> {
@@ -52,7 +94,7 @@ impl<'py> Converter<'py> {
             }
             None => None,
         };
-        if release_gil { self.py.detach(body) } else { body() }.raise()
+        native(self.py, release_gil, body)
     }
 
     #[inline]
