@@ -46,7 +46,11 @@ impl Tensor {
         let (layout, flags, deleter) = unsafe {
             (TensorRef::from_raw(&(*managed).dl_tensor)?, (*managed).flags, (*managed).deleter)
         };
-        Ok(Self::adopt(layout, flags as u32 & (READ_ONLY | PADDED), Producer(managed, deleter)))
+        Ok(Self::adopt_in_place(
+            layout,
+            flags as u32 & (READ_ONLY | PADDED),
+            Producer(managed, deleter),
+        ))
     }
 
     /// Like [`Tensor::from_dlpack`], for the form without a version.
@@ -59,7 +63,7 @@ impl Tensor {
         // SAFETY: the caller's promise.
         let (layout, deleter) =
             unsafe { (TensorRef::from_raw(&(*managed).dl_tensor)?, (*managed).deleter) };
-        Ok(Self::adopt(layout, 0, Producer(managed, deleter)))
+        Ok(Self::adopt_in_place(layout, 0, Producer(managed, deleter)))
     }
 
     /// Hands the tensor to a DLPack consumer, who must call its deleter.

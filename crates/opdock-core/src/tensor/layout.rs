@@ -87,7 +87,17 @@ impl TensorRef {
         ensure!(raw.ndim == 0 || !raw.shape.is_null(), ValueError, "a tensor's shape is null");
         // SAFETY: `TensorRef` is transparent, and the caller vouches for the pointers.
         let tensor: &Self = unsafe { &*std::ptr::from_ref(raw).cast() };
-        checked_len(tensor.shape(), tensor.dtype())?;
+        // Fewer than 2^40 elements cannot overflow, even in the widest dtype, of under 2^21 bytes.
+        let is_small = match *tensor.shape() {
+            [a] => a < 1 << 40,
+            [a, b] => a | b < 1 << 20,
+            [a, b, c] => a | b | c < 1 << 13,
+            [a, b, c, d] => a | b | c | d < 1 << 10,
+            _ => false,
+        };
+        if !is_small {
+            checked_len(tensor.shape(), tensor.dtype())?;
+        }
         Ok(tensor)
     }
 

@@ -86,6 +86,24 @@ impl Tensor {
         Self(object)
     }
 
+    /// Like `adopt`, for an `owner` that also keeps the shape and strides, which are not copied.
+    #[inline(always)]
+    pub(super) fn adopt_in_place<O: 'static>(layout: &TensorRef, marks: u32, owner: O) -> Self {
+        if layout.given_strides().is_none() {
+            return Self::adopt_without_strides(layout, marks, owner);
+        }
+        const { assert!(align_of::<O>() <= 8, "the description must follow the header directly") };
+        let object =
+            new_object_with_tail(kTVMFFITensor, 0, |_| Body { raw: layout.0, _owner: owner });
+        object.marks().store(marks, Ordering::Relaxed);
+        Self(object)
+    }
+
+    #[inline(never)]
+    fn adopt_without_strides<O: 'static>(layout: &TensorRef, marks: u32, owner: O) -> Self {
+        Self::adopt(layout, marks, owner)
+    }
+
     /// Takes over a vector without copying it.
     pub fn from_vec<T: Element>(mut elements: Vec<T>, shape: &[usize]) -> Result<Self> {
         let (wanted, given) = (checked_len(shape, T::DTYPE)?, elements.len());
