@@ -26,7 +26,7 @@ def test_either_order_shares_one_runtime(python, monkeypatch, imports, showcase_
         y = opdock.ops.nn.softmax(x)
         assert type(y) is type(x) and np.from_dlpack(y).tolist() == [[0.5, 0.5]]
 
-        error = ZeroDivisionError()
+        error = IndexError()
         def fail(n):
             raise error
         opdock.register("ours", replace=True)(fail)
@@ -34,12 +34,12 @@ def test_either_order_shares_one_runtime(python, monkeypatch, imports, showcase_
         for function in [tvm_ffi.get_global_func("ours"), opdock.get_function("theirs")]:
             try:
                 function(0)
-            except ZeroDivisionError as caught:
+            except IndexError as caught:
                 print(type(caught).__name__)
         print(opdock.runtime())
     """
     printed = python(script, showcase_path, nn_path).split()
-    assert printed == ["ZeroDivisionError", "ZeroDivisionError", "tvm_ffi"]
+    assert printed == ["IndexError", "IndexError", "tvm_ffi"]
 
 
 @pytest.mark.parametrize("runtime", ["opdock", "tvm_ffi"])

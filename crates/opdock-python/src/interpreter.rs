@@ -1,8 +1,10 @@
 //! Using Python from code that may run on any thread, and at any time up to the process's exit.
 
+use opdock::internal::{calls, status};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 
 /// A reference that native code may drop anywhere. Unlike `Py`, it is then released at once.
@@ -87,6 +89,31 @@ pub fn attached<R>(_: Python<'_>, body: impl FnOnce() -> R) -> R {
     unsafe { Python::attach_unchecked(|_| body()) }
 }
 
+/// Lets a long kernel notice Ctrl-C through `TVMFFIEnvCheckSignals`.
+///
+/// The runtime would take the GIL even while the interpreter ends, which aborts on a daemon thread.
+/// So the check takes the GIL itself, and the runtime's own steps do nothing.
+pub fn lend_signal_check() -> opdock::Result<()> {
+    extern "C" fn check() -> c_int {
+        // SAFETY: the thread has the GIL.
+        with_gil(|_| unsafe { ffi::PyErr_CheckSignals() }).unwrap_or(0)
+    }
+    extern "C" fn before() -> c_int {
+        0
+    }
+    extern "C" fn after(_: c_int) {}
+
+    let functions = [
+        (c"PyErr_CheckSignals", check as *mut c_void),
+        (c"PyGILState_Ensure", before as *mut c_void),
+        (c"PyGILState_Release", after as *mut c_void),
+    ];
+    functions.into_iter().try_for_each(|(name, function)| {
+        // SAFETY: each has the signature of its name, and together they do the same job.
+        status(unsafe { calls::TVMFFIEnvRegisterCAPI(name.as_ptr(), function) }?)
+    })
+}
+
 /// At exit, Python ends a daemon thread by unwinding it, which aborts if it reaches Rust's frames.
 struct HangIfUnwound;
 
@@ -107,8 +134,9 @@ pub fn call_python<'py>(
         unsafe extern "C-unwind" fn(*mut ffi::PyObject, *mut ffi::PyObject) -> *mut ffi::PyObject;
     // SAFETY: this is the function's signature. Hiding which function it is keeps the compiler
     // from assuming that it never unwinds.
-    let call: Call =
-        std::hint::black_box(unsafe { std::mem::transmute(ffi::PyObject_CallObject as *const ()) });
+    let call: Call = std::hint::black_box(unsafe {
+        std::mem::transmute::<*const (), Call>(ffi::PyObject_CallObject as *const ())
+    });
     let guard = HangIfUnwound;
     // SAFETY: both objects are alive, and the thread is attached.
     let result = unsafe { call(callable.as_ptr(), args.as_ptr()) };

@@ -19,27 +19,12 @@ mod tools;
 mod vectorcall;
 
 use errors::Raise;
-use opdock::internal::{calls, status};
 use pyo3::prelude::*;
-use std::ffi::c_void;
 
 /// Whose runtime this process uses.
 #[pyfunction]
 fn runtime() -> &'static str {
     if opdock::is_guest() { "tvm_ffi" } else { "opdock" }
-}
-
-/// Lets a long kernel notice Ctrl-C through `TVMFFIEnvCheckSignals`.
-fn lend_signal_check() -> opdock::Result<()> {
-    for name in [c"PyErr_CheckSignals", c"PyGILState_Ensure", c"PyGILState_Release"] {
-        // SAFETY: each address is that of Python's function of the same name. PyO3's own wrappers
-        // would not do, as `tvm_ffi` refuses to register another address after them.
-        unsafe {
-            let function: *mut c_void = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-            status(calls::TVMFFIEnvRegisterCAPI(name.as_ptr(), function)?)?;
-        }
-    }
-    Ok(())
 }
 
 // Arrays' own structs are read directly, which is sound only under the GIL.
@@ -65,7 +50,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        lend_signal_check().raise()?;
+        interpreter::lend_signal_check().raise()?;
         opdock_cli::register_backends().raise()?;
         module.add("ops", Namespace::root(module.py()))?;
         module.add("HEADER", opdock::abi::C_HEADER)?;
