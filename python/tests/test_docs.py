@@ -1,0 +1,27 @@
+"""The Python examples in the README and in docs/python.md run, and print what they say."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def examples(text):
+    """A page's examples as one script, and the output that their comments promise."""
+    script = "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    promised = re.findall(r"^ *print\(.*  # (.*)$", script, re.MULTILINE)
+    assert promised
+    return script, promised
+
+
+def test_the_readme(python):
+    section = (ROOT / "README.md").read_text().split("\n## From Python\n")[1].split("\n## ")[0]
+    script, promised = examples(section)
+    assert python(script).splitlines() == promised
+
+
+def test_the_guide(python, nn_path, tmp_path, monkeypatch):
+    script, promised = examples((ROOT / "docs/python.md").read_text())
+    (tmp_path / "libnn.so").symlink_to(nn_path)
+    monkeypatch.chdir(tmp_path)
+    assert python(script).splitlines() == promised
