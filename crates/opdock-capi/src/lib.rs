@@ -5,3 +5,12 @@
 
 opdock::runtime::export_abi!();
 opdock::runtime::export_cxx!();
+
+// A call is measurably slower when this function's few instructions straddle two cache lines.
+// Rust cannot align a function, but it puts each in a section of this name.
+#[cfg(target_os = "linux")]
+std::arch::global_asm!(
+    r#".pushsection .text.TVMFFIFunctionCall,"ax",%progbits"#,
+    ".balign 64",
+    ".popsection"
+);
