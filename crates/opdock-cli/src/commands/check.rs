@@ -129,7 +129,10 @@ impl Check {
     fn supervise(&self, op: &str, plugin: &Path) -> Result<(String, Vec<String>)> {
         let report = tempfile::NamedTempFile::new()?;
         let mut command = crate::Launch::current().command()?;
-        command.args(&crate::Launch::current().arguments).stdin(Stdio::null()).stdout(std::io::stderr());
+        command
+            .args(&crate::Launch::current().arguments)
+            .stdin(Stdio::null())
+            .stdout(std::io::stderr());
         command.envs(WORK.into_iter().zip([report.path(), Path::new(op), plugin]));
         let status = self.wait(
             &mut command.spawn().context(|| "cannot start a child process")?,
