@@ -27,7 +27,7 @@ def test_env() -> Path:
 
 @pytest.fixture(scope="session")
 def cargo_build():
-    """Runs `cargo build -p PACKAGE ...`, and returns that package's program, or else its library."""
+    """Runs `cargo build -p PACKAGE ...`, and returns the package's program or library."""
 
     def build(*arguments: str) -> Path:
         command = ["cargo", "build", "--message-format=json-render-diagnostics", *arguments]
