@@ -21,6 +21,8 @@ fn plugins_and_ops_work_on_the_references_runtime() {
     let install =
         |path: &std::path::Path| unsafe { InstallOptions::new().reloadable(true).install(path) };
     let nn = install(&rust_plugin("nn-plugin")).unwrap();
+    // For its first backtrace, the reference maps the file of every library, private copies too.
+    assert_fails(registry::get("ffi.ArrayGetItem").unwrap().call(([1], 5)), &["out of bounds"]);
     let x = Tensor::zeros::<f32>(&[2]).unwrap();
     let run = |op: &str| {
         ops::get(op).unwrap().call((&x,)).unwrap().get::<Tensor>().unwrap().to_vec::<f32>().unwrap()

@@ -5,6 +5,7 @@ use super::LibraryFile;
 use object::elf::{SHN_UNDEF, STB_GNU_UNIQUE, STB_WEAK, STV_DEFAULT, STV_PROTECTED};
 use opdock_core::{Context, Result, ensure};
 use std::fs::File;
+use std::mem::offset_of;
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
@@ -65,6 +66,9 @@ pub(crate) fn prepare_copy(copy: &LibraryFile, prefer_own_symbols: bool) -> Resu
         }
     }
     copy.file.write_all_at(object::bytes_of_slice(&symbols), copy.symbol_table_offset()?)?;
-    // The copy stays for the life of the process, so it keeps only what is mapped.
+    // The copy stays for the life of the process, so it keeps only what is mapped. Its header must
+    // then not point to the section table.
+    copy.file.write_all_at(&[0; 8], offset_of!(libc::Elf64_Ehdr, e_shoff) as u64)?;
+    copy.file.write_all_at(&[0; 4], offset_of!(libc::Elf64_Ehdr, e_shnum) as u64)?;
     Ok(copy.file.set_len(copy.mapped_size())?)
 }

@@ -49,10 +49,10 @@ fn new_spelling(path: &Path) -> PathBuf {
     Path::new(&spelling).join(name)
 }
 
-/// The descriptor through which files with no name are loaded, and one of an empty file.
+/// The descriptor through which files with no name are loaded, and one of a blank file.
 ///
 /// The loader remembers a name, and debuggers open it later. So it names one descriptor that is
-/// ours for good, and that leads to the empty file between loads.
+/// ours for good, and that leads to the blank file between loads.
 fn door() -> Result<(RawFd, RawFd)> {
     type Door = (RawFd, RawFd, (u64, u64));
     static DOOR: Mutex<Option<Door>> = Mutex::new(None);
@@ -66,6 +66,8 @@ fn door() -> Result<(RawFd, RawFd)> {
         return Ok((door, nothing));
     }
     let nothing = super::anonymous_file("nothing")?;
+    // A backtrace library maps a header without looking at the size, and an empty file would fault.
+    nothing.set_len(size_of::<libc::Elf64_Ehdr>() as u64)?;
     let identity = super::file_identity(&nothing.metadata()?);
     let (door, nothing) = (nothing.try_clone()?.into_raw_fd(), nothing.into_raw_fd());
     *known = Some((door, nothing, identity));
