@@ -58,13 +58,7 @@ impl Sizes {
 
 /// The dtypes by which the op can be dispatched, or one that stands for any.
 pub fn dtypes(op: &Op) -> Vec<DType> {
-    let schema = op.schema();
-    let first_rule = schema.params().iter().find_map(Param::tensor).map(|tensor| &tensor.dtype);
-    let mut dtypes = match (schema.dtype_variables().first(), first_rule) {
-        (Some(variable), _) => variable.allowed.clone(),
-        (None, Some(DTypeRule::OneOf(dtypes))) => dtypes.clone(),
-        _ => Vec::new(),
-    };
+    let mut dtypes = op.schema().dispatch_dtypes().to_vec();
     if dtypes.is_empty() {
         for dtype in op.targets().map(|target| target.dtype.unwrap_or(DType::F32)) {
             dtypes.extend(Some(dtype).filter(|dtype| !dtypes.contains(dtype)));

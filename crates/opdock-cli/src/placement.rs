@@ -45,6 +45,19 @@ pub fn move_back(backend: &Instance, tensor: &mut Tensor) -> Result<()> {
     Ok(())
 }
 
+/// An op's input with its tensors copied to the backend's device.
+pub fn uploaded(backend: &Instance, input: &Value) -> Result<Value> {
+    match (input.as_tensor(), input.items()) {
+        (Some(tensor), _) => backend.upload(tensor).map(Value::from),
+        (_, Some(items)) => items
+            .iter()
+            .map(|item| uploaded(backend, item))
+            .collect::<Result<Vec<_>>>()
+            .map(Value::from),
+        _ => Ok(input.clone()),
+    }
+}
+
 /// A result with its tensors in main memory, those in arrays and maps too.
 pub fn fetched(backend: &Instance, value: &Value) -> Result<Value> {
     // Deeper nesting is left as it is, so that no result can overflow the stack.

@@ -1,6 +1,6 @@
 //! All that is said of an op, however it was declared.
 
-use crate::schema::{DTypeRule, Dim, Param};
+use crate::schema::{Dim, Param};
 use crate::{Isa, Schema};
 use opdock_core::internal::did_you_mean;
 use opdock_core::{Context, DType, Device, Error, Result, ensure, fail};
@@ -182,13 +182,7 @@ impl<F> Declaration<F> {
     }
 
     fn check_kernels(&self) -> Result<()> {
-        let first_rule =
-            self.schema.params().iter().find_map(Param::tensor).map(|tensor| &tensor.dtype);
-        let allowed = match (self.schema.dtype_variables().first(), first_rule) {
-            (Some(variable), _) => &variable.allowed[..],
-            (None, Some(DTypeRule::OneOf(dtypes))) => dtypes,
-            _ => &[],
-        };
+        let allowed = self.schema.dispatch_dtypes();
         for (at, (target, _)) in self.kernels.iter().enumerate() {
             ensure!(
                 self.kernels[..at].iter().all(|(other, _)| other != target),
@@ -227,12 +221,11 @@ impl<F> Declaration<F> {
             ensure!(!order.contains(&at), ValueError, "`args` names `{arg}` twice");
             order.push(at);
         }
-        let is_written = |param: &Param| param.tensor().is_some_and(|tensor| tensor.written);
         match self
             .schema
             .params()
             .iter()
-            .find(|param| is_written(param) && !args.contains(&param.name))
+            .find(|param| param.is_written() && !args.contains(&param.name))
         {
             Some(param) => {
                 fail!(ValueError, "`args` leaves out `{}`, which the kernel must write", param.name)

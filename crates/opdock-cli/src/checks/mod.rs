@@ -8,7 +8,7 @@ use crate::inputs::{self, Sizes};
 use crate::{numbers, placement};
 use opdock::backends::Instance;
 use opdock::ops::{Isa, Op, Schema};
-use opdock::{DType, Result, Tensor, Value};
+use opdock::{DType, Result, Tensor};
 use std::collections::HashSet;
 use trial::Trial;
 
@@ -153,24 +153,15 @@ fn answers(
     else {
         return Ok(answers);
     };
-    let inputs = inputs.iter().map(|input| uploaded(backend, input)).collect::<Result<Vec<_>>>()?;
+    let inputs = inputs
+        .iter()
+        .map(|input| placement::uploaded(backend, input))
+        .collect::<Result<Vec<_>>>()?;
     if let Some(mut tensors) = trial::call(op, backend, &inputs, &format!("on {device}"), log) {
         tensors.iter_mut().try_for_each(|(_, tensor)| placement::move_back(backend, tensor))?;
         answers.push(Answer { kernel: format!("{device} on {dtype}"), dtype, tensors });
     }
     Ok(answers)
-}
-
-fn uploaded(backend: &Instance, input: &Value) -> Result<Value> {
-    match (input.as_tensor(), input.items()) {
-        (Some(tensor), _) => backend.upload(tensor).map(Value::from),
-        (_, Some(items)) => items
-            .iter()
-            .map(|item| uploaded(backend, item))
-            .collect::<Result<Vec<_>>>()
-            .map(Value::from),
-        _ => Ok(input.clone()),
-    }
 }
 
 pub fn check(op: &Op, backend: &Instance, send: &mut dyn FnMut(Event)) -> Result<()> {

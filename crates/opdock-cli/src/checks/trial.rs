@@ -13,10 +13,6 @@ const FILLERS: [u8; 2] = [0xa5, 0x5a];
 /// The inputs that the op writes and its outputs, each with its name. `None` if it did not run.
 pub type Results = Option<Vec<(String, Tensor)>>;
 
-fn is_written(param: &Param) -> bool {
-    param.tensor().is_some_and(|tensor| tensor.written)
-}
-
 /// Calls the op. Gives its written inputs and its outputs, or `None` if it failed.
 pub fn call(
     op: &Op,
@@ -45,8 +41,9 @@ pub fn call(
             log.note("some calls were refused", &detail);
         }
     });
-    let written =
-        named().filter(|(input, _)| is_written(input)).map(|(input, value)| (input, value.clone()));
+    let written = named()
+        .filter(|(input, _)| input.is_written())
+        .map(|(input, value)| (input, value.clone()));
     let results = written.chain(op.schema().outputs().iter().zip(outputs.ok()?));
     Some(
         results
@@ -84,7 +81,7 @@ impl Trial<'_> {
         let guarded = Guarded::new(self.kernel, filler);
         let mut owners = Vec::new();
         let allocate = |input: &Param, dtype, shape: &[usize]| {
-            owners.push((input.name.clone(), is_written(input)));
+            owners.push((input.name.clone(), input.is_written()));
             guarded.allocate(dtype, shape, Device::CPU)
         };
         let Some(inputs) = inputs::generate(self.op.schema(), self.sizes, self.dtype, allocate)?

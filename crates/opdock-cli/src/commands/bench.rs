@@ -118,7 +118,7 @@ impl Bench {
     }
 
     fn measure(&self, op: &Op, backend: &Instance, inputs: &[Value]) -> Result<Outcome> {
-        let inputs = inputs.iter().map(|input| uploaded(backend, input));
+        let inputs = inputs.iter().map(|input| placement::uploaded(backend, input));
         let mut args = inputs.collect::<Result<Vec<_>>>().context(|| "the inputs")?;
         let call = |args: &[Value]| {
             // SAFETY: each tensor is a copy that nothing else uses.
@@ -137,18 +137,6 @@ impl Bench {
         }
         times.sort();
         Ok(Outcome::Timed { median: times[times.len() / 2], calls: times.len() })
-    }
-}
-
-fn uploaded(backend: &Instance, input: &Value) -> Result<Value> {
-    match (input.as_tensor(), input.items()) {
-        (Some(tensor), _) => backend.upload(tensor).map(Value::from),
-        (_, Some(items)) => items
-            .iter()
-            .map(|it| uploaded(backend, it))
-            .collect::<Result<Vec<_>>>()
-            .map(Value::from),
-        _ => Ok(input.clone()),
     }
 }
 

@@ -92,7 +92,6 @@ impl Run {
         self.loading.prepare()?;
         let op = library::install(&self.plugin)?.op(&self.op)?;
         let inputs = self.read_inputs(&op, &backend)?;
-        let is_written = |input: &Param| input.tensor().is_some_and(|tensor| tensor.written);
         let invocation = || {
             // SAFETY: each tensor is a private copy of its file, and nothing else uses it.
             let arg = |value| unsafe { Arg::writable(value) };
@@ -100,7 +99,7 @@ impl Run {
                 call.named(&input.name, arg(value))
             })
         };
-        let written: Vec<_> = inputs.iter().filter(|(input, _)| is_written(input)).collect();
+        let written: Vec<_> = inputs.iter().filter(|(input, _)| input.is_written()).collect();
         if let Some(folder) = &self.out {
             let outputs = op
                 .schema()

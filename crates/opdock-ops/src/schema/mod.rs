@@ -119,6 +119,11 @@ impl Param {
         }
     }
 
+    /// Whether the op writes it: an output, or an input marked `mut`.
+    pub fn is_written(&self) -> bool {
+        self.tensor().is_some_and(|tensor| tensor.written)
+    }
+
     /// Its type and default, if it is not a tensor.
     #[inline]
     pub fn scalar(&self) -> Option<&Scalar> {
@@ -167,6 +172,16 @@ impl Schema {
     #[inline]
     pub fn dtype_variables(&self) -> &[DTypeVariable] {
         &self.dtype_variables
+    }
+
+    /// What the dtype that picks a kernel may be. Empty means anything.
+    pub fn dispatch_dtypes(&self) -> &[DType] {
+        let first_rule = self.params.iter().find_map(Param::tensor).map(|tensor| &tensor.dtype);
+        match (self.dtype_variables.first(), first_rule) {
+            (Some(variable), _) => &variable.allowed,
+            (None, Some(DTypeRule::OneOf(dtypes))) => dtypes,
+            _ => &[],
+        }
     }
 
     /// Which dimension names the inputs give values to.
