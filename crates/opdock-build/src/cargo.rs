@@ -1,8 +1,9 @@
 //! Builds Rust plugins. Cargo does the caching and the locking.
 
 use crate::error::Cannot;
+use crate::progress::Observer;
 use crate::tool::{self, Tool};
-use crate::{Build, Result, cache, sources};
+use crate::{Build, Result, cache, files, sources};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 
@@ -16,15 +17,20 @@ fn quoted(path: &Path) -> Result<String> {
 
 /// The line of a `Cargo.toml` that depends on one of opdock's crates, such as `opdock-core`.
 ///
-/// The crate comes from the checkout that this code was built from. `OPDOCK_SOURCE` names another
-/// checkout, or a git URL.
+/// The crate comes from the checkout that this code was built from, or from the registry if this
+/// code did. `OPDOCK_SOURCE` names another checkout, or a git URL.
 pub fn crate_dependency(name: &str) -> Result<String> {
+    let (here, version) = (Path::new(env!("CARGO_MANIFEST_DIR")), env!("CARGO_PKG_VERSION"));
     let checkout = match tool::variable("OPDOCK_SOURCE").map(PathBuf::from) {
         Some(url) if url.to_string_lossy().contains("://") => {
             return Ok(format!("{name} = {{ git = {} }}", quoted(&url)?));
         }
         Some(checkout) => checkout,
-        None => Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."),
+        // Cargo unpacks a published crate into a folder that has its version in its name.
+        None if here.ends_with(format!("opdock-build-{version}")) => {
+            return Ok(format!("{name} = \"{version}\""));
+        }
+        None => here.ancestors().nth(2).unwrap_or(here).to_owned(),
     };
     let Ok(folder) = checkout.join("crates").join(name).canonicalize() else {
         fail!(
@@ -36,10 +42,12 @@ pub fn crate_dependency(name: &str) -> Result<String> {
 }
 
 /// Builds a lone file, as the library of a package in the cache.
-pub(crate) fn build_file(build: &Build, file: &Path) -> Result<PathBuf> {
-    let root = cache::root(build)?;
-    let id = cache::digest(file.as_os_str().as_encoded_bytes());
-    let manifest = root.join(&id).join("Cargo.toml");
+pub(crate) fn build_file(build: &Build, file: &Path, observer: Observer<'_>) -> Result<PathBuf> {
+    let cache = build.cache()?;
+    let _held = cache.hold()?;
+    let id = files::digest(file.as_os_str().as_encoded_bytes());
+    let [package, target] = [&id, "target"].map(|name| cache.path().join(name));
+    let manifest = package.join("Cargo.toml");
     // The packages share a target folder, so each needs a name of its own.
     let name = format!("plugin_{}_{}", sources::name_of(file), &id[..12]);
     let (path, core) = (quoted(file)?, crate_dependency("opdock-core")?);
@@ -48,14 +56,18 @@ pub(crate) fn build_file(build: &Build, file: &Path) -> Result<PathBuf> {
          [lib]\npath = {path}\ncrate-type = [\"cdylib\"]\n\
          [dependencies]\n{core}\n[profile.release]\nlto = true\n[workspace]\n"
     );
-    cache::put(&manifest, text.as_bytes())?;
-    build_package(build, &manifest, Some(&root.join("target")))
+    files::put(&manifest, text.as_bytes())?;
+    let library = build_package(build, &manifest, Some(&target), observer)?;
+    cache::mark_used(&package);
+    cache::mark_used(&target);
+    Ok(library)
 }
 
 pub(crate) fn build_package(
     build: &Build,
     manifest: &Path,
     target: Option<&Path>,
+    observer: Observer<'_>,
 ) -> Result<PathBuf> {
     if build.system_lib.is_some() {
         fail!(
@@ -79,7 +91,8 @@ pub(crate) fn build_package(
     {
         cargo.arg("--target-dir").arg(std::path::absolute(target).cannot("use", target)?);
     }
-    let messages = tool::run(cargo.args(&build.flags), &format!("build {}", folder.display()))?;
+    let messages =
+        tool::run(cargo.args(&build.flags), &format!("build {}", folder.display()), observer)?;
 
     let messages = serde_json::Deserializer::from_slice(&messages).into_iter::<Value>().flatten();
     let own = messages.filter(|message| {

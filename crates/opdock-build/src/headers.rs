@@ -1,8 +1,6 @@
 //! Finds TVM FFI's headers, which C++ plugins use.
 
-use crate::{Build, Result, tool};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use crate::{Build, Result, os, tool};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -21,8 +19,7 @@ impl Origin {
         let given =
             build.tvm_ffi.clone().or_else(|| Some(tool::variable("OPDOCK_TVM_FFI")?.into()));
         let Some(given) = given else {
-            let active =
-                tool::variable("VIRTUAL_ENV").map(|env| Path::new(&env).join("bin/python"));
+            let active = tool::variable("VIRTUAL_ENV").map(|env| Path::new(&env).join(os::PYTHON));
             let names = active.into_iter().chain(["python3".into(), "python".into()]);
             return Ok(Self::Pythons(
                 names.filter_map(|name| tool::locate(name.as_ref())).collect(),
@@ -60,5 +57,5 @@ fn ask(python: &Path) -> Option<Vec<PathBuf>> {
     const SCRIPT: &str = "import sys; sys.path = [folder for folder in sys.path if folder]\n\
         import importlib.util; print(importlib.util.find_spec('tvm_ffi').origin, end='')";
     let output = Command::new(python).args(["-c", SCRIPT]).output().ok()?;
-    folders_under(Path::new(OsStr::from_bytes(&output.stdout)).parent()?)
+    folders_under(os::path_from(&output.stdout).parent()?)
 }

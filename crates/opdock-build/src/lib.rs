@@ -7,21 +7,30 @@
 //!
 //! This crate holds no runtime, so it is a light dependency for a `build.rs`: see [`link`].
 
+#![deny(unsafe_code)]
+
 #[macro_use]
 mod error;
 
 mod cache;
 mod cargo;
+mod entry;
+mod files;
 mod headers;
 mod link;
 mod native;
+#[allow(unsafe_code, reason = "std cannot tell who the user is")]
+mod os;
+mod progress;
 mod sources;
 mod system_lib;
 mod tool;
 
+pub use cache::Cache;
 pub use cargo::crate_dependency;
 pub use error::{Error, Result};
 pub use link::link;
+pub use progress::Progress;
 pub use sources::is_source;
 
 use sources::Sources;
@@ -77,7 +86,7 @@ impl Build {
         Self { tvm_ffi: Some(folder.into()), ..self }
     }
 
-    /// Moves the cache. The default is `OPDOCK_CACHE_DIR`, or else `opdock` in the user's cache.
+    /// Uses the [`Cache`] in this folder, in place of the user's.
     pub fn cache_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { cache_dir: Some(folder.into()), ..self }
     }
@@ -92,15 +101,19 @@ impl Build {
     ///
     /// The error of a failed build has all that the compiler said. Warnings go to stderr.
     pub fn run(&self) -> Result<PathBuf> {
+        self.run_with(progress::print_warnings)
+    }
+
+    /// Like [`run`](Self::run), but tells `observer` of each step and warning, and prints nothing.
+    pub fn run_with(&self, observer: impl Fn(Progress<'_>)) -> Result<PathBuf> {
         match sources::find(&self.inputs)? {
-            Sources::Package(manifest) => cargo::build_package(self, &manifest, None),
-            Sources::RustFile(file) => cargo::build_file(self, &file),
-            Sources::Native(sources) => native::build(self, &sources),
+            Sources::Package(manifest) => cargo::build_package(self, &manifest, None, &observer),
+            Sources::RustFile(file) => cargo::build_file(self, &file, &observer),
+            Sources::Native(sources) => native::build(self, &sources, &observer),
         }
     }
-}
 
-/// Runs the examples of the page for plugin authors as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/plugins.md")]
-struct PluginsPage;
+    fn cache(&self) -> Result<Cache> {
+        self.cache_dir.as_ref().map_or_else(Cache::open, Cache::open_in)
+    }
+}

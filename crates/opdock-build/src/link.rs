@@ -1,8 +1,9 @@
 //! Links compiled code into a Rust program, from its `build.rs`.
 
 use crate::error::Cannot;
+use crate::progress::print_warnings;
 use crate::tool::{self, Tool};
-use crate::{Result, cache};
+use crate::{Result, files};
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -22,10 +23,10 @@ pub fn link(path: impl AsRef<Path>) -> Result<()> {
         fail!("cannot link {}: OUT_DIR is not set, so this is not a build script", path.display());
     };
     let bytes = read(path)?;
-    let name = format!("opdock_{}", cache::digest(path.as_os_str().as_encoded_bytes()));
+    let name = format!("opdock_{}", files::digest(path.as_os_str().as_encoded_bytes()));
     let folder = Path::new(&out_dir).join(&name);
     _ = fs::remove_dir_all(&folder);
-    cache::make_folder(&folder)?;
+    files::make_folder(&folder)?;
 
     let archive = folder.join(format!("lib{name}.a"));
     if bytes.starts_with(b"!<arch>\n") {
@@ -33,7 +34,7 @@ pub fn link(path: impl AsRef<Path>) -> Result<()> {
     } else {
         let objects = objects(path, &bytes, &folder)?;
         let mut ar = Tool::new("AR", "ar")?.command();
-        tool::run(ar.arg("crs").arg(&archive).args(objects), "make an archive")?;
+        tool::run(ar.arg("crs").arg(&archive).args(objects), "make an archive", &print_warnings)?;
     }
     println!("cargo::rerun-if-changed={}", path.display());
     println!("cargo::rustc-link-search=native={}", folder.display());

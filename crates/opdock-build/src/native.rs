@@ -1,14 +1,15 @@
 //! Compiles and links C, C++ and CUDA, through the cache.
 
-use crate::cache::{self, Entry};
+use crate::entry::Entry;
 use crate::error::Cannot;
 use crate::headers::{self, Origin};
+use crate::progress::Observer;
 use crate::sources::{Language, Native};
 use crate::tool::{self, Tool};
-use crate::{Build, Error, Result, system_lib};
+use crate::{Build, Error, Result, cache, files, os, system_lib};
 use std::collections::BTreeSet;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -69,12 +70,13 @@ impl<'a> Unit<'a> {
         let mut command = self.command(includes);
         let (rule, _) = tool::capture(command.args(["-M", "-MT", "unit"]), &self.task())?;
         let mut files = prerequisites(&rule);
-        let arguments: Vec<&[u8]> = command.get_args().map(OsStr::as_bytes).collect();
+        let arguments: Vec<&[u8]> = command.get_args().map(OsStr::as_encoded_bytes).collect();
         let named = arguments.iter().zip(&arguments[1..]).filter_map(|(this, next)| {
             let attached = this.strip_prefix(b"-I")?;
-            Some(Path::new(OsStr::from_bytes(if attached.is_empty() { next } else { attached })))
+            Some(os::path_from(if attached.is_empty() { next } else { attached }))
         });
-        let folders: Vec<&Path> = self.file.parent().into_iter().chain(named).collect();
+        let folders: Vec<PathBuf> =
+            self.file.parent().map(PathBuf::from).into_iter().chain(named).collect();
         let names = folders
             .iter()
             .flat_map(|folder| files.iter().flat_map(move |file| file.strip_prefix(folder)));
@@ -101,11 +103,7 @@ fn prerequisites(rule: &[u8]) -> Vec<PathBuf> {
             _ => names.push(Vec::new()),
         }
     }
-    names
-        .into_iter()
-        .filter(|name| !name.is_empty())
-        .map(|name| OsString::from_vec(name).into())
-        .collect()
+    names.into_iter().filter(|name| !name.is_empty()).map(|name| os::path_from(&name)).collect()
 }
 
 /// All that decides a build's result, but for the contents of files.
@@ -132,7 +130,7 @@ impl<'a> Recipe<'a> {
 
     fn key(&self, includes: &[PathBuf], origin: &Origin) -> String {
         let tools = self.units.iter().map(|unit| &unit.compiler).chain([&self.linker]);
-        let tools = cache::stamp(&tools.flat_map(Tool::files).collect::<Vec<_>>());
+        let tools = files::stamp(&tools.flat_map(Tool::files).collect::<Vec<_>>());
         let commands: Vec<_> = self.units.iter().map(|unit| unit.command(includes)).collect();
         let link = (self.linker.command(), self.objects, &self.link_flags, self.system_lib);
         // A flag may hold a relative path.
@@ -140,11 +138,11 @@ impl<'a> Recipe<'a> {
         let is_plain = |flag: &OsString| {
             ["-O", "-D", "-fPIC", "-std=", "-m"]
                 .iter()
-                .any(|start| flag.as_bytes().starts_with(start.as_bytes()))
+                .any(|start| flag.as_encoded_bytes().starts_with(start.as_bytes()))
         };
         let folder = std::env::current_dir().ok().filter(|_| !flags.all(is_plain));
         let (version, environment) = (env!("CARGO_PKG_VERSION"), ENVIRONMENT.map(tool::variable));
-        cache::digest(format!(
+        files::digest(format!(
             "{:?}",
             (version, tools, commands, link, origin, environment, folder)
         ))
@@ -159,29 +157,49 @@ impl<'a> Recipe<'a> {
         files.iter().map(|file| std::path::absolute(file).cannot("find", file)).collect()
     }
 
-    fn make(&self, includes: &[PathBuf], output: &Path) -> Result<()> {
+    fn make(&self, includes: &[PathBuf], output: &Path, observer: Observer<'_>) -> Result<()> {
         let mut objects = Vec::new();
         for (at, unit) in self.units.iter().enumerate() {
             let object = output.with_file_name(format!("unit-{at}.o"));
-            tool::run(unit.command(includes).args(["-c", "-o"]).arg(&object), &unit.task())?;
+            tool::run(
+                unit.command(includes).args(["-c", "-o"]).arg(&object),
+                &unit.task(),
+                observer,
+            )?;
             objects.push(object);
         }
         objects.extend_from_slice(self.objects);
         if let Some(prefix) = self.system_lib {
-            return system_lib::combine(&objects, prefix, output);
+            return system_lib::combine(&objects, prefix, output, observer);
         }
         // Flags such as -fopenmp matter to the linker too. The last unit is in its language.
         let flags = self.units.last().map_or(&[][..], |unit| &unit.flags);
         let mut command = self.linker.command();
         command.args(flags).arg("-shared").args(objects).args(&self.link_flags);
-        tool::run(command.args(["-lm", "-o"]).arg(output), "link the library").map(drop)
+        if cfg!(target_os = "macos") {
+            // The host defines the ABI's functions.
+            command.args(["-undefined", "dynamic_lookup"]);
+        }
+        tool::run(command.args(["-lm", "-o"]).arg(output), "link the library", observer).map(drop)
     }
 }
 
-pub(crate) fn build(build: &Build, sources: &Native) -> Result<PathBuf> {
-    let (recipe, origin, root) =
-        (Recipe::new(build, sources)?, Origin::of(build)?, cache::root(build)?);
-    let own = root.join(format!("include-{}", cache::digest(opdock_abi::C_HEADER)));
+pub(crate) fn build(build: &Build, sources: &Native, observer: Observer<'_>) -> Result<PathBuf> {
+    let cache = build.cache()?;
+    let _held = cache.hold()?;
+    let result = find_or_make(build, sources, cache.path(), observer)?;
+    cache::mark_used(&result.with_file_name(""));
+    Ok(result)
+}
+
+fn find_or_make(
+    build: &Build,
+    sources: &Native,
+    root: &Path,
+    observer: Observer<'_>,
+) -> Result<PathBuf> {
+    let (recipe, origin) = (Recipe::new(build, sources)?, Origin::of(build)?);
+    let own = root.join(format!("include-{}", files::digest(opdock_abi::C_HEADER)));
     let given = build.includes.iter().map(|folder| folder.canonicalize().cannot("read", folder));
     let mut includes = given.collect::<Result<Vec<_>>>()?;
     includes.extend(sources.includes.iter().chain([&own]).cloned());
@@ -194,30 +212,36 @@ pub(crate) fn build(build: &Build, sources: &Native) -> Result<PathBuf> {
     if let Some(result) = entry.latest() {
         return Ok(result);
     }
-    cache::put(&own.join("opdock.h"), opdock_abi::C_HEADER.as_bytes())?;
+    files::put(&own.join("opdock.h"), opdock_abi::C_HEADER.as_bytes())?;
     let tvm_ffi = origin.folders();
     includes.extend_from_slice(&tvm_ffi);
     let name = match build.system_lib {
         Some(_) => format!("{}.o", sources.name),
-        None => format!("lib{}.so", sources.name),
+        None => format!("{DLL_PREFIX}{}{DLL_SUFFIX}", sources.name),
     };
-    update(&entry, &recipe, &includes, &name).map_err(|error| {
+    update(&entry, &recipe, &includes, &name, observer).map_err(|error| {
         let lacks_headers = tvm_ffi.is_empty() && error.0.contains("tvm/ffi/");
         if lacks_headers { Error(format!("{error}\n{}", headers::ADVICE)) } else { error }
     })
 }
 
-fn update(entry: &Entry, recipe: &Recipe<'_>, includes: &[PathBuf], name: &str) -> Result<PathBuf> {
+fn update(
+    entry: &Entry,
+    recipe: &Recipe<'_>,
+    includes: &[PathBuf],
+    name: &str,
+    observer: Observer<'_>,
+) -> Result<PathBuf> {
     for _ in 0..3 {
         let inputs = recipe.inputs(includes)?;
-        let (stamp, version) = (cache::stamp(&inputs), cache::contents(&inputs));
+        let (stamp, version) = (files::stamp(&inputs), files::contents(&inputs));
         let result = Path::new(&version).join(name);
         if !entry.0.join(&result).is_file() {
             let workplace = entry.workplace()?;
             let output = workplace.path().join(name);
-            recipe.make(includes, &output)?;
+            recipe.make(includes, &output, observer)?;
             // After an edit meanwhile, nobody knows which text the compiler saw.
-            if cache::stamp(&inputs) != stamp || recipe.inputs(includes)? != inputs {
+            if files::stamp(&inputs) != stamp || recipe.inputs(includes)? != inputs {
                 continue;
             }
             entry.publish(&output, &result)?;

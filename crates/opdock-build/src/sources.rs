@@ -114,9 +114,10 @@ fn add_folder(folder: &Path, is_deep: bool, files: &mut Vec<(Language, PathBuf)>
         if name.as_encoded_bytes().starts_with(b".") {
             continue;
         }
+        let is_entered = if is_deep { !path.is_symlink() } else { name == "src" };
         if !path.is_dir() {
             files.extend(Language::of(&path).map(|language| (language, path)));
-        } else if if is_deep { !path.is_symlink() } else { name == "src" } {
+        } else if is_entered {
             add_folder(&path, true, files)?;
         }
     }

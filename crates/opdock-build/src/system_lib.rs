@@ -1,6 +1,7 @@
 //! Turns a plugin's object files into one that registers its exports in the system lib.
 
 use crate::error::Cannot;
+use crate::progress::Observer;
 use crate::sources::Language;
 use crate::tool::{self, Tool};
 use crate::{Result, native};
@@ -20,12 +21,18 @@ fn is_plain(name: &str) -> bool {
     name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-pub(crate) fn combine(objects: &[PathBuf], prefix: &str, output: &Path) -> Result<()> {
+pub(crate) fn combine(
+    objects: &[PathBuf],
+    prefix: &str,
+    output: &Path,
+    observer: Observer<'_>,
+) -> Result<()> {
     if !is_plain(prefix) {
         fail!("the prefix `{prefix}` may have only ASCII letters, digits and `_`");
     }
     let mut nm = Tool::new("NM", "nm")?.command();
-    let table = tool::run(nm.args(["-gP", "--defined-only"]).args(objects), "list the exports")?;
+    let table =
+        tool::run(nm.args(["-gP", "--defined-only"]).args(objects), "list the exports", observer)?;
     let table = String::from_utf8_lossy(&table);
     let mut source = "int TVMFFIEnvModRegisterSystemLibSymbol(const char*, void*);\n\
         __attribute__((constructor)) static void register_exports(void) {\n"
@@ -43,9 +50,9 @@ pub(crate) fn combine(objects: &[PathBuf], prefix: &str, output: &Path) -> Resul
 
     let mut cc = native::compiler(Language::C)?.command();
     cc.args(["-fPIC", "-r", "-nostdlib"]).arg(registration).args(objects).arg("-o").arg(output);
-    tool::run(&mut cc, "combine the object files")?;
+    tool::run(&mut cc, "combine the object files", observer)?;
     // Two plugins in one program may then export the same name.
     let mut objcopy = Tool::new("OBJCOPY", "objcopy")?.command();
     objcopy.args(["--wildcard", "-L", &format!("{FUNCTION}*"), "-L", "__opdock_*"]).arg(output);
-    tool::run(&mut objcopy, "hide the exports").map(drop)
+    tool::run(&mut objcopy, "hide the exports", observer).map(drop)
 }

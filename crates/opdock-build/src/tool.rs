@@ -1,10 +1,9 @@
 //! Finds and runs the programs that a build needs.
 
-use crate::Result;
 use crate::error::Cannot;
+use crate::progress::{Observer, Progress};
+use crate::{Result, os};
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -23,14 +22,11 @@ pub(crate) fn words(name: &str) -> Result<Vec<OsString>> {
 
 /// Where a shell would find `program`.
 pub(crate) fn locate(program: &OsStr) -> Option<PathBuf> {
-    let is_program = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let found = if program.as_encoded_bytes().contains(&b'/') {
-        Some(program.into()).filter(is_program)
+    let found = if program.to_string_lossy().contains(std::path::is_separator) {
+        os::program(program.into())
     } else {
-        let folders = variable("PATH")?;
-        std::env::split_paths(&folders).map(|folder| folder.join(program)).find(is_program)
+        std::env::split_paths(&variable("PATH")?)
+            .find_map(|folder| os::program(folder.join(program)))
     };
     std::path::absolute(found?).ok()
 }
@@ -80,8 +76,11 @@ pub(crate) fn capture(command: &mut Command, task: &str) -> Result<(Vec<u8>, Vec
 }
 
 /// Runs a command, passes on its warnings, and returns its stdout.
-pub(crate) fn run(command: &mut Command, task: &str) -> Result<Vec<u8>> {
+pub(crate) fn run(command: &mut Command, task: &str, observer: Observer<'_>) -> Result<Vec<u8>> {
+    observer(Progress::Step(task));
     let (output, warnings) = capture(command, task)?;
-    _ = std::io::stderr().write_all(&warnings);
+    if !warnings.is_empty() {
+        observer(Progress::Warnings(&String::from_utf8_lossy(&warnings)));
+    }
     Ok(output)
 }

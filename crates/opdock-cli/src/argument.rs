@@ -1,6 +1,6 @@
 //! A function's arguments, as they are written on the command line.
 
-use crate::npy;
+use crate::{npy, tensor_file};
 use opdock::{Arg, Context, DType, Result, Tensor, Value, ensure, error, fail, json};
 use std::path::PathBuf;
 
@@ -29,8 +29,8 @@ impl Argument {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        if let Some(path) = text.strip_prefix('@') {
-            return npy::read(path).map(Self::Input);
+        if let Some(source) = text.strip_prefix('@') {
+            return tensor_file::read(source, None).map(Self::Input);
         } else if let Some(output) = text.strip_prefix("out:") {
             return parse_output(output);
         }

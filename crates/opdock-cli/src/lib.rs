@@ -1,4 +1,6 @@
 //! The `opdock` command, as a library so that the Python package can carry it too.
+//!
+//! The command is what is promised. This library may change in any release.
 
 mod argument;
 mod bindings;
@@ -13,6 +15,7 @@ mod numbers;
 mod op_listing;
 mod output;
 mod placement;
+mod progress;
 #[doc(hidden)]
 pub mod signature;
 mod tensor_file;

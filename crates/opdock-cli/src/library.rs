@@ -1,6 +1,9 @@
 //! Loads what a command was given: a library, or sources that are built first.
 
-use opdock::{Function, LoadOptions, Module, Registrations, Result, error, registry};
+use crate::{output, progress};
+use opdock::{Error, Function, LoadOptions, Module, Registrations, Result, error, registry};
+use opdock_build::{Build, Progress};
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 /// The options of every command that loads a library.
@@ -22,15 +25,28 @@ impl Loading {
     }
 }
 
-/// Runs a build.
-pub fn build(build: &opdock_build::Build) -> Result<PathBuf> {
-    build.run().map_err(|failure| error!(BuildError, "{failure}"))
+pub fn build_error(failure: opdock_build::Error) -> Error {
+    error!(BuildError, "{failure}")
+}
+
+/// Runs a build, and shows its steps.
+pub fn build(build: &Build) -> Result<PathBuf> {
+    let shown = Cell::new(None);
+    let built = build.run_with(|news| {
+        drop(shown.take());
+        match news {
+            Progress::Step(task) => shown.set(Some(progress::show(task))),
+            Progress::Warnings(text) => output::note(text.trim_end()),
+            _ => {}
+        }
+    });
+    built.map_err(build_error)
 }
 
 /// The library that `path` is, or that is built from it.
 pub fn built(path: &Path) -> Result<PathBuf> {
     match opdock_build::is_source(path) {
-        true => build(&opdock_build::Build::new([path])),
+        true => build(&Build::new([path])),
         false => Ok(path.to_owned()),
     }
 }

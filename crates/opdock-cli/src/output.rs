@@ -1,9 +1,8 @@
 //! Writes to stdout, to stderr, and to files.
 
 use opdock::{Context, Error, Result, ensure};
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
@@ -50,9 +49,11 @@ fn destination(path: &Path) -> Result<Destination> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().unwrap_or(&path);
     ensure!(folder.is_dir(), FileNotFoundError, "there is no folder {}", folder.display());
-    let usual = Permissions::from_mode(0o666);
-    let file =
-        tempfile::Builder::new().prefix(".opdock-").permissions(usual).tempfile_in(folder)?;
+    let mut builder = tempfile::Builder::new();
+    // A temporary file would be for its owner alone.
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let file = builder.prefix(".opdock-").tempfile_in(folder)?;
     if let Some(old) = old {
         ensure!(!old.permissions().readonly(), PermissionError, "it is read-only");
         file.as_file().set_permissions(old.permissions())?;

@@ -10,7 +10,7 @@ const SAFETENSORS: &str = ".safetensors";
 
 /// `source` is a path, and for safetensors may go on with `:key`. Without a key, such a file gives
 /// its only tensor, or the one called `default_key`.
-pub fn read(source: &str, default_key: &str) -> Result<Tensor> {
+pub fn read(source: &str, default_key: Option<&str>) -> Result<Tensor> {
     let lower = source.to_ascii_lowercase();
     let end =
         lower.rfind(&format!("{SAFETENSORS}:")).or(lower.strip_suffix(SAFETENSORS).map(str::len));
@@ -43,7 +43,7 @@ fn dtype_of(dtype: Dtype) -> Result<DType> {
         .ok_or_else(|| error!(TypeError, "the dtype {name} is not supported"))
 }
 
-fn read_safetensors(path: &str, key: Option<&str>, default_key: &str) -> Result<Tensor> {
+fn read_safetensors(path: &str, key: Option<&str>, default_key: Option<&str>) -> Result<Tensor> {
     // SAFETY: the file is only read, and the user does not change a command's inputs under it.
     // A model's file is large, and mapping it reads only the one tensor.
     let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
@@ -51,13 +51,13 @@ fn read_safetensors(path: &str, key: Option<&str>, default_key: &str) -> Result<
         .map_err(|error| error!(ValueError, "it is not a whole safetensors file: {error}"))?;
     let mut names = file.names();
     names.sort_unstable();
-    let key = match (key, &names[..]) {
-        (Some(key), _) | (None, &[key]) => key,
-        _ => default_key,
+    let choices = format!("choose one as {path}:KEY; it has {}", listing(&names));
+    let key = match (key, &names[..], default_key) {
+        (Some(key), ..) | (None, &[key], _) | (None, _, Some(key)) => key,
+        _ => fail!(KeyError, "it has {} tensors\n  {choices}", names.len()),
     };
     let Ok(view) = file.tensor(key) else {
-        let (hint, all) = (did_you_mean(key, &names), listing(&names));
-        fail!(KeyError, "it has no tensor `{key}`{hint}\n  choose one as {path}:KEY; it has {all}");
+        fail!(KeyError, "it has no tensor `{key}`{}\n  {choices}", did_you_mean(key, &names));
     };
     let mut tensor = Tensor::zeros_of(dtype_of(view.dtype())?, view.shape())?;
     tensor.as_mut_bytes()?.copy_from_slice(view.data());

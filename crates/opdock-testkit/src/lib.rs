@@ -145,5 +145,9 @@ struct HostsPage;
 struct OpsPage;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/plugins.md")]
+struct PluginsPage;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 struct Readme;

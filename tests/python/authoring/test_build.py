@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 
@@ -89,6 +90,35 @@ def test_the_cache_is_private(cli):
     assert [folder.stat().st_mode & 0o777 for folder in (cli.cache, builds)] == [0o700, 0o700]
     builds.chmod(0o777)
     assert "not private" in cli.fails("build", "plugin.c")
+
+
+def test_pruning_keeps_what_is_in_use(cli):
+    links, mine = spy(cli), cli.write("cache/mine.txt", "")
+    replaced, current = (Path(cli("build", cli.write_constant("a.c", n))) for n in (1, 2))
+    forgotten = Path(cli("build", cli.write_constant("b.c", 3)))
+    long_ago = time.time() - 40 * 24 * 3600
+    for path in cli.cache.rglob("*"):
+        os.utime(path, (long_ago, long_ago))
+    assert cli("cache", "--prune", 41).startswith("removed 0 B\n")
+
+    assert cli("build", "a.c") == str(current)
+    assert " kB\n" in cli("cache", "--prune", 39)
+    assert [path.exists() for path in (current, replaced, forgotten.parents[1])] == [1, 0, 0]
+    assert (cli("call", "a.c", "get"), len(links.read_text())) == ("2", 3)
+
+    cli("cache", "--prune", 0)
+    assert cli("cache").startswith(f"0 B in {cli.cache}") and mine.exists()
+    assert (cli("call", "a.c", "get"), len(links.read_text())) == ("2", 4)
+
+
+def test_pruning_waits_for_a_build(cli):
+    links = spy(cli, on_link="sleep 1")
+    build = cli.start("build", cli.write_constant("plugin.c", 7))
+    while not links.read_text():
+        assert build.poll() is None
+        time.sleep(0.01)
+    assert cli("cache", "--prune", 0).splitlines()[1].startswith("0 B in")
+    assert (build.communicate()[1], build.returncode) == ("", 0)
 
 
 def test_bad_input_is_explained(cli, test_env):

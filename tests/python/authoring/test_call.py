@@ -43,6 +43,18 @@ def test_results_and_outputs_are_printed(cli, showcase):
     assert cli("call", showcase, "showcase.scale", 2, 4) == "8.0"
 
 
+def test_a_tensor_comes_from_safetensors(cli, showcase):
+    tensors = {
+        name: {"dtype": "U8", "shape": [2], "data_offsets": [2 * at, 2 * at + 2]}
+        for at, name in enumerate("ab")
+    }
+    header = json.dumps(tensors).encode()
+    contents = len(header).to_bytes(8, "little") + header + bytes([1, 2, 3, 4])
+    (cli.folder / "m.safetensors").write_bytes(contents)
+    assert cli("call", showcase, "echo", "@m.safetensors:b") == "[3,4]"
+    assert "m.safetensors:KEY" in cli.fails("call", showcase, "echo", "@m.safetensors")
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_any_numeric_npy_arrives_and_is_saved_unchanged(cli, showcase, dtype):
     values = np.arange(24).reshape(2, 3, 4) * (1 + 2j if "complex" in dtype else 1)

@@ -1,10 +1,8 @@
-"""`opdock inspect`, and every command's help."""
+"""`opdock inspect`."""
 
 import json
 import os
 import struct
-
-import pytest
 
 
 def test_it_runs_no_code_unless_asked(cli):
@@ -66,8 +64,3 @@ def test_load_shows_signatures_docs_globals_and_types(cli, showcase):
     report = json.loads(cli("inspect", showcase, "--load", "--json"))
     assert [each["key"] for each in report["types"]] == ["showcase.Counter"]
     assert "showcase.scale" in [each["name"] for each in report["globals"]]
-
-
-@pytest.mark.parametrize("command", ["new", "build", "inspect", "call", "bindgen"])
-def test_each_help_has_an_example(cli, command):
-    assert f"\n  opdock {command} " in cli(command, "--help").split("Example")[1]

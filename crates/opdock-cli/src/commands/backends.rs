@@ -1,12 +1,15 @@
 //! `opdock backends`.
 
-use crate::{output, placement, to_json};
+use crate::{output, placement, progress, to_json};
 use opdock::backends::{DeviceInfo, Listed, Manager, conformance};
 use opdock::{Result, Value, ensure};
 use serde_json::json;
 
 /// List the backends, and the devices of each or why it has none
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  opdock backends
+  opdock backends --test cpu")]
 pub struct Backends {
     /// Print JSON
     #[arg(long)]
@@ -49,7 +52,10 @@ impl Backends {
 fn test(config: &str) -> Result<()> {
     let (backend, mut failures) = (placement::create(config)?, 0);
     for (name, case) in conformance::CASES {
-        match case(&backend) {
+        let shown = progress::show(format_args!("test {name}"));
+        let outcome = case(&backend);
+        drop(shown);
+        match outcome {
             Ok(()) => output::print(format!("ok      {name}"))?,
             Err(error) => {
                 failures += 1;

@@ -3,7 +3,7 @@
 use crate::argument::parse_shape;
 use crate::inputs::{self, Sizes};
 use crate::library::{self, Loading};
-use crate::{output, placement};
+use crate::{output, placement, progress};
 use opdock::backends::{self, Instance, Manager};
 use opdock::internal::listing;
 use opdock::ops::{Isa, Op};
@@ -68,6 +68,7 @@ impl Bench {
         let inputs = self.inputs(&op)?;
         let mut rows = Vec::new();
         for (config, backend) in cpus.into_iter().chain(others).chain(chosen) {
+            let _shown = progress::show(format_args!("time {} on {config}", op.name()));
             let timed = backend.map(|it| self.measure(&op, &it.profiling(true), &inputs));
             let outcome = match timed {
                 Ok(Ok(timed)) => timed,

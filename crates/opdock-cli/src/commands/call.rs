@@ -11,7 +11,7 @@ use std::path::PathBuf;
 const HELP: &str = r#"Each ARG is one of:
   3  2.5  true  null  '[1,2]'  '{"k":1}'  '"3"'   a JSON value
   hello                                           a string, as it is not JSON
-  @x.npy                                          a tensor from a file
+  @x.npy  @model.safetensors:KEY                  a tensor from a file
   out:float32:128x128:y.npy                       zeros, saved after the call
   out:float32:128x128                             zeros, printed after the call
 

@@ -2,8 +2,8 @@
 
 use crate::checks::{self, Event};
 use crate::library::{self, Loading};
-use crate::output;
 use crate::placement::Placement;
+use crate::{output, progress};
 use opdock::{Context, Result, ensure, error, plugins};
 use std::fs::File;
 use std::io::Write;
@@ -53,8 +53,11 @@ impl Check {
         let plugin = library::built(&self.plugin)?;
         let names = self.chosen_ops(&plugin)?;
         let mut failed = 0;
-        for name in &names {
+        for (at, name) in names.iter().enumerate() {
+            let shown =
+                progress::show(format_args!("check {name} ({} of {})", at + 1, names.len()));
             let (summary, faults) = self.supervise(name, &plugin)?;
+            drop(shown);
             failed += usize::from(!faults.is_empty());
             output::print(format!(
                 "{} {name}: {summary}",

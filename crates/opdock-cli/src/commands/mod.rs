@@ -4,8 +4,10 @@ mod backends;
 mod bench;
 mod bindgen;
 mod build;
+mod cache;
 mod call;
 mod check;
+mod completions;
 mod inspect;
 mod new;
 mod run;
@@ -18,9 +20,11 @@ pub enum Command {
     Call(call::Call),
     Run(run::Run),
     Check(check::Check),
-    Bindgen(bindgen::Bindgen),
-    Backends(backends::Backends),
     Bench(bench::Bench),
+    Backends(backends::Backends),
+    Bindgen(bindgen::Bindgen),
+    Cache(cache::Cache),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -32,9 +36,11 @@ impl Command {
             Self::Call(command) => command.run(),
             Self::Run(command) => command.run(),
             Self::Check(command) => command.run(),
-            Self::Bindgen(command) => command.run(),
-            Self::Backends(command) => command.run(),
             Self::Bench(command) => command.run(),
+            Self::Backends(command) => command.run(),
+            Self::Bindgen(command) => command.run(),
+            Self::Cache(command) => command.run(),
+            Self::Completions(command) => command.run(),
         }
     }
 }

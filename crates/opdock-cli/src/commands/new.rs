@@ -1,10 +1,10 @@
 //! `opdock new`.
 
 use crate::bindings::is_keyword;
+use crate::library::build_error;
 use crate::{npy, output};
-use opdock::{Context, Result, Tensor, abi, ensure, error};
+use opdock::{Context, Result, Tensor, abi, ensure};
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 /// Make a working plugin, with a test
@@ -53,8 +53,7 @@ fn files(language: Language, name: &str) -> Result<Vec<(&'static str, String)>> 
     let test = ("test.sh", fill(template!("test.sh")));
     Ok(match language {
         Language::Rust => {
-            let core = opdock_build::crate_dependency("opdock-core");
-            let core = core.map_err(|failure| error!(FileNotFoundError, "{failure}"))?;
+            let core = opdock_build::crate_dependency("opdock-core").map_err(build_error)?;
             vec![
                 ("Cargo.toml", fill(template!("rust/Cargo.toml.in")).replace("{{core}}", &core)),
                 ("src/lib.rs", fill(template!("rust/lib.rs"))),
@@ -107,7 +106,9 @@ fn write(folder: &Path, files: &[(&str, String)]) -> Result<()> {
         let path = folder.join(name);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
         fs::write(&path, text)?;
+        #[cfg(unix)]
         if text.starts_with("#!/") {
+            use std::os::unix::fs::PermissionsExt;
             fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
         }
     }

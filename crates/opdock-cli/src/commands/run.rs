@@ -73,7 +73,7 @@ fn parse_input(input: &Param, texts: &[&str], backend: &Instance) -> Result<Valu
                 input.name
             );
         };
-        let mut tensor = tensor_file::read(source, &input.name)?;
+        let mut tensor = tensor_file::read(source, Some(&input.name))?;
         placement::move_there(backend, &mut tensor).map(|()| tensor)
     };
     match (&input.kind, texts) {
