@@ -1,6 +1,7 @@
 """Fixtures for the tests of the command, and of building and linking plugins."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -58,6 +59,25 @@ class Command:
 @pytest.fixture
 def cli(opdock, tmp_path, repo) -> Command:
     return Command(opdock, tmp_path, repo / "target/outside-plugins")
+
+
+@pytest.fixture
+def examples(cli, repo):
+    """Writes the files that a page of the manual shows, and returns its blocks of commands."""
+
+    def extract(page: str) -> list[str]:
+        text = (repo / "docs" / page).read_text().replace("/path/to/opdock", str(repo))
+        commands = []
+        for language, code in re.findall(r"^```(.*?)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+            if language == "sh":
+                commands.append(code)
+            elif name := re.match(r"(?://|#) (\S+)\n", code):
+                cli.write(name[1], code)
+            else:
+                assert language == "rust", f"neither this nor `cargo test` runs:\n{code}"
+        return commands
+
+    return extract
 
 
 @pytest.fixture(scope="session")

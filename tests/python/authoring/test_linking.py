@@ -36,7 +36,8 @@ def run_alone(program, *args) -> subprocess.CompletedProcess:
 def test_a_c_program_runs_linked_kernels(cargo_build, repo, test_env, tmp_path):
     with tarfile.open(test_env / "libs/syslib.tar") as archive:
         (tmp_path / "lib0.o").write_bytes(archive.extractfile("lib0.o").read())
-    source, runtime = "tests/fixtures/authoring/static_host.c", cargo_build("-p", "opdock-static")
+    source = "tests/fixtures/authoring/static_host.c"
+    runtime = cargo_build("-p", "opdock-static", "--no-default-features")
     command = ["cc", "-Icrates/opdock-abi/include", source, tmp_path / "lib0.o", runtime]
     subprocess.run([*command, "-lm", "-o", tmp_path / "host"], cwd=repo, check=True)
     done = run_alone(tmp_path / "host")
@@ -54,6 +55,23 @@ def cpp_archive(opdock, repo, test_env, tmp_path_factory):
     return folder / "plugin.a"
 
 
+@pytest.fixture
+def linked_host(cargo_build, test_env, cpp_archive, monkeypatch):
+    monkeypatch.setenv("LINKED_FILES", f"{test_env / 'libs/syslib.tar'}:{cpp_archive}")
+    # Built alone, so that no other package turns on a feature of opdock.
+    return lambda *profile: cargo_build("-p", "linked-host", *profile)
+
+
+def test_a_host_without_cxx_names_the_feature(cli, linked_host, test_env):
+    runtime = (test_env / "reference").resolve().with_name("tvm") / "lib/libtvm_runtime.so"
+    done = subprocess.run([linked_host(), runtime], env={}, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "missing symbol: tvm::ffi::" in done.stderr
+    assert "turn on opdock's `cxx` feature" in done.stderr
+    # The command has the feature, and loads the same file.
+    assert "This host has all that it needs" in cli("inspect", runtime, "--load")
+
+
 @pytest.mark.parametrize(
     "profile",
     [
@@ -63,11 +81,8 @@ def cpp_archive(opdock, repo, test_env, tmp_path_factory):
     ],
     ids=["debug", "release", "fat-lto"],
 )
-def test_rust_works_linked_and_loaded(
-    cli, cargo_build, repo, test_env, cpp_archive, monkeypatch, profile
-):
-    monkeypatch.setenv("LINKED_FILES", f"{test_env / 'libs/syslib.tar'}:{cpp_archive}")
-    host = cargo_build("-p", "linked-host", *profile)
+def test_rust_works_linked_and_loaded(cli, cargo_build, repo, linked_host, profile):
+    host = linked_host(*profile)
     hello = cargo_build("-p", "hello-plugin", *profile)
     assert run_alone(host, hello).stdout == KERNELS + PLUGINS
 
