@@ -1,10 +1,10 @@
 //! Who registered something.
 
 use super::table::{Key, Space};
-use crate::locks::lock;
+use crate::locks::{LoaderLock, lock};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 /// A library or a plugin, as the owner of what is registered on its behalf.
 #[derive(Clone)]
@@ -14,6 +14,7 @@ struct Record {
     name: String,
     retired: AtomicBool,
     keys: Mutex<Vec<Key>>,
+    users: Mutex<Vec<Weak<Record>>>,
 }
 
 /// The names that an owner has registered, each list sorted.
@@ -38,6 +39,7 @@ impl Owner {
             name: name.into(),
             retired: false.into(),
             keys: Mutex::default(),
+            users: Mutex::default(),
         })))
     }
 
@@ -48,6 +50,26 @@ impl Owner {
     /// Whether its registrations have been withdrawn, or never took effect.
     pub fn is_retired(&self) -> bool {
         self.0.as_ref().is_some_and(|record| record.retired.load(Ordering::Relaxed))
+    }
+
+    /// Notes that `user` needs what this owner registered, for as long as `user` is not retired.
+    pub fn add_user(&self, user: &Owner) {
+        self.with_users(|users| users.extend(user.0.as_ref().map(Arc::downgrade)));
+    }
+
+    /// Whether any of its users is left.
+    pub fn has_users(&self) -> bool {
+        let is_active =
+            |user: &Weak<Record>| user.upgrade().is_some_and(|user| !Self(Some(user)).is_retired());
+        self.with_users(|users| users.iter().any(is_active)) == Some(true)
+    }
+
+    fn with_users<R>(&self, access: impl FnOnce(&mut Vec<Weak<Record>>) -> R) -> Option<R> {
+        let _no_fork = LoaderLock::acquire();
+        let mut users = lock(&self.0.as_ref()?.users);
+        // A retired user stays, since the transaction that retired it may yet fail.
+        users.retain(|user| user.strong_count() > 0);
+        Some(access(&mut users))
     }
 
     pub(super) fn set_retired(&self, retired: bool) {

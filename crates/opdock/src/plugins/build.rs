@@ -168,6 +168,7 @@ impl Build {
             .function_names()?
             .into_iter()
             .map(|name| module.function(&name).map(|function| (name, function)));
+        libraries.loaded.iter().for_each(|(library, _)| library.owner().add_user(owner));
         let build = Self {
             plugin: plugin.clone(),
             functions: functions.collect::<Result<_>>()?,
@@ -203,9 +204,7 @@ impl Build {
     pub(super) fn withdraw(&self) -> Result<Vec<Library>> {
         self.owner.retire()?;
         let mut own = self.libraries.clone();
-        for other in super::list()? {
-            other.with_build(|other| own.retain(|library| !other.libraries.contains(library)))?;
-        }
+        own.retain(|library| !library.owner().has_users());
         own.iter().try_for_each(|library| library.owner().retire())?;
         Ok(own)
     }
