@@ -1,7 +1,7 @@
 //! Rust structs as object types.
 
 use crate::error::raised::{guard, status};
-use crate::object::Wrapper;
+use crate::object::ObjectWrapper;
 use crate::object::alloc::{body, body_offset, new_object};
 use crate::sys::calls::*;
 use crate::types::FIELD_HAS_LOCK;
@@ -48,7 +48,7 @@ impl<T: ObjectType> Ref<T> {
 }
 
 // SAFETY: `Ref` is transparent, and `ObjectType` vouches for the index.
-unsafe impl<T: ObjectType> Wrapper for Ref<T> {
+unsafe impl<T: ObjectType> ObjectWrapper for Ref<T> {
     fn holds(type_index: i32) -> bool {
         T::type_index().is_ok_and(|ours| ours == type_index)
     }

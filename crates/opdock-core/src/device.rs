@@ -158,6 +158,7 @@ impl FromValue for Device {
 
 /// Makes a stream this thread's current one on a device, until the guard is dropped.
 #[must_use = "the previous stream comes back when the guard is dropped"]
+#[derive(Debug)]
 pub struct StreamGuard {
     device: Device,
     previous: *mut c_void,

@@ -180,9 +180,8 @@ impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let DLDataType { code, bits, lanes } = self.0;
         let custom_name = || {
-            let lookup = registry::get("dtype.get_custom_type_name")
-                .ok()
-                .filter(|_| code >= FIRST_CUSTOM)?;
+            let lookup =
+                (code >= FIRST_CUSTOM).then(|| registry::find("dtype.get_custom_type_name"))??;
             lookup.call_as::<String>((code,)).ok()
         };
         if *self == Self::VOID {

@@ -26,6 +26,7 @@ mod export;
 mod function;
 mod module;
 mod object;
+mod per_thread;
 pub mod registry;
 mod suggest;
 mod sys;
@@ -40,7 +41,7 @@ pub use dtype::{DType, Element};
 pub use error::{Context, Error, Result};
 pub use function::{Arg, Args, Call, Callable, Function, IntoArg, IntoFunction, Param, Return};
 pub use module::{Module, ModuleKind};
-pub use object::{Object, WeakObject};
+pub use object::{Object, ObjectWrapper, WeakObject};
 pub use opdock_abi as abi;
 pub use opdock_macros::{Object, export, methods, op};
 pub use tensor::{Tensor, TensorRef, TensorView, TensorViewMut, Untyped};
@@ -56,9 +57,10 @@ pub mod internal {
     pub use crate::function::{Signature, call_handle, is_own_function};
     pub use crate::module::kind_as_function;
     pub use crate::object::alloc::{body, new_object, prefix_word};
+    pub use crate::per_thread::PerThread;
     pub use crate::suggest::{did_you_mean, listing};
     pub use crate::sys::{HOST, api, find_loaded_runtime};
-    pub use crate::value::json_string;
+    pub use crate::value::{ends, json_string, same_bytes};
     pub use linkme;
 
     /// The C entry points of the runtime in use.

@@ -72,6 +72,7 @@ pub fn metadata(name: &str) -> Result<Option<String>> {
 
 /// A function on its way into the registry, with its documentation and metadata.
 #[must_use = "call `register` or `replace`"]
+#[derive(Debug)]
 pub struct Global<'a> {
     name: &'a str,
     function: Function,

@@ -16,12 +16,18 @@ impl Drop for Sequence {
     fn drop(&mut self) {
         // SAFETY: the cell owns `size` values and its storage, and is not used again.
         unsafe {
-            for at in 0..self.0.size as usize {
-                nested::release(self.0.data.add(at).cast::<Value>().read());
+            let items: &[Value] = slice_or_empty(self.0.data.cast(), self.0.size as usize);
+            if !are_scalars(items) {
+                items.iter().for_each(|item| nested::release(std::ptr::read(item)));
             }
             super::deallocate(self.0.data.cast(), self.0.data_deleter);
         }
     }
+}
+
+#[inline]
+fn are_scalars(items: &[Value]) -> bool {
+    items.iter().all(Value::is_scalar)
 }
 
 /// An immutable sequence of values. It dereferences to a slice.
@@ -35,6 +41,11 @@ impl Array {
     /// An array of clones of `items`.
     #[inline]
     pub fn new(items: &[Value]) -> Self {
+        if are_scalars(items) {
+            // SAFETY: a scalar owns nothing, so its bits are a clone of it.
+            let copies = items.iter().map(|item| unsafe { std::ptr::read(item) });
+            return Self::with_items(items.len(), copies);
+        }
         Self::with_items(items.len(), items.iter().cloned())
     }
 
@@ -51,6 +62,12 @@ impl Array {
             let (size, capacity) = (size as i64, capacity as i64);
             Sequence(TVMFFISeqCell { data, size, capacity, data_deleter: None })
         }))
+    }
+}
+
+impl Default for Array {
+    fn default() -> Self {
+        Self::new(&[])
     }
 }
 
@@ -105,6 +122,14 @@ impl Shape {
         }))
     }
 }
+
+impl PartialEq for Shape {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Shape {}
 
 impl Deref for Shape {
     type Target = [i64];

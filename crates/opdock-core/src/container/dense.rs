@@ -4,8 +4,9 @@
 //! slot that its keys hash to. The other bits say how far away the next member is. Entries are
 //! also doubly linked in order of insertion.
 
+use super::key::Wanted;
 use super::table::Pair;
-use super::{FREE, allocate, key_eq, key_hash};
+use super::{FREE, allocate, key_hash};
 use crate::{Result, Value};
 use opdock_abi::{MAP_JUMPS, MapCell};
 use std::mem::MaybeUninit;
@@ -131,14 +132,17 @@ impl Dense {
         self.chain_from(home.filter(|&home| self.tag(home) & NOT_HEAD == 0))
     }
 
-    #[inline]
-    pub(super) fn find(&self, key: &Value, hash: u64) -> Result<Option<u64>> {
+    /// The key's hash, and its slot if it has one.
+    #[inline(always)]
+    pub(super) fn find(&self, key: &Value) -> Result<(u64, Option<u64>)> {
+        let wanted = Wanted::new(key);
+        let hash = wanted.hash()?;
         for slot in self.chain(hash) {
-            if key_eq(key, &self.pair(slot).0)? {
-                return Ok(Some(slot));
+            if wanted.matches(&self.pair(slot).0)? {
+                return Ok((hash, Some(slot)));
             }
         }
-        Ok(None)
+        Ok((hash, None))
     }
 
     fn set_jump(&mut self, slot: u64, code: u8) {

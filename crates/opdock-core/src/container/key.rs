@@ -1,15 +1,25 @@
 //! Hashing and equality of map keys. C++ searches our maps, so these match it bit for bit.
 
 use crate::types::Attribute;
+use crate::value::same_bytes;
 use crate::{Error, Function, Result, Value};
 use opdock_abi::*;
 use std::sync::atomic::AtomicPtr;
+
+/// `word % (2^31 - 1)`, in half the time of the compiler's way.
+#[inline]
+fn modulo_prime(word: u64) -> u64 {
+    const PRIME: u64 = (1 << 31) - 1;
+    let fold = |word: u64| (word & PRIME) + (word >> 31);
+    let folded = fold(fold(word));
+    folded.min(folded.wrapping_sub(PRIME))
+}
 
 /// The ABI's hash of a byte string.
 #[inline]
 pub fn bytes_hash(bytes: &[u8]) -> u64 {
     let mix =
-        |hash: u64, word| hash.wrapping_mul(1_099_511_628_211).wrapping_add(word) % 2_147_483_647;
+        |hash: u64, word| modulo_prime(hash.wrapping_mul(1_099_511_628_211).wrapping_add(word));
     let (words, rest) = bytes.as_chunks::<8>();
     let hash = words.iter().map(|word| u64::from_le_bytes(*word)).fold(0, mix);
     match (rest.len(), bytes.last_chunk::<8>()) {
@@ -27,13 +37,49 @@ pub fn combine_hashes(hash: u64, value: u64) -> u64 {
     hash ^ value.wrapping_add(0x9e37_79b9).wrapping_add(hash << 6).wrapping_add(hash >> 2)
 }
 
+/// A key that is being looked for. Its text is found once, as a C string must be measured.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    key: &'a Value,
+    text: Option<(i32, &'a [u8])>,
+}
+
+impl<'a> Wanted<'a> {
+    #[inline(always)]
+    pub(super) fn new(key: &'a Value) -> Self {
+        Self { key, text: key.text() }
+    }
+
+    #[inline(always)]
+    pub(super) fn hash(self) -> Result<u64> {
+        match self.text {
+            Some((kind, bytes)) => Ok(combine_hashes(kind as u64, bytes_hash(bytes))),
+            None => hash_by_identity(self.key),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn matches(self, other: &Value) -> Result<bool> {
+        let Some((kind, bytes)) = self.text else { return equal_by_identity(self.key, other) };
+        Ok(other.text().is_some_and(|other| other.0 == kind && same_bytes(other.1, bytes)))
+    }
+}
+
 /// The hash of a key. Fails only if its type has a hash function of its own, and that fails.
 #[inline]
 pub fn key_hash(key: &Value) -> Result<u64> {
+    Wanted::new(key).hash()
+}
+
+/// Whether two keys are the same: text by content, objects by identity unless their type says
+/// otherwise, and the rest by type and bits.
+#[inline]
+pub fn key_eq(a: &Value, b: &Value) -> Result<bool> {
+    Wanted::new(a).matches(b)
+}
+
+fn hash_by_identity(key: &Value) -> Result<u64> {
     static HOOKS: AtomicPtr<TVMFFITypeAttrColumn> = AtomicPtr::new(std::ptr::null_mut());
-    if let Some((kind, bytes)) = key.text() {
-        return Ok(combine_hashes(kind as u64, bytes_hash(bytes)));
-    }
     let (type_index, bits) = identity(key);
     let payload = match hook(&HOOKS, "__any_hash__", type_index) {
         None => bits,
@@ -51,14 +97,8 @@ fn identity(key: &Value) -> (i32, u64) {
     }
 }
 
-/// Whether two keys are the same: text by content, objects by identity unless their type says
-/// otherwise, and the rest by type and bits.
-#[inline]
-pub fn key_eq(a: &Value, b: &Value) -> Result<bool> {
+fn equal_by_identity(a: &Value, b: &Value) -> Result<bool> {
     static HOOKS: AtomicPtr<TVMFFITypeAttrColumn> = AtomicPtr::new(std::ptr::null_mut());
-    if let Some(text) = a.text() {
-        return Ok(b.text() == Some(text));
-    }
     let (ours, theirs) = (identity(a), identity(b));
     if ours.0 != theirs.0 || ours == theirs {
         return Ok(ours == theirs);
@@ -92,4 +132,19 @@ fn run_hook(hook: &Value, a: &Value, b: Option<&Value>) -> Result<Value> {
         })
     };
     result.downcast_ref::<Error>().cloned().map_or(Ok(result), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_quick_remainder_is_the_remainder() {
+        const PRIME: u64 = 2_147_483_647;
+        let edges = [0, PRIME, 2 * PRIME, PRIME * PRIME, PRIME << 31, u64::MAX / PRIME * PRIME];
+        let near =
+            edges.into_iter().flat_map(|edge| (-4..=4).map(move |by| edge.wrapping_add_signed(by)));
+        let spread = (0..100_000_u64).map(|at| at.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        for word in near.chain(spread) {
+            assert_eq!(super::modulo_prime(word), word % PRIME, "{word}");
+        }
+    }
 }

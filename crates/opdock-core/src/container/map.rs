@@ -22,6 +22,11 @@ pub struct Map(Object);
 object_wrapper!(@base Map, kTVMFFIMap, "ffi.Map");
 
 impl Map {
+    /// An empty map.
+    pub fn new() -> Self {
+        Self::with_capacity(0)
+    }
+
     /// An empty map with room for `capacity` entries.
     pub fn with_capacity(capacity: usize) -> Self {
         let object = new_table(kTVMFFIMap, capacity);
@@ -99,7 +104,7 @@ impl Map {
 
 impl Default for Map {
     fn default() -> Self {
-        Self::with_capacity(0)
+        Self::new()
     }
 }
 
@@ -131,6 +136,8 @@ impl fmt::Debug for Map {
 }
 
 /// A mutable map. Clones share it, and Rust threads take turns through a lock.
+///
+/// A key's own hash and equality run under that lock, so they must not use the same dict.
 #[derive(Clone)]
 #[repr(transparent)]
 pub struct Dict(Object);

@@ -4,7 +4,8 @@
 //! [`MapCell`], or keep its pairs where the dense fields would be, so it is reached by pointer.
 
 use super::dense::Dense;
-use super::{FREE, allocate, deallocate, key_eq, key_hash};
+use super::key::Wanted;
+use super::{FREE, allocate, deallocate, key_hash};
 use crate::object::alloc::{body, new_object};
 use crate::object::nested;
 use crate::{Object, Result, Value};
@@ -94,14 +95,15 @@ impl<'a> Table<'a> {
     pub(super) fn get(self, key: &Value) -> Result<Option<&'a Value>> {
         Ok(match self.form() {
             Form::Small(pairs) => position(pairs, key)?.map(|at| &pairs[at].1),
-            Form::Dense(dense) => dense.find(key, key_hash(key)?)?.map(|slot| &dense.pair(slot).1),
+            Form::Dense(dense) => dense.find(key)?.1.map(|slot| &dense.pair(slot).1),
         })
     }
 }
 
 fn position(pairs: &[Pair], key: &Value) -> Result<Option<usize>> {
+    let wanted = Wanted::new(key);
     for (at, pair) in pairs.iter().enumerate() {
-        if key_eq(key, &pair.0)? {
+        if wanted.matches(&pair.0)? {
             return Ok(Some(at));
         }
     }
@@ -141,12 +143,11 @@ impl<'a> TableMut<'a> {
     #[inline]
     pub(super) fn insert(&mut self, key: Value, value: Value) -> Result<Option<(Value, Value)>> {
         if let Some(dense) = self.dense() {
-            let hash = key_hash(&key)?;
-            match dense.find(&key, hash)? {
-                Some(slot) => {
+            match dense.find(&key)? {
+                (_, Some(slot)) => {
                     return Ok(Some((key, std::mem::replace(&mut dense.pair_mut(slot).1, value))));
                 }
-                None => dense.add(Pair(key, value), hash),
+                (hash, None) => dense.add(Pair(key, value), hash),
             }
         } else if let Some(at) = position(self.pairs(), &key)? {
             return Ok(Some((key, std::mem::replace(&mut self.pairs()[at].1, value))));
@@ -177,8 +178,8 @@ impl<'a> TableMut<'a> {
 
     pub(super) fn remove(&mut self, key: &Value) -> Result<Option<(Value, Value)>> {
         let removed = if let Some(dense) = self.dense() {
-            let hash = key_hash(key)?;
-            dense.find(key, hash)?.map(|slot| dense.remove(slot, hash))
+            let (hash, slot) = dense.find(key)?;
+            slot.map(|slot| dense.remove(slot, hash))
         } else {
             position(self.pairs(), key)?.map(|at| {
                 let pair = std::mem::replace(&mut self.pairs()[at], Pair(Value::NONE, Value::NONE));

@@ -29,6 +29,7 @@ pub(crate) mod raised;
 
 use crate::Object;
 use crate::object::alloc::{body, new_object_with_tail};
+use crate::object::nested::Nested;
 use opdock_abi::*;
 use std::borrow::Cow;
 use std::fmt;
@@ -51,15 +52,8 @@ crate::object::object_wrapper!(Error, kTVMFFIError, "ffi.Error");
 struct Body {
     cell: TVMFFIErrorCell,
     backtrace: Vec<u8>,
-    cause: Option<Error>,
-    _context: Option<Object>,
-}
-
-impl Drop for Body {
-    fn drop(&mut self) {
-        // A retry loop can build a chain of causes too long to release by recursion.
-        crate::object::nested::release(self.cause.take().into());
-    }
+    _cause: Nested,
+    _context: Nested,
 }
 
 impl Body {
@@ -94,7 +88,8 @@ fn wants_backtraces() -> bool {
     const UNKNOWN: u8 = 2;
     static WANTED: AtomicU8 = AtomicU8::new(UNKNOWN);
     if WANTED.load(Ordering::Relaxed) == UNKNOWN {
-        let wanted = std::env::var_os("OPDOCK_BACKTRACE").is_some_and(|on| on != "0");
+        let wanted =
+            std::env::var_os("OPDOCK_BACKTRACE").is_some_and(|on| !on.is_empty() && on != "0");
         WANTED.store(wanted.into(), Ordering::Relaxed);
     }
     WANTED.load(Ordering::Relaxed) == 1
@@ -141,6 +136,7 @@ impl Error {
     }
 
     /// Makes an error with every part given, and captures no backtrace.
+    #[doc(hidden)]
     pub fn from_parts(
         kind: &[u8],
         message: &[u8],
@@ -165,7 +161,8 @@ impl Error {
                 cause_chain: handle(cause.as_ref().map(|cause| &cause.0)),
                 extra_context: handle(context.as_ref()),
             };
-            let mut body = Body { cell, backtrace: backtrace.to_vec(), cause, _context: context };
+            let (_cause, _context) = (Nested(cause.map(Object::from)), Nested(context));
+            let mut body = Body { cell, backtrace: backtrace.to_vec(), _cause, _context };
             body.publish_backtrace();
             body
         }))

@@ -1,26 +1,26 @@
 //! How errors cross C: a status code, and an error left in a thread-local slot.
 
+use crate::per_thread::PerThread;
 use crate::sys::calls::{TVMFFIErrorMoveFromRaised, TVMFFIErrorSetRaised};
 use crate::{Error, Object, Result};
 use opdock_abi::c_int;
 use std::any::Any;
-use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 thread_local! {
     /// The slot of opdock's own runtime, which also serves where there is no runtime.
-    static RAISED: Cell<Option<Error>> = const { Cell::new(None) };
+    static RAISED: PerThread<Option<Error>> = const { PerThread::new(None, || RAISED.with(PerThread::clear)) };
 }
 
 /// Fills this binary's own slot.
 pub fn put_local(error: Error) {
     // The old error's deleter may raise, so it runs after the slot has been left.
-    let _previous = RAISED.try_with(|slot| slot.replace(Some(error)));
+    let _previous = RAISED.with(|slot| slot.borrow_mut().replace(error));
 }
 
 /// Empties this binary's own slot. It is asked only after a failure, so there is always an error.
 pub fn take_local() -> Error {
-    RAISED.try_with(Cell::take).ok().flatten().unwrap_or_else(silent_failure)
+    RAISED.with(|slot| slot.borrow_mut().take()).unwrap_or_else(silent_failure)
 }
 
 fn silent_failure() -> Error {

@@ -25,6 +25,7 @@ impl<'a> Arg<'a> {
     ///
     /// # Safety
     /// If it is a tensor, the caller may write it, and nothing else uses it during `'a`.
+    #[doc(hidden)]
     #[inline]
     pub unsafe fn writable(value: &'a Value) -> Self {
         let mut arg = Self::borrowed(*value.as_raw(), true);
@@ -62,6 +63,12 @@ impl<'a> Arg<'a> {
     #[inline]
     pub fn is_writable(&self) -> bool {
         self.writable
+    }
+}
+
+impl std::fmt::Debug for Arg<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{:?}", if self.writable { "mut " } else { "" }, self.value())
     }
 }
 

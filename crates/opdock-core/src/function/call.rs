@@ -61,6 +61,7 @@ pub(crate) unsafe fn serve(
 
 impl<'a> Call<'a> {
     /// Runs `body` on `args` as a safe call would, without a function object in between.
+    #[doc(hidden)]
     #[inline]
     pub fn with<R>(args: impl Args, body: impl FnOnce(Call<'_>) -> Result<R>) -> Result<R> {
         args.apply(|args, writable| {
@@ -110,12 +111,12 @@ impl<'a> Call<'a> {
     }
 
     /// The position of another argument that shares memory with the tensor at `index`.
+    #[doc(hidden)]
     #[inline]
     pub fn overlapping(&self, index: usize) -> Option<usize> {
-        let tensor = self.args.get(index)?.as_tensor()?;
-        let overlaps =
-            |value: &Value| value.as_tensor().is_some_and(|other| tensor.overlaps(other));
-        self.args.iter().enumerate().position(|(at, value)| at != index && overlaps(value))
+        let overlaps = self.args.get(index)?.as_tensor()?.overlap_test();
+        let is_it = |at: usize| at != index && self.args[at].as_tensor().is_some_and(&overlaps);
+        (0..self.args.len()).find(|&at| is_it(at))
     }
 
     /// Passes the arguments on to another function, with the caller's leave to write.
@@ -131,6 +132,12 @@ impl<'a> Call<'a> {
                 self.mark,
             )
         }
+    }
+}
+
+impl std::fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.args.fmt(f)
     }
 }
 

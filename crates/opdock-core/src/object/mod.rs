@@ -28,11 +28,11 @@ unsafe impl Send for Object {}
 // SAFETY: as above.
 unsafe impl Sync for Object {}
 
-/// A transparent wrapper of [`Object`] for one type index.
+/// An [`Object`] of a known type, such as a tensor, an array or a [`Ref`](crate::Ref).
 ///
 /// # Safety
 /// The type is `repr(transparent)` over `Object`, and is valid for any object that `holds` accepts.
-pub unsafe trait Wrapper: Sized + crate::Described {
+pub unsafe trait ObjectWrapper: Sized + crate::Described {
     #[doc(hidden)]
     fn holds(type_index: i32) -> bool;
 }
@@ -128,26 +128,24 @@ impl Object {
 
     /// A reference that does not keep the object alive.
     pub fn downgrade(&self) -> WeakObject {
-        if self.counts().fetch_add(WEAK_ONE, Ordering::Relaxed) >> 32 > MAX_COUNT {
-            std::process::abort();
-        }
-        WeakObject(self.0)
+        // SAFETY: `self` keeps the header allocated.
+        unsafe { WeakObject::new(self.0) }
     }
 
     /// Borrows the object as a more specific type, such as [`Tensor`](crate::Tensor).
     #[inline]
-    pub fn downcast_ref<T: Wrapper>(&self) -> Option<&T> {
-        // SAFETY: the contract of `Wrapper`.
+    pub fn downcast_ref<T: ObjectWrapper>(&self) -> Option<&T> {
+        // SAFETY: the contract of `ObjectWrapper`.
         T::holds(self.type_index()).then(|| unsafe { &*std::ptr::from_ref(self).cast() })
     }
 
     /// Converts to a more specific type, or gives the object back.
     #[inline]
-    pub fn downcast<T: Wrapper>(self) -> Result<T, Self> {
+    pub fn downcast<T: ObjectWrapper>(self) -> Result<T, Self> {
         if !T::holds(self.type_index()) {
             return Err(self);
         }
-        // SAFETY: the contract of `Wrapper`. The reference moves into the result.
+        // SAFETY: the contract of `ObjectWrapper`. The reference moves into the result.
         Ok(unsafe { std::mem::transmute_copy(&self.into_raw()) })
     }
 
@@ -242,6 +240,16 @@ unsafe impl Send for WeakObject {}
 unsafe impl Sync for WeakObject {}
 
 impl WeakObject {
+    /// # Safety
+    /// The caller holds a reference of either kind.
+    unsafe fn new(header: NonNull<TVMFFIObject>) -> Self {
+        // SAFETY: the caller's promise.
+        if unsafe { counts(header) }.fetch_add(WEAK_ONE, Ordering::Relaxed) >> 32 > MAX_COUNT {
+            std::process::abort();
+        }
+        Self(header)
+    }
+
     /// The object, if it is still alive.
     pub fn upgrade(&self) -> Option<Object> {
         // SAFETY: `self` keeps the header allocated.
@@ -252,6 +260,7 @@ impl WeakObject {
     ///
     /// # Safety
     /// The header at `handle` is still allocated.
+    #[doc(hidden)]
     pub unsafe fn upgrade_raw(handle: TVMFFIObjectHandle) -> Option<Object> {
         let header = NonNull::new(handle)?;
         let revive = |counts: u64| {
@@ -263,6 +272,19 @@ impl WeakObject {
             .fetch_update(Ordering::Acquire, Ordering::Relaxed, revive)
             .ok()
             .map(|_| Object(header))
+    }
+}
+
+impl Clone for WeakObject {
+    fn clone(&self) -> Self {
+        // SAFETY: `self` is a reference.
+        unsafe { Self::new(self.0) }
+    }
+}
+
+impl fmt::Debug for WeakObject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "WeakObject({:p})", self.0)
     }
 }
 
@@ -299,7 +321,7 @@ macro_rules! object_wrapper {
         }
 
         // SAFETY: the macro is applied to transparent wrappers, each with the index of its layout.
-        unsafe impl $crate::object::Wrapper for $name {
+        unsafe impl $crate::object::ObjectWrapper for $name {
             #[inline]
             fn holds(type_index: i32) -> bool {
                 type_index == $index

@@ -1,4 +1,4 @@
-//! Releases the contents of containers without unbounded recursion.
+//! Releases the objects that other objects hold, without unbounded recursion.
 
 use crate::{Object, Value};
 use opdock_abi::{kTVMFFIBytes, kTVMFFIStr};
@@ -18,6 +18,17 @@ thread_local! {
     static RELEASES: Releases = const {
         Releases { depth: Cell::new(0), waiting: RefCell::new(ManuallyDrop::new(Vec::new())) }
     };
+}
+
+/// A reference that an object holds. Any length of chain of these can be dropped.
+#[repr(transparent)]
+pub(crate) struct Nested(pub(crate) Option<Object>);
+
+impl Drop for Nested {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(release_object);
+    }
 }
 
 /// Drops an element of a container that is being freed.

@@ -1,54 +1,76 @@
 //! Keeps a few freed blocks of each small size for the thread's next objects.
 //!
-//! Debug builds keep none, so that memory checkers see every object come and go.
+//! Plugins keep none. Nor do debug builds, so that memory checkers see every object come and go.
 
+use crate::per_thread::on_thread_exit;
 use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use std::cell::Cell;
 use std::ptr::NonNull;
 
 /// Sizes are multiples of this, which is also the alignment of the blocks that are kept.
 pub(super) const STEP: usize = 16;
-const SIZES: usize = if cfg!(debug_assertions) { 0 } else { 20 };
+const SIZES: usize = if cfg!(debug_assertions) && !cfg!(test) { 0 } else { 20 };
 const BLOCKS_PER_SIZE: usize = 64;
 
-/// A stack of blocks. Each block starts with the stack as it was before the block was added.
-#[derive(Clone, Copy)]
+/// A stack of blocks, each of which starts with the address of the one below.
 struct Stack {
-    top: Option<NonNull<Stack>>,
-    len: usize,
+    top: Cell<Option<NonNull<u8>>>,
+    /// How many more it takes. None until the thread is sure to free them when it exits.
+    room: Cell<usize>,
 }
-
-struct Spare([Cell<Stack>; SIZES]);
 
 thread_local! {
-    static SPARE: Spare = const { Spare([const { Cell::new(Stack { top: None, len: 0 }) }; SIZES]) };
+    static STACKS: [Stack; SIZES] =
+        const { [const { Stack { top: Cell::new(None), room: Cell::new(0) } }; SIZES] };
+    static HAS_STARTED: Cell<bool> = const { Cell::new(false) };
 }
 
-#[inline]
-fn pop(stack: &Cell<Stack>) -> Option<NonNull<u8>> {
-    let top = stack.get().top?;
-    // SAFETY: a block on the stack starts with the rest of the stack.
-    stack.set(unsafe { top.read() });
-    Some(top.cast())
+impl Stack {
+    #[inline]
+    fn pop(&self) -> Option<NonNull<u8>> {
+        let top = self.top.get()?;
+        // SAFETY: a block on the stack starts with the address of the one below.
+        self.top.set(unsafe { top.cast().read() });
+        self.room.set(self.room.get() + 1);
+        Some(top)
+    }
+
+    /// # Safety
+    /// The block has this stack's layout, and is not used again if it is taken.
+    #[inline]
+    unsafe fn push(&self, block: NonNull<u8>) -> Option<()> {
+        self.room.set(self.room.get().checked_sub(1)?);
+        // SAFETY: the caller's promise.
+        unsafe { block.cast().write(self.top.replace(Some(block))) };
+        Some(())
+    }
 }
 
-impl Drop for Spare {
-    fn drop(&mut self) {
-        for (class, stack) in self.0.iter().enumerate() {
-            while let Some(block) = pop(stack) {
+fn start_keeping() {
+    if !HAS_STARTED.replace(true) {
+        on_thread_exit(stop_keeping);
+        STACKS.with(|stacks| stacks.iter().for_each(|stack| stack.room.set(BLOCKS_PER_SIZE)));
+    }
+}
+
+fn stop_keeping() {
+    STACKS.with(|stacks| {
+        for (class, stack) in stacks.iter().enumerate() {
+            while let Some(block) = stack.pop() {
                 // SAFETY: this is the layout of the class.
                 unsafe {
                     dealloc(block.as_ptr(), Layout::from_size_align_unchecked(class * STEP, STEP))
                 };
             }
+            stack.room.set(0);
         }
-    }
+    });
 }
 
 #[inline]
-fn with_stack<R>(layout: Layout, access: impl FnOnce(&Cell<Stack>) -> Option<R>) -> Option<R> {
+fn with_stack<R>(layout: Layout, access: impl FnOnce(&Stack) -> Option<R>) -> Option<R> {
     let class = Some(layout.size() / STEP).filter(|_| layout.align() == STEP)?;
-    SPARE.try_with(|spare| access(spare.0.get(class)?)).ok()?
+    STACKS.with(|stacks| access(stacks.get(class)?))
 }
 
 /// # Safety
@@ -56,7 +78,7 @@ fn with_stack<R>(layout: Layout, access: impl FnOnce(&Cell<Stack>) -> Option<R>)
 #[inline]
 pub(super) unsafe fn allocate(layout: Layout) -> NonNull<u8> {
     // SAFETY: the caller's promise.
-    let block = with_stack(layout, pop).or_else(|| NonNull::new(unsafe { alloc(layout) }));
+    let block = with_stack(layout, Stack::pop).or_else(|| NonNull::new(unsafe { alloc(layout) }));
     block.unwrap_or_else(|| handle_alloc_error(layout))
 }
 
@@ -64,15 +86,44 @@ pub(super) unsafe fn allocate(layout: Layout) -> NonNull<u8> {
 /// `block` came from [`allocate`] with this layout, and is not used again.
 #[inline]
 pub(super) unsafe fn free(block: NonNull<u8>, layout: Layout) {
-    let keep = |stack: &Cell<Stack>| {
-        let below = Some(stack.get()).filter(|stack| stack.len < BLOCKS_PER_SIZE)?;
-        // SAFETY: the block is ours, and large and aligned enough.
-        unsafe { block.cast().write(below) };
-        stack.set(Stack { top: Some(block.cast()), len: below.len + 1 });
-        Some(())
-    };
-    if with_stack(layout, keep).is_none() {
-        // SAFETY: the caller's promise.
-        unsafe { dealloc(block.as_ptr(), layout) }
+    // SAFETY: the caller's promise.
+    unsafe {
+        if with_stack(layout, |stack| stack.push(block)).is_none() {
+            give_back(block, layout);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`free`].
+#[inline(never)]
+unsafe fn give_back(block: NonNull<u8>, layout: Layout) {
+    // SAFETY: the caller's promise.
+    unsafe { dealloc(block.as_ptr(), layout) };
+    if !crate::sys::HOST.is_empty() {
+        start_keeping();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_blocks_are_kept_until_the_thread_exits() {
+        let layout = Layout::from_size_align(3 * STEP, STEP).unwrap();
+        let room = || STACKS.with(|stacks| stacks[3].room.get());
+        start_keeping();
+        // SAFETY: each block is freed once, with its layout.
+        unsafe {
+            let blocks: Vec<_> = (0..2 * BLOCKS_PER_SIZE).map(|_| allocate(layout)).collect();
+            blocks.iter().for_each(|block| free(*block, layout));
+            assert_eq!(room(), 0);
+            let reused = allocate(layout);
+            assert_eq!((reused, room()), (blocks[BLOCKS_PER_SIZE - 1], 1));
+            stop_keeping();
+            free(reused, layout);
+        }
+        assert_eq!((with_stack(layout, Stack::pop), room()), (None, 0));
     }
 }

@@ -1,6 +1,7 @@
 //! Both forms of DLPack, in and out, without copying.
 
-use super::owned::{PADDED, READ_ONLY};
+use super::owned::READ_ONLY;
+use crate::object::nested::Nested;
 use crate::{Result, Tensor, TensorRef};
 use opdock_abi::*;
 
@@ -19,7 +20,7 @@ impl<M> Drop for Producer<M> {
 
 /// A managed tensor that we export, followed by what keeps its memory alive.
 #[repr(C)]
-struct Exported<M>(M, Tensor);
+struct Exported<M>(M, Nested);
 
 unsafe extern "C" fn release<M>(managed: *mut M) {
     // SAFETY: this is the deleter of a boxed `Exported`, whose first field it is given.
@@ -46,11 +47,15 @@ impl Tensor {
         let (layout, flags, deleter) = unsafe {
             (TensorRef::from_raw(&(*managed).dl_tensor)?, (*managed).flags, (*managed).deleter)
         };
-        Ok(Self::adopt_in_place(
-            layout,
-            flags as u32 & (READ_ONLY | PADDED),
-            Producer(managed, deleter),
-        ))
+        // No kernel is told of the flag, so each would read such elements as packed.
+        ensure!(
+            flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED == 0
+                || layout.dtype().element_bits().is_multiple_of(8),
+            BufferError,
+            "the {} tensor pads each element to whole bytes: pack it, or view it as uint8",
+            layout.dtype()
+        );
+        Ok(Self::adopt_in_place(layout, flags as u32 & READ_ONLY, Producer(managed, deleter)))
     }
 
     /// Like [`Tensor::from_dlpack`], for the form without a version.
@@ -72,10 +77,10 @@ impl Tensor {
             version: DLPACK_VERSION,
             manager_ctx: self.as_object().as_raw().cast(),
             deleter: Some(release),
-            flags: (self.marks() & (READ_ONLY | PADDED)).into(),
+            flags: (self.marks() & READ_ONLY).into(),
             dl_tensor: *self.as_raw(),
         };
-        Box::into_raw(Box::new(Exported(managed, self))).cast()
+        Box::into_raw(Box::new(Exported(managed, Nested(Some(self.into()))))).cast()
     }
 
     /// Like [`Tensor::into_dlpack`], for the form without a version. That form cannot say that a
@@ -85,6 +90,6 @@ impl Tensor {
         let manager_ctx = self.as_object().as_raw().cast();
         let managed =
             DLManagedTensor { dl_tensor: *self.as_raw(), manager_ctx, deleter: Some(release) };
-        Ok(Box::into_raw(Box::new(Exported(managed, self))).cast())
+        Ok(Box::into_raw(Box::new(Exported(managed, Nested(Some(self.into()))))).cast())
     }
 }

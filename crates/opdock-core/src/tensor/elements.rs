@@ -62,8 +62,24 @@ impl TensorRef {
         Ok(first)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn slice_ptr<T: Element>(&self) -> Result<*mut [T]> {
+        let first = self.data_ptr().cast::<T>();
+        if T::DTYPE != DType::BOOL
+            && self.dtype() == T::DTYPE
+            && self.device().is_cpu()
+            && !self.0.data.is_null()
+            && first.is_aligned()
+            && let Some(len @ 1..) = self.packed_len()
+        {
+            return Ok(std::ptr::slice_from_raw_parts_mut(first, len));
+        }
+        self.unusual_slice_ptr()
+    }
+
+    /// For bools, for an empty tensor, and for saying what is wrong.
+    #[inline(never)]
+    fn unusual_slice_ptr<T: Element>(&self) -> Result<*mut [T]> {
         let first = self.first()?;
         self.check_contiguous()?;
         Ok(std::ptr::slice_from_raw_parts_mut(first, self.len()))

@@ -17,7 +17,7 @@ unsafe impl Sync for TensorRef {}
 
 /// The number of elements in `shape`, if it and its size in bytes can be represented.
 #[inline(always)]
-pub(super) fn checked_len(shape: &[usize], dtype: DType) -> Result<usize> {
+fn checked_len(shape: &[usize], dtype: DType) -> Result<usize> {
     // Leaving out zeros keeps every stride in range too.
     let extent = shape.iter().try_fold(1_usize, |product, &dim| product.checked_mul(dim.max(1)));
     // An element has fewer than 2^32 bytes, so most shapes need no closer look.
@@ -29,6 +29,17 @@ pub(super) fn checked_len(shape: &[usize], dtype: DType) -> Result<usize> {
         }
         _ => Err(bad_shape(shape, dtype)),
     }
+}
+
+/// Fails unless `shape` has `given` elements.
+pub(super) fn check_len(shape: &[usize], dtype: DType, given: usize) -> Result<()> {
+    let wanted = checked_len(shape, dtype)?;
+    ensure!(
+        wanted == given,
+        ValueError,
+        "the shape {shape:?} needs {wanted} elements, but there are {given}"
+    );
+    Ok(())
 }
 
 #[cold]
@@ -87,17 +98,7 @@ impl TensorRef {
         ensure!(raw.ndim == 0 || !raw.shape.is_null(), ValueError, "a tensor's shape is null");
         // SAFETY: `TensorRef` is transparent, and the caller vouches for the pointers.
         let tensor: &Self = unsafe { &*std::ptr::from_ref(raw).cast() };
-        // Fewer than 2^40 elements cannot overflow, even in the widest dtype, of under 2^21 bytes.
-        let is_small = match *tensor.shape() {
-            [a] => a < 1 << 40,
-            [a, b] => a | b < 1 << 20,
-            [a, b, c] => a | b | c < 1 << 13,
-            [a, b, c, d] => a | b | c | d < 1 << 10,
-            _ => false,
-        };
-        if !is_small {
-            checked_len(tensor.shape(), tensor.dtype())?;
-        }
+        checked_len(tensor.shape(), tensor.dtype())?;
         Ok(tensor)
     }
 
@@ -172,20 +173,38 @@ impl TensorRef {
     /// Whether the elements are packed in row-major order.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
-        let Some(strides) = self.given_strides() else { return true };
-        let mut expected = 1_isize;
-        for (&dim, &stride) in self.shape().iter().zip(strides).rev() {
-            if stride != expected && dim != 1 {
-                return self.is_empty();
+        self.packed_len().is_some()
+    }
+
+    /// The number of elements, if they are packed in row-major order.
+    #[inline(always)]
+    pub(super) fn packed_len(&self) -> Option<usize> {
+        let (shape, strides) = (self.shape(), self.given_strides());
+        let mut len = 1_usize;
+        for axis in (0..shape.len()).rev() {
+            if strides.is_some_and(|strides| strides[axis] != len.cast_signed()) && shape[axis] != 1
+            {
+                return self.is_empty().then_some(0);
             }
-            expected = expected.wrapping_mul(dim.cast_signed());
+            len = len.wrapping_mul(shape[axis]);
         }
-        true
+        Some(len)
     }
 
     /// The bytes from the lowest element to the end of the highest, counted from `data`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn span(&self) -> Range<isize> {
+        match self.packed_len() {
+            // Nothing here can overflow, as an element has under 2^24 bits.
+            Some(len @ ..0x40_0000_0000) if self.0.byte_offset == 0 => {
+                0..(len * self.dtype().element_bits()).div_ceil(8).cast_signed()
+            }
+            _ => self.general_span(),
+        }
+    }
+
+    #[inline(never)]
+    fn general_span(&self) -> Range<isize> {
         let (mut low, mut high) = (0_isize, 0_isize);
         match self.given_strides() {
             _ if self.is_empty() => return 0..0,
@@ -207,14 +226,23 @@ impl TensorRef {
     /// Whether the two may share memory. Interleaved tensors count as overlapping.
     #[inline]
     pub fn overlaps(&self, other: &TensorRef) -> bool {
-        let distance = other.0.data.addr().wrapping_sub(self.0.data.addr()).cast_signed();
-        let comparable = self.device().kind() == other.device().kind()
-            && (self.device().is_cpu() || self.device() == other.device())
-            && (self.device().has_addresses() || distance == 0);
-        let (ours, theirs) = (self.span(), other.span());
-        comparable
-            && ours.start.max(theirs.start.saturating_add(distance))
+        self.overlap_test()(other)
+    }
+
+    /// [`TensorRef::overlaps`], for testing against several others.
+    #[inline(always)]
+    pub(crate) fn overlap_test(&self) -> impl Fn(&TensorRef) -> bool {
+        let ours = self.span();
+        #[inline(always)]
+        move |other| {
+            let distance = other.0.data.addr().wrapping_sub(self.0.data.addr()).cast_signed();
+            let theirs = other.span();
+            ours.start.max(theirs.start.saturating_add(distance))
                 < ours.end.min(theirs.end.saturating_add(distance))
+                && self.device().kind() == other.device().kind()
+                && (self.device().is_cpu() || self.device() == other.device())
+                && (self.device().has_addresses() || distance == 0)
+        }
     }
 
     /// Whether two indices may name one element, as in a broadcast tensor.

@@ -1,7 +1,8 @@
 //! The counted tensor.
 
-use super::layout::{TensorRef, checked_len, describe, row_major_reversed};
+use super::layout::{TensorRef, check_len, describe, row_major_reversed};
 use crate::object::alloc::{body, new_object_with_tail};
+use crate::object::nested::Nested;
 use crate::object::object_wrapper;
 use crate::{DType, Device, Element, Object, Result, TensorView, TensorViewMut};
 use opdock_abi::*;
@@ -12,11 +13,12 @@ use std::sync::atomic::Ordering;
 /// What TVM's kernels assume of their arguments.
 const ALIGNMENT: usize = 64;
 
-/// Marks in the object's header. The low ones are DLPack's flags.
+// Marks in the object's header. The low ones are DLPack's flags.
 pub(super) const READ_ONLY: u32 = DLPACK_FLAG_BITMASK_READ_ONLY as u32;
-pub(super) const PADDED: u32 = DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED as u32;
 /// The memory can be reached only through this object.
 pub(super) const EXCLUSIVE: u32 = 1 << 16;
+/// The body's owner is a [`Nested`] tensor, whose memory this one is part of.
+const PART: u32 = 1 << 17;
 
 /// A tensor that owns or shares its memory. Clones share it too.
 ///
@@ -48,7 +50,7 @@ object_wrapper!(Tensor, kTVMFFITensor, "ffi.Tensor");
 #[repr(C)]
 struct Body<O> {
     raw: DLTensor,
-    _owner: O,
+    owner: O,
 }
 
 struct Zeroed(*mut u8, Layout);
@@ -78,7 +80,7 @@ impl Tensor {
             }
             Body {
                 raw: DLTensor { shape: dims.cast(), strides: strides.cast(), ..layout.0 },
-                _owner: owner,
+                owner,
             }
         });
         const { assert!(align_of::<O>() <= 8, "the description must follow the header directly") };
@@ -93,8 +95,7 @@ impl Tensor {
             return Self::adopt_without_strides(layout, marks, owner);
         }
         const { assert!(align_of::<O>() <= 8, "the description must follow the header directly") };
-        let object =
-            new_object_with_tail(kTVMFFITensor, 0, |_| Body { raw: layout.0, _owner: owner });
+        let object = new_object_with_tail(kTVMFFITensor, 0, |_| Body { raw: layout.0, owner });
         object.marks().store(marks, Ordering::Relaxed);
         Self(object)
     }
@@ -104,14 +105,18 @@ impl Tensor {
         Self::adopt(layout, marks, owner)
     }
 
-    /// Takes over a vector without copying it.
-    pub fn from_vec<T: Element>(mut elements: Vec<T>, shape: &[usize]) -> Result<Self> {
-        let (wanted, given) = (checked_len(shape, T::DTYPE)?, elements.len());
-        ensure!(
-            wanted == given,
-            ValueError,
-            "the shape {shape:?} needs {wanted} elements, but there are {given}"
-        );
+    /// A tensor of a vector's elements, aligned to 64 bytes as TVM's kernels assume. They are
+    /// copied unless the vector happens to be aligned.
+    pub fn from_vec<T: Element>(elements: Vec<T>, shape: &[usize]) -> Result<Self> {
+        let tensor = Self::from_vec_unaligned(elements, shape)?;
+        let is_aligned = tensor.data_ptr().addr().is_multiple_of(ALIGNMENT);
+        if is_aligned { Ok(tensor) } else { tensor.to_contiguous() }
+    }
+
+    /// Takes over a vector without copying it. A raw call to one of TVM's kernels may crash on
+    /// the result. An op will not, as it makes an aligned copy where it must.
+    pub fn from_vec_unaligned<T: Element>(mut elements: Vec<T>, shape: &[usize]) -> Result<Self> {
+        check_len(shape, T::DTYPE, elements.len())?;
         let raw = describe(elements.as_mut_ptr().cast(), shape, None, T::DTYPE, Device::CPU)?;
         Ok(Self::adopt(&TensorRef(raw), EXCLUSIVE, elements))
     }
@@ -184,8 +189,17 @@ impl Tensor {
     ///
     /// # Safety
     /// `layout` describes memory that lives as long as `self`.
+    #[doc(hidden)]
     pub unsafe fn with_layout(&self, layout: &TensorRef) -> Self {
-        Self::adopt(layout, self.marks() & !EXCLUSIVE, self.clone())
+        // A part of a part keeps only the whole, so that walking along a buffer builds no chain.
+        // An exclusive part must be kept, since its count says whether it may be written.
+        let whole = if self.marks() & (PART | EXCLUSIVE) == PART {
+            // SAFETY: the mark says which body this is, and its owner never changes.
+            unsafe { &(*body::<Body<Nested>>(self.0.as_raw())).owner }.0.clone()
+        } else {
+            Some(self.0.clone())
+        };
+        Self::adopt(layout, self.marks() & READ_ONLY | PART, Nested(whole))
     }
 
     #[inline]

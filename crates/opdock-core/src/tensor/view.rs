@@ -1,6 +1,6 @@
 //! Tensors that borrow their memory.
 
-use super::layout::{TensorRef, checked_len, describe};
+use super::layout::{TensorRef, check_len, describe};
 use crate::{Described, Device, Element, Param, Result, Tensor, TypeSchema, Value};
 use opdock_abi::DLTensor;
 use std::fmt;
@@ -79,12 +79,7 @@ impl<'a> TensorView<'a> {
 
 impl<'a, T: Element> TensorView<'a, T> {
     fn over(elements: *mut [T], shape: &[usize]) -> Result<Self> {
-        let (wanted, given) = (checked_len(shape, T::DTYPE)?, elements.len());
-        ensure!(
-            wanted == given,
-            ValueError,
-            "the shape {shape:?} needs {wanted} elements, but there are {given}"
-        );
+        check_len(shape, T::DTYPE, elements.len())?;
         Ok(Self::with_own_dims(describe(elements.cast(), shape, None, T::DTYPE, Device::CPU)?))
     }
 

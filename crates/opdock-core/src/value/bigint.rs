@@ -50,6 +50,14 @@ impl Value {
     }
 }
 
+impl PartialEq for BigInt {
+    fn eq(&self, other: &Self) -> bool {
+        self.words() == other.words()
+    }
+}
+
+impl Eq for BigInt {}
+
 impl fmt::Display for BigInt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const CHUNK: u128 = 10_u128.pow(19);

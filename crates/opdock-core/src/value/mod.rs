@@ -4,15 +4,17 @@ mod bigint;
 mod convert;
 mod debug;
 mod schema;
+mod short;
 mod text;
 
 pub use bigint::BigInt;
 pub use convert::FromValue;
 pub use schema::{Described, TypeSchema, json_string};
+pub use short::{ends, same_bytes};
 pub use text::Bytes;
 pub(crate) use text::write_c_text;
 
-use crate::object::Wrapper;
+use crate::object::ObjectWrapper;
 use crate::{Error, Object, Result, TensorRef};
 use opdock_abi::*;
 use std::mem::ManuallyDrop;
@@ -132,6 +134,12 @@ impl Value {
         unsafe { Object::borrow_raw(&*slot) }
     }
 
+    /// Whether it is a number or the like, which points to nothing that it needs.
+    #[inline]
+    pub(crate) fn is_scalar(&self) -> bool {
+        self.type_index() < kTVMFFIDLTensorPtr
+    }
+
     #[inline]
     pub(crate) fn into_object(self) -> Option<Object> {
         let raw = self.into_raw();
@@ -144,13 +152,13 @@ impl Value {
 
     /// Borrows the value as an object of one type, such as [`Array`](crate::Array).
     #[inline]
-    pub fn downcast_ref<T: Wrapper>(&self) -> Option<&T> {
+    pub fn downcast_ref<T: ObjectWrapper>(&self) -> Option<&T> {
         self.as_object()?.downcast_ref()
     }
 
     #[doc(hidden)]
     #[inline]
-    pub fn expect_ref<T: Wrapper>(&self) -> Result<&T> {
+    pub fn expect_ref<T: ObjectWrapper>(&self) -> Result<&T> {
         self.downcast_ref().ok_or_else(|| self.mismatch(T::schema))
     }
 

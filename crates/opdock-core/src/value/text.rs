@@ -15,7 +15,7 @@ const INLINE_CAPACITY: usize = 7;
 pub(crate) unsafe fn write_c_text(target: *mut u8, text: &[u8]) -> TVMFFIByteArray {
     // SAFETY: the caller's promise.
     unsafe {
-        target.copy_from_nonoverlapping(text.as_ptr(), text.len());
+        super::short::copy_bytes(target, text);
         target.add(text.len()).write(0);
     }
     TVMFFIByteArray { data: target, size: text.len() }
@@ -23,7 +23,7 @@ pub(crate) unsafe fn write_c_text(target: *mut u8, text: &[u8]) -> TVMFFIByteArr
 
 impl Value {
     /// `kind` is the index of either heap form.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new_text(kind: i32, bytes: &[u8]) -> Self {
         if bytes.len() > INLINE_CAPACITY {
             // SAFETY: the tail has room for the text and a NUL.
@@ -57,13 +57,9 @@ impl Value {
             Some(match self.type_index() {
                 kTVMFFISmallStr => (kTVMFFIStr, inline()),
                 kTVMFFISmallBytes => (kTVMFFIBytes, inline()),
-                kTVMFFIRawStr => (
-                    kTVMFFIStr,
-                    CStr::from_ptr(
-                        self.as_raw().ptr::<c_char>().as_ref().map(|_| self.as_raw().ptr())?,
-                    )
-                    .to_bytes(),
-                ),
+                kTVMFFIRawStr if self.payload != 0 => {
+                    (kTVMFFIStr, CStr::from_ptr(self.as_raw().ptr()).to_bytes())
+                }
                 kTVMFFIByteArrayPtr => {
                     (kTVMFFIBytes, self.as_raw().ptr::<TVMFFIByteArray>().as_ref()?.as_slice())
                 }
@@ -118,6 +114,14 @@ impl std::ops::Deref for Bytes {
         self.0.as_bytes().unwrap_or_default()
     }
 }
+
+impl PartialEq for Bytes {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Bytes {}
 
 impl Described for Bytes {
     fn schema() -> TypeSchema {

@@ -1,13 +1,12 @@
 use super::{bytes, c_functions, c_text, returning, shared};
 use opdock_abi::*;
-use opdock_core::internal::{guard, put_local, take_local};
+use opdock_core::internal::{PerThread, guard, put_local, take_local};
 use opdock_core::{Error, Object};
-use std::cell::RefCell;
 
 thread_local! {
     /// What `TVMFFIBacktrace` last returned.
-    static BACKTRACE: RefCell<(String, TVMFFIByteArray)> =
-        const { RefCell::new((String::new(), TVMFFIByteArray::EMPTY)) };
+    static BACKTRACE: PerThread<Option<(String, TVMFFIByteArray)>> =
+        const { PerThread::new(None, || BACKTRACE.with(PerThread::clear)) };
 }
 
 fn raise_text(kind: &[u8], message: &[u8]) {
@@ -75,11 +74,7 @@ c_functions! {
         }
         let size = text.len();
         text.push('\0');
-        let kept = BACKTRACE.try_with(|slot| {
-            let array = TVMFFIByteArray { data: text.as_ptr(), size };
-            slot.replace((text, array));
-            &raw const (*slot.as_ptr()).1
-        });
-        kept.unwrap_or(&TVMFFIByteArray::EMPTY)
+        let array = TVMFFIByteArray { data: text.as_ptr(), size };
+        BACKTRACE.with(|slot| &raw const slot.borrow_mut().insert((text, array)).1)
     }
 }

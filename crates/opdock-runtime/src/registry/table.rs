@@ -5,6 +5,7 @@
 
 use super::readers::Readers;
 use super::sync::{AtomicPtr, AtomicU64, Mutex, MutexGuard};
+use opdock_core::internal::{ends, same_bytes};
 use smallvec::SmallVec;
 use std::hash::{BuildHasher, Hasher};
 use std::ptr::null_mut;
@@ -35,8 +36,13 @@ impl Key {
 /// Never zero, which marks a slot that has not been used.
 #[inline]
 fn hash_of(space: Space, name: &[u8]) -> u64 {
-    let mut hasher = foldhash::fast::FixedState::with_seed(space as u64).build_hasher();
-    hasher.write(name);
+    let seed = (name.len() as u64) << 8 | space as u64;
+    let mut hasher = foldhash::fast::FixedState::with_seed(seed).build_hasher();
+    match ends(name) {
+        // Most names have such a length, which `write` treats as rare.
+        Some(ends) => ends.into_iter().for_each(|end| hasher.write_u128(u128::from_ne_bytes(end))),
+        None => hasher.write(name),
+    }
     hasher.finish() | 1 << 63
 }
 
@@ -88,7 +94,7 @@ impl<V> Slots<V> {
             if let Some(node) = unsafe { slot.node.load(SeqCst).as_ref() }
                 && (node.born..node.died.load(Relaxed)).contains(&generation)
                 && node.key.space == space
-                && *node.key.name == *name
+                && same_bytes(&node.key.name, name)
             {
                 return Some((slot, node));
             }

@@ -1,28 +1,27 @@
 //! What a framework lends to kernels: current streams, its allocator, and its signal check.
 
 use opdock_abi::*;
-use opdock_core::internal::{guard, status};
-use opdock_core::{DType, Device, Error, Result, Tensor, TensorRef, error, fail};
-use std::cell::{Cell, RefCell};
+use opdock_core::internal::{PerThread, guard, status};
+use opdock_core::{DType, Device, Error, Result, Tensor, TensorRef, ensure, error, fail};
+use std::cell::Cell;
 use std::ffi::CString;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 thread_local! {
-    static STREAMS: RefCell<Vec<(Device, *mut c_void)>> = const { RefCell::new(Vec::new()) };
+    static STREAMS: PerThread<Vec<(Device, *mut c_void)>> =
+        const { PerThread::new(Vec::new(), || STREAMS.with(PerThread::clear)) };
     static ALLOCATOR: Cell<Option<DLPackManagedTensorAllocator>> = const { Cell::new(None) };
 }
 
 pub(crate) fn stream(device: Device) -> *mut c_void {
-    let find = |streams: &RefCell<Vec<_>>| {
-        streams.borrow().iter().find_map(|&(known, stream)| (known == device).then_some(stream))
-    };
-    STREAMS.try_with(find).ok().flatten().unwrap_or(std::ptr::null_mut())
+    let find = |&(known, stream): &(Device, _)| (known == device).then_some(stream);
+    STREAMS.with(|streams| streams.borrow_mut().iter().find_map(find)).unwrap_or_default()
 }
 
 /// Returns the stream that was current before.
 pub(crate) fn set_stream(device: Device, new: *mut c_void) -> *mut c_void {
     let previous = stream(device);
-    _ = STREAMS.try_with(|streams| {
+    STREAMS.with(|streams| {
         let mut streams = streams.borrow_mut();
         streams.retain(|(known, _)| *known != device);
         streams.push((device, new));
@@ -78,12 +77,19 @@ pub(super) fn allocate_by_default(dtype: DType, shape: &[usize], device: Device)
         return Tensor::zeros_of(dtype, shape);
     }
     let name = format!("opdock.allocate.{}", device.kind_name().unwrap_or_default());
-    match crate::registry::function(name.as_bytes()) {
-        Some(allocate) => allocate.call_as((shape, dtype, device)),
-        None => {
-            fail!(RuntimeError, "cannot allocate a tensor on {device}: no allocator is set for it")
-        }
-    }
+    let Some(allocate) = crate::registry::function(name.as_bytes()) else {
+        fail!(RuntimeError, "cannot allocate a tensor on {device}: no allocator is set for it")
+    };
+    // Safe code can register the function, and a kernel will write to what it returns.
+    let mut tensor: Tensor = allocate.call_as((shape, dtype, device))?;
+    ensure!(
+        (tensor.dtype(), tensor.shape(), tensor.device()) == (dtype, shape, device)
+            && tensor.is_contiguous()
+            && tensor.view_mut().is_ok(),
+        RuntimeError,
+        "`{name}` must return a new contiguous {dtype}{shape:?} on {device}, not {tensor:?}"
+    );
+    Ok(tensor)
 }
 
 unsafe extern "C" fn default_allocator(

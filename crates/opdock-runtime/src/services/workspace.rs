@@ -3,9 +3,9 @@
 use super::environment::allocate_by_default;
 use crate::locks::lock;
 use opdock_abi::c_void;
+use opdock_core::internal::PerThread;
 use opdock_core::{DType, Device, Result, Tensor, error};
 use std::alloc::{Layout, alloc, dealloc};
-use std::cell::RefCell;
 use std::ptr::NonNull;
 use std::sync::Mutex;
 
@@ -25,12 +25,12 @@ impl Drop for Block {
 
 thread_local! {
     /// From small to large.
-    static IDLE: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
+    static IDLE: PerThread<Vec<Block>> = const { PerThread::new(Vec::new(), || IDLE.with(PerThread::clear)) };
 }
 
 pub(crate) fn allocate(bytes: usize) -> Result<*mut c_void> {
     let size = bytes.saturating_add(ALIGNMENT);
-    let reuse = |idle: &RefCell<Vec<Block>>| {
+    let reuse = |idle: &PerThread<Vec<Block>>| {
         let mut idle = idle.borrow_mut();
         let at = idle.iter().position(|block| block.1.size() >= size)?;
         Some(idle.remove(at))
@@ -41,7 +41,7 @@ pub(crate) fn allocate(bytes: usize) -> Result<*mut c_void> {
         // SAFETY: the layout is not empty.
         Some(Block(NonNull::new(unsafe { alloc(layout) })?, layout))
     };
-    let block = IDLE.try_with(reuse).ok().flatten().or_else(fresh);
+    let block = IDLE.with(reuse).or_else(fresh);
     let block = block
         .ok_or_else(|| error!(MemoryError, "out of memory for a workspace of {bytes} bytes"))?;
     let Block(start, layout) = *std::mem::ManuallyDrop::new(block);
@@ -58,7 +58,7 @@ pub(crate) unsafe fn free(space: *mut c_void) {
     let Some(space) = NonNull::new(space.cast::<u8>()) else { return };
     // SAFETY: the caller's promise.
     let block = unsafe { Block(space.sub(ALIGNMENT), space.sub(ALIGNMENT).cast().read()) };
-    _ = IDLE.try_with(|idle| {
+    IDLE.with(|idle| {
         let mut idle = idle.borrow_mut();
         let at = idle.partition_point(|other| other.1.size() < block.1.size());
         idle.insert(at, block);

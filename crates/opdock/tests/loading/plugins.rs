@@ -102,3 +102,31 @@ fn a_new_build_leaves_no_attribute_of_an_uninstalled_one() {
     install("stale", builds.build("new.so", &["TYPE:stale.Type"])).unwrap();
     assert!(!attribute());
 }
+
+#[test]
+fn a_library_stays_until_its_last_plugin_goes() {
+    let builds = Builds::new("twice");
+    let path = builds.build("plugin.so", &[]);
+    let [first, _] = ["twice_a", "twice_b"].map(|name| install(name, &path).unwrap());
+    // A reload that fails leaves its plugin as a user.
+    std::fs::remove_file(&path).unwrap();
+    assert_fails(reload(&first), &["cannot reload"]);
+    plugins::uninstall("twice_b").unwrap();
+    assert_eq!(global("twice.version"), Some(1));
+    plugins::uninstall("twice_a").unwrap();
+    assert_eq!(global("twice.version"), None);
+}
+
+#[test]
+fn an_initialiser_may_wait_for_a_thread_that_uses_the_runtime() {
+    unsafe extern "C" {
+        safe fn alarm(seconds: u32) -> u32;
+    }
+    alone(&[], || {
+        let builds = Builds::new("threaded");
+        let path = builds.compile("threaded.c", "plugin.so", &["-pthread"]);
+        // A hang must end.
+        alarm(60);
+        assert_eq!(call(&install("threaded", path).unwrap(), "steps"), 3);
+    });
+}

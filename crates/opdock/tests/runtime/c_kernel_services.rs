@@ -155,6 +155,17 @@ fn a_device_workspace_comes_from_its_backends_allocator() -> Result<()> {
 }
 
 #[test]
+fn an_allocator_that_gives_the_wrong_tensor_is_refused() -> Result<()> {
+    let on_the_cpu = |shape: Vec<usize>, dtype: DType, _: Device| Tensor::zeros_of(dtype, &shape);
+    registry::register("opdock.allocate.maia", on_the_cpu)?;
+    let kind = "maia".parse::<Device>()?.kind();
+    // SAFETY: the arguments are plain numbers.
+    assert!(unsafe { TVMBackendAllocWorkspace(kind, 0, 100, 2, 32) }.is_null());
+    assert_fails(opdock::internal::status(-1), &["uint8[100] on maia:0", "on cpu:0"]);
+    Ok(())
+}
+
+#[test]
 fn run_once_stops_after_its_first_success() {
     unsafe extern "C" fn succeed_second_time(runs: *mut c_void) -> c_int {
         // SAFETY: the data is a counter.

@@ -19,8 +19,7 @@ fn the_kernels_of_tvm_give_numpys_answers() -> Result<()> {
     let Some(numpy) = oracle(&["kernels"]) else { return Ok(()) };
     let kernels = load(prerequisite("libs/cpu.so").unwrap())?;
     let numbers = |name: &str| from_value::<Vec<f32>>(numpy[name].clone()).unwrap();
-    // TVM's kernels assume the alignment that `to_contiguous` gives.
-    let input = |name, shape: &[usize]| Tensor::from_vec(numbers(name), shape)?.to_contiguous();
+    let input = |name, shape: &[usize]| Tensor::from_vec(numbers(name), shape);
     let check = |name, result: &Tensor, tolerance: f32| {
         let (ours, expected) = (result.as_slice::<f32>().unwrap(), numbers(name));
         assert_eq!(ours.len(), expected.len());
@@ -82,7 +81,7 @@ fn the_parallel_kernel_has_a_thread_for_each_core() -> Result<()> {
     let slot = c"__TVMBackendParallelLaunch".as_ptr();
     // SAFETY: the function has the slot's signature.
     unsafe { c!(TVMFFIEnvModRegisterContextSymbol(slot, watched_launch as *mut c_void)) }?;
-    let ones = Tensor::from_vec(vec![1.0f32; 128 * 128], &[128, 128])?.to_contiguous()?;
+    let ones = Tensor::from_vec(vec![1.0f32; 128 * 128], &[128, 128])?;
     let mut y = Tensor::zeros::<f32>(&[128, 128])?;
     load(library)?.function("matmul_par")?.call((&ones, &ones, &mut y))?;
     assert!(y.as_slice::<f32>()?.iter().all(|sum| *sum == 128.0));

@@ -16,7 +16,7 @@ fn vectors_and_slices_are_not_copied() -> Result<()> {
     assert_eq!(TensorView::from_slice(&numbers, &[2, 3])?.data_ptr(), address);
     assert_eq!(TensorViewMut::from_slice(&mut numbers, &[6])?.data_ptr(), address);
     assert_fails(TensorView::from_slice(&numbers, &[7]), &["needs 7 elements, but there are 6"]);
-    let tensor = Tensor::from_vec(numbers, &[3, 2])?;
+    let tensor = Tensor::from_vec_unaligned(numbers, &[3, 2])?;
     assert_eq!((tensor.data_ptr(), &*tensor.strides()), (address, &[2, 1][..]));
     Ok(())
 }
@@ -35,6 +35,53 @@ fn new_memory_is_zeroed_and_aligned() -> Result<()> {
     assert_fails(Tensor::zeros::<f32>(&[0, 1 << 40, 1 << 40]), &["too large"]);
     assert_fails(Tensor::zeros::<u8>(&[1 << 60]), &["out of memory"]);
     Ok(())
+}
+
+#[test]
+fn a_vector_is_aligned_for_tvms_kernels() -> Result<()> {
+    let tensors: Vec<Tensor> = (0..100).chain([1 << 20]).map(iota).collect();
+    for mut tensor in tensors {
+        assert!(tensor.data_ptr().addr().is_multiple_of(64));
+        assert!(tensor.as_mut_slice::<i32>()?.iter().zip(0..).all(|(element, at)| *element == at));
+    }
+    Ok(())
+}
+
+#[test]
+fn long_chains_of_tensors_are_dropped_on_a_small_stack() {
+    const STEPS: usize = 20_000;
+    let walk = || -> Result<()> {
+        let whole = iota(STEPS + 1);
+        let mut rest = whole.as_strided(&[STEPS], &[1], 1)?;
+        let first = rest.as_object().downgrade();
+        while rest.len() > 1 {
+            rest = rest.as_strided(&[rest.len() - 1], &[1], 1)?;
+        }
+        assert!(first.upgrade().is_none());
+        for _ in 0..STEPS {
+            // SAFETY: the tensor was just exported.
+            rest = unsafe { Tensor::from_dlpack(rest.into_dlpack()) }?;
+        }
+        assert_eq!(rest.as_slice::<i32>()?, [STEPS as i32]);
+        drop(rest);
+        assert!(whole.as_object().is_unique());
+        Ok(())
+    };
+    std::thread::Builder::new().stack_size(256 << 10).spawn(walk).unwrap().join().unwrap().unwrap();
+}
+
+#[test]
+fn padded_elements_are_refused() -> Result<()> {
+    let import_as_padded = |dtype: &str| {
+        let managed = Tensor::zeros_of(dtype.parse()?, &[4])?.into_dlpack();
+        // SAFETY: the tensor was just exported, and is still ours after an error.
+        unsafe {
+            (*managed).flags |= opdock::abi::DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED;
+            Tensor::from_dlpack(managed).inspect_err(|_| (*managed).deleter.unwrap()(managed))
+        }
+    };
+    assert_fails(import_as_padded("float4_e2m1fn"), &["float4_e2m1fn", "pads"]);
+    import_as_padded("uint8").map(drop)
 }
 
 #[test]
