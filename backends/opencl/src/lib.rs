@@ -109,7 +109,3 @@ unsafe impl Backend for OpenCl {
         Ok(Box::new(program::Built::new(self.0, &String::from_utf8_lossy(code))?))
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/backends.md")]
-struct Guide;

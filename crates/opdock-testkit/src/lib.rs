@@ -149,5 +149,13 @@ struct OpsPage;
 struct PluginsPage;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/reloading.md")]
+struct ReloadingPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/backends.md")]
+struct BackendsPage;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 struct Readme;

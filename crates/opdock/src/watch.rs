@@ -217,7 +217,3 @@ fn serve(
         }
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/reloading.md")]
-struct Guide;
