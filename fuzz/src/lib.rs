@@ -55,15 +55,14 @@ pub fn elf(data: &[u8]) -> bool {
     for name in library.names_after("").iter().take(8) {
         if let Ok(Some(bytes)) = library.variable(name) {
             assert!(bytes.len() <= data.len());
-            // A range past the end of the file would fault here.
-            std::hint::black_box(bytes.last().copied());
         }
     }
     // A needed name with a slash is a path, and a random path should not be opened.
     if !library.needed_libraries().iter().any(|name| name.contains('/'))
         && let Ok(needs) = Requirements::of(&library)
     {
-        let lacks_some = needs.symbols.iter().chain(&needs.libraries).any(|(_, found)| !found);
+        let lacks_some =
+            needs.symbols.iter().chain(&needs.libraries).any(|need| !need.is_available);
         assert!(!lacks_some || !needs.problems().is_empty());
     }
     true

@@ -113,7 +113,7 @@ pub fn expand(options: TokenStream, item: &ItemFn) -> syn::Result<TokenStream> {
     let entry = Entry::parse.parse2(options)?;
     let (name, doc) = (item.sig.ident.unraw().to_string(), crate::doc_comment(&item.attrs));
     let export = crate::export::symbols(&name, &doc, &wrap(&item.sig, &quote!(#name), None)?);
-    let manifest = entry.manifest(&name, &doc);
+    let manifest = entry.manifest(&name, &doc) + "\0";
     let (length, bytes) =
         (manifest.len(), LitByteStr::new(manifest.as_bytes(), entry.schema.span()));
     let (symbol, functions) = (format!("__opdock_manifest_{name}"), &entry.functions);

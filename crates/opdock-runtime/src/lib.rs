@@ -23,7 +23,7 @@ mod services;
 mod types;
 
 pub use host::{EXTENSIONS, OWN_RUNTIME_ONLY, is_guest};
-pub use loader::{Library, LoadOptions, Requirements};
+pub use loader::{Library, LoadOptions, MissingVersion, Need, Requirements};
 pub use modules::embedded;
 pub use os::LibraryFile;
 pub use registry::{FALLBACK, Owner, Registrations, transaction};

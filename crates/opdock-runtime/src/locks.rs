@@ -33,7 +33,6 @@ impl Drop for LoaderLock {
 }
 
 /// A child has only the thread that forked, so that thread takes every lock first.
-#[cfg(unix)]
 pub(crate) fn hold_across_fork() {
     use crate::{modules, registry, services, types};
     use std::any::Any;
@@ -64,9 +63,5 @@ pub(crate) fn hold_across_fork() {
         services::forget_threads();
     }
 
-    // SAFETY: the handlers live as long as this binary, which the C library knows to watch.
-    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    crate::os::around_fork(before, in_parent, in_child);
 }
-
-#[cfg(not(unix))]
-pub(crate) fn hold_across_fork() {}

@@ -33,8 +33,5 @@ pub fn log_shows(level: Level) -> bool {
 #[doc(hidden)]
 #[cold]
 pub fn log_line(level: Level, message: std::fmt::Arguments<'_>) {
-    let line = format!("opdock {}: {message}\n", level.as_str().to_lowercase());
-    // Rust's `stderr` has a lock, which the child of a `fork` could find taken for good.
-    // SAFETY: the line has that many bytes.
-    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+    crate::os::write_to_stderr(&format!("opdock {}: {message}\n", level.as_str().to_lowercase()));
 }

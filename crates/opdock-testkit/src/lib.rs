@@ -30,14 +30,38 @@ pub fn run(command: &mut Command) -> String {
     stdout.into_owned()
 }
 
+fn skip(needed: &str, advice: &str) {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    // Written directly, as the test harness would hide `eprintln!`.
+    _ = writeln!(std::io::stderr(), "SKIPPED {test}: it needs {needed}; {advice}");
+}
+
+/// Whether a program is installed. If not, this says that the test is skipped, or in CI fails it.
+pub fn has_program(name: &str) -> bool {
+    let is_there = Command::new(name).arg("--version").output().is_ok();
+    if !is_there {
+        assert!(std::env::var_os("CI").is_none(), "{name} is missing");
+        skip(name, ".ci/run installs it");
+    }
+    is_there
+}
+
+/// The command for a program of the architecture under test, which may take an emulator.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let Some(emulator) = std::env::var_os("OPDOCK_TEST_EMULATOR") else {
+        return Command::new(program);
+    };
+    let mut command = Command::new(emulator);
+    command.arg(program);
+    command
+}
+
 /// Something that `scripts/test` prepares, such as `libs/cpu.so` or `headers/0.1.16`.
 ///
 /// Under that script it must exist. Under plain `cargo test` this says that the test is skipped.
 pub fn prerequisite(relative: &str) -> Option<PathBuf> {
     let Some(environment) = std::env::var_os("OPDOCK_TEST_ENV") else {
-        let test = std::thread::current().name().unwrap_or("a test").to_owned();
-        // Written directly, as the test harness would hide `eprintln!`.
-        _ = writeln!(std::io::stderr(), "SKIPPED {test}: it needs {relative}; run scripts/test");
+        skip(relative, "run scripts/test");
         return None;
     };
     let path = Path::new(&environment).join(relative);
@@ -66,7 +90,11 @@ pub fn cached_plugin(source: &str, flags: &[&str]) -> PathBuf {
     let inputs = [source, "crates/opdock-abi/include/opdock.h"].map(|file| {
         std::fs::read(repo(file)).unwrap_or_else(|error| panic!("cannot read {file}: {error}"))
     });
-    let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((inputs, flags));
+    let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((
+        inputs,
+        flags,
+        std::env::consts::ARCH,
+    ));
     let folder = repo("target/test-plugins").join(format!("{key:016x}"));
     let library = folder.join(Path::new(source).with_extension("so").file_name().expect("a file"));
     std::fs::create_dir_all(&folder).expect("a folder for plugins");
@@ -112,7 +140,7 @@ pub fn is_own_process(variables: &[(&str, &str)]) -> bool {
         return true;
     }
     let test = std::thread::current().name().expect("the thread of a test").to_owned();
-    let mut command = Command::new(std::env::current_exe().expect("the test program"));
+    let mut command = command(std::env::current_exe().expect("the test program"));
     for (name, value) in variables {
         if value.is_empty() {
             command.env_remove(name)

@@ -22,7 +22,8 @@ mod watch;
 pub use opdock_core::*;
 pub use opdock_ops as ops;
 pub use opdock_runtime::{
-    LibraryFile, LoadOptions, Registrations, Requirements, embedded, is_guest, json,
+    LibraryFile, LoadOptions, MissingVersion, Need, Registrations, Requirements, embedded,
+    is_guest, json,
 };
 #[cfg(feature = "watch")]
 pub use watch::Watcher;

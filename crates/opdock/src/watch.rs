@@ -7,7 +7,6 @@ use crate::plugins::Plugin;
 use crate::{Context, LibraryFile, Result, error};
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -99,11 +98,18 @@ impl Drop for Watcher {
 }
 
 /// Which file a path leads to, its size, and when it was written.
-type Stamp = Option<(u64, u64, u64, SystemTime)>;
+type Stamp = Option<((u64, u64), u64, SystemTime)>;
 
 fn stamp(path: &Path) -> Stamp {
     let file = path.metadata().ok()?;
-    Some((file.dev(), file.ino(), file.len(), file.modified().ok()?))
+    #[cfg(unix)]
+    let identity = {
+        use std::os::unix::fs::MetadataExt;
+        (file.dev(), file.ino())
+    };
+    #[cfg(windows)]
+    let identity = (0, std::os::windows::fs::MetadataExt::creation_time(&file));
+    Some((identity, file.len(), file.modified().ok()?))
 }
 
 struct Watched {
@@ -165,7 +171,9 @@ impl Watched {
             EventKind::Access(AccessKind::Close(AccessMode::Write)) => self.has_writer = false,
             EventKind::Access(_) | EventKind::Modify(ModifyKind::Metadata(_)) => {}
             kind => {
-                self.has_writer = matches!(kind, EventKind::Modify(ModifyKind::Data(_)));
+                // Only Linux reports that a writer has closed the file.
+                self.has_writer = cfg!(target_os = "linux")
+                    && matches!(kind, EventKind::Modify(ModifyKind::Data(_)));
                 self.changed = Some(Instant::now());
             }
         }

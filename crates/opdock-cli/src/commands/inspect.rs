@@ -87,12 +87,15 @@ struct Need {
     available: bool,
 }
 
-fn needs(all: Vec<(String, bool)>) -> Vec<Need> {
-    all.into_iter().map(|(name, available)| Need { name, available }).collect()
+fn needs(all: Vec<opdock::Need>) -> Vec<Need> {
+    all.into_iter().map(|need| Need { name: need.name, available: need.is_available }).collect()
 }
 
 fn embedded_modules(file: &LibraryFile) -> Result<Vec<Embedded>> {
-    let Some(data) = file.variable(abi::symbol::LIBRARY_BIN)? else { return Ok(Vec::new()) };
+    // SAFETY: as when a library is loaded, its user must not overwrite it during this moment.
+    let Some(data) = (unsafe { file.map_variable(abi::symbol::LIBRARY_BIN) })? else {
+        return Ok(Vec::new());
+    };
     let has_loader = |kind| registry::find(&format!("ffi.Module.load_from_bytes.{kind}")).is_some();
     let modules = embedded::parse(&data)?.nodes.into_iter().map(|node| Embedded {
         kind: node.kind.to_owned(),

@@ -38,7 +38,7 @@ struct Export {
 /// The slots that the runtime cannot fill.
 pub(super) fn unfillable_slots(file: &LibraryFile) -> Vec<String> {
     let slots =
-        file.symbols().filter(|symbol| symbol.is_variable() && is_required_slot(symbol.name));
+        file.symbols().filter(|symbol| symbol.may_be_slot() && is_required_slot(symbol.name));
     slots
         .filter(|slot| slot_value(slot.name).is_none())
         .map(|slot| String::from_utf8_lossy(slot.name).into_owned())
@@ -57,10 +57,7 @@ pub(super) fn check_slots(file: &LibraryFile) -> Result<()> {
 }
 
 fn fill_slots(file: &LibraryFile, image: &Image) {
-    for slot in file
-        .symbols()
-        .filter(|symbol| symbol.is_variable() && file.extent(*symbol) == size_of::<usize>())
-    {
+    for slot in file.symbols().filter(|symbol| symbol.may_be_slot()) {
         if let Some(value) = slot_value(slot.name)
             && let Some(address) = image.symbol(slot.name)
         {
@@ -82,10 +79,7 @@ impl Library {
         let exports = OUR_SYMBOLS.map(|prefix| {
             let export = |symbol: crate::os::Symbol<'_>| {
                 let name = str::from_utf8(symbol.name.strip_prefix(prefix.as_bytes())?).ok()?;
-                Some((
-                    name.to_owned(),
-                    Export { size: file.extent(symbol), address: OnceLock::new() },
-                ))
+                Some((name.to_owned(), Export { size: symbol.size, address: OnceLock::new() }))
             };
             file.symbols().filter(|symbol| symbol.is_defined()).filter_map(export).collect()
         });

@@ -2,7 +2,7 @@
 
 use super::library::unfillable_slots;
 use crate::modules::context::{exported_symbols, kernel_functions};
-use crate::os::{self, LibraryFile};
+use crate::os::{self, Dependency, LibraryFile, Place, Symbol};
 use opdock_core::{Error, Result, error};
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -11,14 +11,34 @@ use std::path::PathBuf;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Requirements {
-    /// The libraries that it needs, directly or not, each with whether it is available.
-    pub libraries: Vec<(String, bool)>,
-    /// The symbols that it needs, demangled, each with whether something defines it.
-    pub symbols: Vec<(String, bool)>,
-    /// Versions such as `GLIBC_2.38` that it needs, each with the library here that lacks it.
-    pub missing_versions: Vec<(String, PathBuf)>,
+    /// The libraries that it needs, directly or not.
+    pub libraries: Vec<Need>,
+    /// The symbols that it needs, demangled.
+    pub symbols: Vec<Need>,
+    /// Versions of libraries that it needs, and that are newer than those here.
+    pub missing_versions: Vec<MissingVersion>,
     /// Context slots that nothing provides.
     pub missing_slots: Vec<String>,
+}
+
+/// A library or a symbol that is needed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Need {
+    /// Its name.
+    pub name: String,
+    /// Whether a load would find it.
+    pub is_available: bool,
+}
+
+/// A version that a library on this system lacks.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct MissingVersion {
+    /// Its name, such as `GLIBC_2.38`.
+    pub version: String,
+    /// The library that lacks it.
+    pub library: PathBuf,
 }
 
 /// Text that refuses to grow long. A mangled name can double in length with every few bytes.
@@ -39,18 +59,23 @@ fn demangle(name: &[u8]) -> String {
     if is_demangled { text.0 } else { String::from_utf8_lossy(name).into_owned() }
 }
 
-fn missing(items: &[(String, bool)]) -> Vec<&str> {
-    items.iter().filter(|(_, available)| !available).map(|(name, _)| name.as_str()).collect()
+fn missing(needs: &[Need]) -> Vec<&str> {
+    needs.iter().filter(|need| !need.is_available).map(|need| need.name.as_str()).collect()
+}
+
+fn read(needed: &Dependency) -> Option<LibraryFile> {
+    match &needed.place {
+        Place::Provided(Some(path)) | Place::File(path) => LibraryFile::open(path).ok(),
+        Place::Provided(None) | Place::Missing => None,
+    }
 }
 
 impl Requirements {
     /// Looks for all that `file` needs, and runs none of it.
     pub fn of(file: &LibraryFile) -> Result<Self> {
-        let dependencies = os::dependencies(file)?;
-        let files: Vec<_> = dependencies
-            .iter()
-            .filter_map(|needed| Some((needed, LibraryFile::open(needed.path.as_ref()?).ok()?)))
-            .collect();
+        let dependencies = super::dependencies::find(file)?;
+        let files: Vec<_> =
+            dependencies.iter().filter_map(|needed| Some((needed, read(needed)?))).collect();
         let symbols = files.iter().flat_map(|(_, file)| file.symbols()).chain(file.symbols());
         let ours = exported_symbols().chain(kernel_functions()).map(|(name, _)| name.as_bytes());
         let defined: HashSet<&[u8]> = symbols
@@ -58,7 +83,8 @@ impl Requirements {
             .map(|symbol| symbol.name)
             .chain(ours)
             .collect();
-        let is_available = |name: &[u8]| defined.contains(name) || os::host_defines(name);
+        let is_available =
+            |symbol: Symbol<'_>| defined.contains(symbol.name) || os::host_provides(symbol);
 
         let providers: Vec<_> = files
             .iter()
@@ -69,16 +95,19 @@ impl Requirements {
 
         let mut symbols = BTreeSet::new();
         let mut missing_versions = BTreeSet::new();
-        let unloaded = files.iter().filter(|(needed, _)| !needed.is_loaded).map(|(_, file)| file);
+        let unloaded = files
+            .iter()
+            .filter(|(needed, _)| matches!(needed.place, Place::File(_)))
+            .map(|(_, file)| file);
         for (at, user) in [file].into_iter().chain(unloaded).enumerate() {
             let required = user
                 .symbols()
                 .filter(|symbol| symbol.is_required())
-                .map(|symbol| (symbol.name, is_available(symbol.name)));
+                .map(|symbol| (symbol.name, is_available(symbol)));
             symbols.extend(
                 required
                     .filter(|(_, available)| at == 0 || !available)
-                    .map(|(name, available)| (demangle(name), available)),
+                    .map(|(name, is_available)| Need { name: demangle(name), is_available }),
             );
             for (library, version) in user.needed_versions()? {
                 let provider = providers.iter().find(|(name, ..)| *name == library);
@@ -87,17 +116,20 @@ impl Requirements {
                     && !versions.is_empty()
                     && !versions.contains(version)
                 {
-                    missing_versions.insert((
-                        String::from_utf8_lossy(version).into_owned(),
-                        provider.path().to_owned(),
-                    ));
+                    missing_versions.insert(MissingVersion {
+                        version: String::from_utf8_lossy(version).into_owned(),
+                        library: provider.path().to_owned(),
+                    });
                 }
             }
         }
         Ok(Self {
             libraries: dependencies
                 .iter()
-                .map(|needed| (needed.name.clone(), needed.is_loaded || needed.path.is_some()))
+                .map(|needed| Need {
+                    name: needed.name.clone(),
+                    is_available: !matches!(needed.place, Place::Missing),
+                })
                 .collect(),
             symbols: symbols.into_iter().collect(),
             missing_versions: missing_versions.into_iter().collect(),
@@ -110,7 +142,7 @@ impl Requirements {
         let (libraries, symbols) = (missing(&self.libraries), missing(&self.symbols));
         let mut lines: Vec<String> =
             libraries.iter().map(|name| format!("missing library: {name}")).collect();
-        for (version, library) in &self.missing_versions {
+        for MissingVersion { version, library } in &self.missing_versions {
             let what = match version.split('_').next() {
                 Some("GLIBC") => "this system's C library (glibc)",
                 Some("GLIBCXX" | "CXXABI") => "this system's C++ library (libstdc++)",
@@ -124,13 +156,13 @@ impl Requirements {
         lines.extend(symbols.iter().map(|name| format!("missing symbol: {name}")));
         lines.extend(self.missing_slots.iter().map(|name| format!("missing context slot: {name}")));
         if !libraries.is_empty() {
-            lines.push("put each missing library in a folder of the run path or of LD_LIBRARY_PATH, or load it first".to_owned());
+            lines.push(os::SEARCH_ADVICE.to_owned());
         } else if symbols.iter().any(|name| name.contains("tvm::ffi::")) {
             lines.push(match cfg!(feature = "cxx") {
                 true => "of the reference's C++ symbols, opdock has only those for modules and JSON",
                 false => "it needs C++ symbols of the reference's library: turn on opdock's `cxx` feature",
             }.to_owned());
-        } else if !symbols.is_empty() && self.missing_versions.is_empty() {
+        } else if os::HAS_LAZY_BINDING && !symbols.is_empty() && self.missing_versions.is_empty() {
             lines.push("if those functions are never called, lazy binding (`LoadOptions::lazy`, OPDOCK_LAZY=1) loads it anyway".to_owned());
         }
         lines

@@ -24,7 +24,9 @@ pub(super) fn read_file(path: &Path) -> Result<Manifest> {
 }
 
 pub(super) fn from_symbols(parts: impl IntoIterator<Item = Vec<u8>>) -> Result<Option<Manifest>> {
-    let manifest = Manifest::merge(parts).context(|| "its manifest")?;
+    // Where symbols have no size, other constants follow the text and its NUL.
+    let text = |part: Vec<u8>| part.into_iter().take_while(|byte| *byte != 0).collect::<Vec<u8>>();
+    let manifest = Manifest::merge(parts.into_iter().map(text)).context(|| "its manifest")?;
     let is_own = manifest.as_ref().is_none_or(|manifest| manifest.library.is_none());
     ensure!(is_own, ValueError, "a manifest inside a library cannot have the key `library`");
     Ok(manifest)
@@ -38,11 +40,7 @@ pub fn read_manifest(path: impl AsRef<Path>) -> Result<Option<Manifest>> {
         return read_file(path).map(Some).context(reading);
     }
     let file = LibraryFile::open(path)?;
-    let read = |suffix: &String| {
-        Ok(file
-            .variable(&format!("{}{suffix}", Manifest::SYMBOL_PREFIX))?
-            .map(|text| text.to_vec()))
-    };
+    let read = |suffix: &String| file.variable(&format!("{}{suffix}", Manifest::SYMBOL_PREFIX));
     let parts =
         file.names_after(Manifest::SYMBOL_PREFIX).iter().map(read).collect::<Result<Vec<_>>>();
     parts.and_then(|parts| from_symbols(parts.into_iter().flatten())).context(reading)

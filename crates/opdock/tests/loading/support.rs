@@ -99,7 +99,7 @@ pub fn patched(bytes: &[u8], old: &str, new: &str) -> Vec<u8> {
 pub fn own_process() -> Option<Command> {
     const MARK: &str = "OPDOCK_TEST_IS_ALONE";
     std::env::var_os(MARK).is_none().then(|| {
-        let mut command = Command::new(std::env::current_exe().unwrap());
+        let mut command = opdock_testkit::command(std::env::current_exe().unwrap());
         let test = std::thread::current();
         command.args(["--exact", test.name().unwrap(), "--nocapture"]).env(MARK, "1");
         command

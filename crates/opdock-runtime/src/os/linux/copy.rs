@@ -1,36 +1,41 @@
 //! Private copies of libraries. They have no name on disk, so nothing is left behind by a kill,
 //! no other user can reach them, and no folder need be writable.
 
-use super::LibraryFile;
+use super::image::Image;
+use super::unnamed;
+use crate::os::{Binding, LibraryFile, Source};
 use object::elf::{SHN_UNDEF, STB_GNU_UNIQUE, STB_WEAK, STV_DEFAULT, STV_PROTECTED};
 use opdock_core::{Context, Result, ensure};
 use std::fs::File;
 use std::mem::offset_of;
-use std::os::fd::FromRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
-/// A file in memory. `label` shows in the process's memory map.
-pub(crate) fn anonymous_file(label: &str) -> Result<File> {
-    let label: Vec<u8> = label.bytes().filter(|byte| *byte != 0).take(200).chain([0]).collect();
-    // SAFETY: the label ends in NUL, and a descriptor that is returned is ours.
-    let in_memory = unsafe {
-        let descriptor = libc::memfd_create(label.as_ptr().cast(), libc::MFD_CLOEXEC);
-        (descriptor >= 0).then(|| File::from_raw_fd(descriptor))
-    };
-    let unnamed = || {
-        File::options()
-            .read(true)
-            .write(true)
-            .mode(0o600)
-            .custom_flags(libc::O_TMPFILE)
-            .open(std::env::temp_dir())
-    };
-    in_memory.map_or_else(unnamed, Ok).context(|| "cannot create a private file")
+/// A copy in memory. Its open file is all there is of it.
+pub(crate) struct PrivateCopy(());
+
+impl PrivateCopy {
+    pub(crate) fn new(mut original: &File, path: &Path) -> Result<(Self, Source)> {
+        check_room()?;
+        let mut copy = unnamed::create(&path.file_name().unwrap_or_default().to_string_lossy())?;
+        std::io::copy(&mut original, &mut copy).context(|| "cannot copy it")?;
+        Ok((Self(()), Source::new(copy)?))
+    }
+
+    /// `file` has been read from the copy.
+    ///
+    /// # Safety
+    /// This runs the library's initialisers. The caller holds the loader's lock.
+    pub(crate) unsafe fn open(self, file: &LibraryFile, binding: Binding) -> Result<Image> {
+        prepare(file, binding.prefers_own_symbols)?;
+        // SAFETY: the caller's promise.
+        unsafe { unnamed::load(&file.source.file, binding) }
+    }
 }
 
 /// Each build of a library may take a thread-local key for good. Rust's standard library does once
 /// it is asked about threads, and it aborts the process when there is none left.
-pub(crate) fn check_room_for_copy() -> Result<()> {
+fn check_room() -> Result<()> {
     const SPARE_KEYS: usize = 32;
     let create = |_| {
         let mut key = 0;
@@ -52,9 +57,10 @@ pub(crate) fn check_room_for_copy() -> Result<()> {
 
 /// Readies a copy for loading beside other builds of the same library. If one of those has made
 /// its symbols global, the copy must be told to prefer its own.
-pub(crate) fn prepare_copy(copy: &LibraryFile, prefer_own_symbols: bool) -> Result<()> {
+fn prepare(copy: &LibraryFile, prefer_own_symbols: bool) -> Result<()> {
+    let (file, tables) = (&copy.source.file, &copy.tables);
     // The loader would bind a "unique" symbol to the first build's variable, for good.
-    let mut symbols = copy.raw_symbols().to_vec();
+    let mut symbols = tables.symbols.clone();
     for symbol in symbols.iter_mut().filter(|symbol| symbol.st_bind() == STB_GNU_UNIQUE) {
         symbol.set_st_info(STB_WEAK, symbol.st_type());
     }
@@ -65,10 +71,10 @@ pub(crate) fn prepare_copy(copy: &LibraryFile, prefer_own_symbols: bool) -> Resu
             symbol.st_other |= STV_PROTECTED;
         }
     }
-    copy.file.write_all_at(object::bytes_of_slice(&symbols), copy.symbol_table_offset()?)?;
+    file.write_all_at(object::bytes_of_slice(&symbols), tables.symbol_table_offset()?)?;
     // The copy stays for the life of the process, so it keeps only what is mapped. Its header must
     // then not point to the section table.
-    copy.file.write_all_at(&[0; 8], offset_of!(libc::Elf64_Ehdr, e_shoff) as u64)?;
-    copy.file.write_all_at(&[0; 4], offset_of!(libc::Elf64_Ehdr, e_shnum) as u64)?;
-    Ok(copy.file.set_len(copy.mapped_size())?)
+    file.write_all_at(&[0; 8], offset_of!(libc::Elf64_Ehdr, e_shoff) as u64)?;
+    file.write_all_at(&[0; 4], offset_of!(libc::Elf64_Ehdr, e_shnum) as u64)?;
+    Ok(file.set_len(tables.mapped_size())?)
 }

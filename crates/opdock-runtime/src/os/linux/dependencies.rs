@@ -1,32 +1,29 @@
 //! Finds the libraries that a library needs, in the order in which the system's loader looks.
 
-use super::image::{Binding, Image, already_loaded};
+use super::image::link_map;
+use super::shim::RUNTIME_NAME;
 use super::stub::Stub;
-use super::{LibraryFile, RUNTIME_NAME};
-use libloading::os::unix::Library;
+use crate::os::file::elf::machine;
+use crate::os::unix::{Handle, global_symbol};
+use crate::os::{Binding, Dependency, LibraryFile, Place, Symbol};
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
-use opdock_core::{Context, Result, ensure};
-use std::collections::{HashSet, VecDeque};
+use opdock_core::{Result, ensure};
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// A library that is needed, directly or not.
-pub(crate) struct Dependency {
-    pub(crate) name: String,
-    pub(crate) is_loaded: bool,
-    pub(crate) path: Option<PathBuf>,
-}
+pub(crate) const SEARCH_ADVICE: &str =
+    "put each missing library in a folder of the run path or of LD_LIBRARY_PATH, or load it first";
 
-/// Whether the program or a globally loaded library defines the symbol.
-pub(crate) fn host_defines(name: &[u8]) -> bool {
-    // SAFETY: the address is not used.
-    unsafe { Library::this().get::<*mut ()>(name) }.is_ok()
+/// Whether the process has a symbol for a library, whatever else that library needs.
+pub(crate) fn host_provides(symbol: Symbol<'_>) -> bool {
+    global_symbol(symbol.name).is_some()
 }
 
 /// `text` with the library's folder in place of `$ORIGIN`.
 fn expand(text: &[u8], library: &LibraryFile) -> Vec<u8> {
-    let origin = library.path().parent().unwrap_or(Path::new("/")).as_os_str().as_bytes();
+    let origin = library.folder().as_os_str().as_bytes();
     let mut parts = text.split(|byte| *byte == b'$');
     let mut expanded = parts.next().unwrap_or_default().to_vec();
     for part in parts {
@@ -40,6 +37,7 @@ fn expand(text: &[u8], library: &LibraryFile) -> Vec<u8> {
 
 fn folders(library: &LibraryFile, tag: u32) -> Vec<PathBuf> {
     let entries = library
+        .tables
         .strings_of(tag)
         .filter(|list| !list.is_empty())
         .flat_map(|list| list.split(|byte| *byte == b':'));
@@ -67,17 +65,31 @@ fn system_folders() -> Vec<PathBuf> {
 /// The loader passes over a library for another processor, and goes on looking.
 fn is_candidate(path: &Path) -> bool {
     let mut start = [0; 20];
-    let read =
-        super::open_file(path).and_then(|mut file| Ok(std::io::Read::read(&mut file, &mut start)?));
+    let read = super::open_file(path).and_then(|mut file| Ok(file.read(&mut start)?));
     read.is_ok_and(|count| {
         count < 20
             || !start.starts_with(b"\x7fELF")
-            || start[18..] == super::format::own_machine().to_le_bytes()
+            || start[18..] == machine(std::env::consts::ARCH).to_le_bytes()
     })
 }
 
-/// `inherited` holds the `RPATH` folders of the libraries that led to `library`.
-fn search(name: &[u8], library: &LibraryFile, inherited: &[PathBuf]) -> Result<Option<PathBuf>> {
+/// The folders that `library` adds for all that it needs, directly or not.
+pub(crate) fn inherited_folders(library: &LibraryFile, _is_first: bool) -> Vec<PathBuf> {
+    folders(library, DT_RPATH)
+}
+
+/// `inherited` holds the `RPATH` folders of `library` and of those that led to it.
+pub(crate) fn find_dependency(
+    name: &[u8],
+    library: &LibraryFile,
+    inherited: &[PathBuf],
+) -> Result<Place> {
+    if name == RUNTIME_NAME.as_bytes() {
+        return Ok(Place::Provided(None));
+    }
+    if let Some(loaded) = Handle::if_loaded(name, libc::RTLD_LOCAL, link_map) {
+        return Ok(Place::Provided(loaded.map(|(_, path)| path)));
+    }
     let name = PathBuf::from(OsStr::from_bytes(&expand(name, library)));
     let runpath = folders(library, DT_RUNPATH);
     let rpath = if runpath.is_empty() { inherited } else { &[] };
@@ -104,50 +116,24 @@ fn search(name: &[u8], library: &LibraryFile, inherited: &[PathBuf]) -> Result<O
             path.display()
         );
     }
-    Ok(found)
-}
-
-/// All that `library` needs, but for what its loaded dependencies need. Each file that would be
-/// loaded is checked as the library itself was.
-pub(crate) fn dependencies(library: &LibraryFile) -> Result<Vec<Dependency>> {
-    let (mut found, mut seen, mut pending) = (Vec::new(), HashSet::new(), VecDeque::new());
-    let mut visit =
-        |library: &LibraryFile, inherited: Vec<PathBuf>, pending: &mut VecDeque<_>| -> Result<()> {
-            let rpath = [folders(library, DT_RPATH), inherited].concat();
-            for name in library.strings_of(DT_NEEDED).filter(|name| seen.insert(name.to_vec())) {
-                let shown = String::from_utf8_lossy(name).into_owned();
-                let loaded = if shown == RUNTIME_NAME { None } else { already_loaded(name, 0) };
-                let is_loaded = loaded.is_some() || shown == RUNTIME_NAME;
-                let path = if is_loaded { loaded } else { search(name, library, &rpath)? };
-                if let Some(path) = path.as_ref().filter(|_| !is_loaded) {
-                    let file = LibraryFile::open(path).context(|| format!("it needs {shown}"))?;
-                    pending.push_back((file, rpath.clone()));
-                }
-                found.push(Dependency { name: shown, is_loaded, path });
-            }
-            Ok(())
-        };
-    visit(library, Vec::new(), &mut pending)?;
-    while let Some((file, inherited)) = pending.pop_front() {
-        visit(&file, inherited, &mut pending)?;
-    }
-    Ok(found)
+    Ok(found.map_or(Place::Missing, Place::File))
 }
 
 /// Loads what `library` needs, as if from the library's own folder, without loading the library.
 ///
 /// # Safety
 /// This runs their initialisers. The caller holds the loader's lock.
-pub(crate) unsafe fn preload_dependencies(library: &LibraryFile, lazy: bool) -> Result<()> {
+pub(crate) unsafe fn preload_dependencies(library: &LibraryFile, _: &[Dependency], lazy: bool) {
     let tags = [DT_NEEDED, DT_RPATH, DT_RUNPATH].into_iter();
     let texts: Vec<_> = tags
-        .flat_map(|tag| library.strings_of(tag).map(move |text| (tag, expand(text, library))))
+        .flat_map(|tag| {
+            library.tables.strings_of(tag).map(move |text| (tag, expand(text, library)))
+        })
         .collect();
     let stub = Stub {
         texts: texts.iter().map(|(tag, text)| (*tag, &**text)).collect(),
         ..Stub::default()
     };
     // SAFETY: the caller's promise.
-    unsafe { Image::open_unnamed(&stub.write("dependencies")?, Binding { lazy, global: false }) }
-        .map(drop)
+    _ = unsafe { stub.load("dependencies", Binding { lazy, ..Binding::default() }) };
 }

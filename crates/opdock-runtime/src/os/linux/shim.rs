@@ -1,43 +1,34 @@
 //! Makes the runtime visible to libraries, as if the program had linked `libtvm_ffi.so`.
 
-use super::image::{Binding, Image, already_loaded};
 use super::stub::Stub;
-use super::{LibraryFile, host_defines};
+use super::{bytes_in_segment_from, host_provides};
 use crate::modules::context::{exported_symbols, kernel_functions};
-use libloading::os::unix::Library;
+use crate::os::unix::{Handle, global_symbol};
+use crate::os::{Binding, LibraryFile, RUNTIME_PROBE, Symbol, is_runtime_in_use};
 use object::elf::DT_SONAME;
-use opdock_abi::{TVMFFITypeInfo, kTVMFFIObject};
-use opdock_core::internal::calls;
 use opdock_core::{Context, Result, ensure};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(crate) const RUNTIME_NAME: &str = "libtvm_ffi.so";
+pub(super) const RUNTIME_NAME: &str = "libtvm_ffi.so";
 
 fn install(stub: &Stub<'_>, label: &str) -> Result<()> {
-    // SAFETY: a stub has no code.
-    unsafe { Image::open_unnamed(&stub.write(label)?, Binding { lazy: false, global: true }) }
-        .map(drop)
+    // SAFETY: these stubs have no code and need no library, and `provide_abi` has the lock.
+    unsafe { stub.load(label, Binding { global: true, ..Binding::default() }) }
 }
 
 /// Whether a call to the ABI from a library would now reach the runtime in use.
 fn reaches_us() -> bool {
-    type GetTypeInfo = unsafe extern "C" fn(i32) -> *const TVMFFITypeInfo;
-    // A loader that ignores `SHN_ABS` would give an address that is not mapped, so it is checked.
-    // SAFETY: the ABI gives the symbol this signature, and every runtime knows this type.
-    unsafe {
-        Library::this().get::<GetTypeInfo>(b"TVMFFIGetTypeInfo\0").is_ok_and(|get| {
-            super::bytes_in_segment_from(*get as *mut _).is_some()
-                && calls::TVMFFIGetTypeInfo(kTVMFFIObject)
-                    .is_ok_and(|ours| ours == get(kTVMFFIObject))
-        })
-    }
+    // A loader that ignores `SHN_ABS` would give an address that is not mapped.
+    let probe = global_symbol(RUNTIME_PROBE).filter(|it| bytes_in_segment_from(*it).is_some());
+    // SAFETY: the ABI owns the name.
+    probe.is_some_and(|probe| unsafe { is_runtime_in_use(probe) })
 }
 
 /// Provides what `library` needs of the runtime. The caller holds the loader's lock.
 pub(crate) fn provide_abi(library: &LibraryFile) -> Result<()> {
     static PROVIDED: AtomicBool = AtomicBool::new(false);
     if !PROVIDED.load(Ordering::Relaxed) {
-        if already_loaded(RUNTIME_NAME.as_bytes(), libc::RTLD_GLOBAL).is_none() {
+        if Handle::if_loaded(RUNTIME_NAME.as_bytes(), libc::RTLD_GLOBAL, |_| ()).is_none() {
             let stub = Stub {
                 texts: vec![(DT_SONAME, RUNTIME_NAME.as_bytes())],
                 symbols: exported_symbols().collect(),
@@ -54,11 +45,11 @@ pub(crate) fn provide_abi(library: &LibraryFile) -> Result<()> {
     }
     // These are offered only to a library that has no other source for them, since they would
     // take the place of those in TVM's own runtime library.
-    let lacks = |symbol: super::Symbol<'_>| {
-        symbol.is_required() && symbol.name.starts_with(b"TVMBackend") && !host_defines(symbol.name)
+    let lacks = |symbol: Symbol<'_>| {
+        symbol.is_required() && symbol.name.starts_with(b"TVMBackend") && !host_provides(symbol)
     };
     if library.symbols().any(lacks)
-        && !library.needed_libraries().iter().any(|name| name.starts_with("libtvm_runtime"))
+        && !library.needed().any(|name| name.starts_with(b"libtvm_runtime"))
     {
         install(
             &Stub { symbols: kernel_functions().collect(), ..Stub::default() },

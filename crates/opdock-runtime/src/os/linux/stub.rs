@@ -1,11 +1,12 @@
 //! Writes a shared library that has no code: only a name, needs, and symbols at fixed addresses.
 
-use super::format::own_machine;
+use super::unnamed;
+use crate::os::Binding;
+use crate::os::file::elf::machine;
 use object::elf::*;
 use object::{LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice};
 use opdock_core::Result;
 use std::ffi::c_void;
-use std::fs::File;
 use std::io::Write;
 
 #[derive(Default)]
@@ -46,7 +47,7 @@ fn file_header() -> FileHeader64<LE> {
             padding: [0; _],
         },
         e_type: U16::new(LE, ET_DYN),
-        e_machine: U16::new(LE, own_machine()),
+        e_machine: U16::new(LE, machine(std::env::consts::ARCH)),
         e_version: U32::new(LE, version.into()),
         e_entry: U64::default(),
         e_phoff: U64::new(LE, size_of::<FileHeader64<LE>>() as u64),
@@ -121,9 +122,12 @@ impl Stub<'_> {
         bytes
     }
 
-    pub(super) fn write(&self, label: &str) -> Result<File> {
-        let mut file = super::anonymous_file(label)?;
+    /// # Safety
+    /// This runs the initialisers of what it needs. The caller holds the loader's lock.
+    pub(super) unsafe fn load(&self, label: &str, binding: Binding) -> Result<()> {
+        let mut file = unnamed::create(label)?;
         file.write_all(&self.to_bytes())?;
-        Ok(file)
+        // SAFETY: the caller's promise.
+        unsafe { unnamed::load(&file, binding) }.map(drop)
     }
 }

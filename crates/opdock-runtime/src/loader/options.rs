@@ -1,0 +1,77 @@
+//! The choices that a load has.
+
+use super::Library;
+use opdock_core::{Context, Module, Result};
+use std::path::Path;
+
+/// How to load a library. `Module::load` uses the defaults.
+#[derive(Clone, Debug, Default)]
+#[must_use = "options do nothing until `load` is called"]
+pub struct LoadOptions {
+    pub(super) lazy: bool,
+    pub(super) global: bool,
+    pub(super) private_copy: bool,
+    pub(super) sha256: Option<String>,
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
+}
+
+impl LoadOptions {
+    /// The defaults: immediate binding, private symbols, and the file itself.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Binds each function at its first call. A library with a missing function then loads, but
+    /// calling that function ends the process. `OPDOCK_LAZY=1` does this for every load.
+    /// Windows always binds at once.
+    pub fn lazy(self, lazy: bool) -> Self {
+        Self { lazy, ..self }
+    }
+
+    /// Lets libraries that are loaded later use this one's symbols.
+    pub fn global(self, global: bool) -> Self {
+        Self { global, ..self }
+    }
+
+    /// Runs the library from a private copy, so that its file may be overwritten.
+    /// `OPDOCK_SNAPSHOT=1` does this for every load.
+    pub fn private_copy(self, private_copy: bool) -> Self {
+        Self { private_copy, ..self }
+    }
+
+    /// Refuses a file with another SHA-256, given in hex. The hash is of a private copy, which is
+    /// what then runs. The library's dependencies are not covered.
+    pub fn sha256(self, hex: impl AsRef<str>) -> Self {
+        Self { sha256: Some(hex.as_ref().trim().to_ascii_lowercase()), ..self }
+    }
+
+    /// Loads a shared library. The same file, by any path, is the same library.
+    ///
+    /// # Safety
+    /// As for `Module::load`.
+    pub unsafe fn load(&self, path: impl AsRef<Path>) -> Result<Module> {
+        // SAFETY: the caller's promise.
+        unsafe { self.load_library(path) }.map(|(_, module)| module)
+    }
+
+    /// Like [`LoadOptions::load`], and also gives the library that is behind the module.
+    ///
+    /// # Safety
+    /// As for `Module::load`.
+    #[doc(hidden)]
+    pub unsafe fn load_library(&self, path: impl AsRef<Path>) -> Result<(Library, Module)> {
+        let path = path.as_ref();
+        let options = Self {
+            lazy: self.lazy || is_set("OPDOCK_LAZY"),
+            private_copy: self.private_copy || self.sha256.is_some() || is_set("OPDOCK_SNAPSHOT"),
+            ..self.clone()
+        };
+        // SAFETY: the caller's promise.
+        let loaded = unsafe { options.find_or_load(path) }
+            .context(|| format!("cannot load {}", path.display()));
+        loaded.inspect_err(|error| log!(INFO, "{error}"))
+    }
+}

@@ -1,0 +1,59 @@
+//! Windows.
+
+mod dependencies;
+mod image;
+
+pub(crate) use dependencies::{
+    SEARCH_ADVICE, find_dependency, host_provides, inherited_folders, preload_dependencies,
+    provide_abi,
+};
+pub(crate) use image::{Image, PrivateCopy, bytes_in_segment_from, loads_in_place};
+
+use super::file::UNFINISHED;
+use opdock_core::{Result, error};
+use std::fs::{File, Metadata};
+use std::io::Write;
+use std::os::windows::fs::OpenOptionsExt;
+use std::os::windows::io::AsRawHandle;
+use std::path::Path;
+use windows_sys::Win32::Foundation::ERROR_SHARING_VIOLATION;
+use windows_sys::Win32::Storage::FileSystem::{
+    BY_HANDLE_FILE_INFORMATION, FILE_FLAG_BACKUP_SEMANTICS, FILE_SHARE_DELETE, FILE_SHARE_READ,
+    GetFileInformationByHandle,
+};
+
+pub(crate) const HAS_LAZY_BINDING: bool = false;
+
+/// What two paths to one file have in common.
+pub(crate) fn file_identity(file: &File, _: &Metadata) -> Result<(u64, u64)> {
+    let mut facts = BY_HANDLE_FILE_INFORMATION::default();
+    // SAFETY: the handle is open, and `facts` is a place for the result.
+    if unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut facts) } == 0 {
+        return Err(std::io::Error::last_os_error().into());
+    }
+    let index = u64::from(facts.nFileIndexHigh) << 32 | u64::from(facts.nFileIndexLow);
+    Ok((facts.dwVolumeSerialNumber.into(), index))
+}
+
+/// Opens anything for reading, a folder too. Nobody can write it meanwhile, and a file that is
+/// being written is refused.
+pub(crate) fn open_file(path: &Path) -> Result<File> {
+    let opened = File::options()
+        .read(true)
+        .share_mode(FILE_SHARE_READ | FILE_SHARE_DELETE)
+        .custom_flags(FILE_FLAG_BACKUP_SEMANTICS)
+        .open(path);
+    opened.map_err(|error| match error.raw_os_error() {
+        Some(code) if code as u32 == ERROR_SHARING_VIOLATION => {
+            error!(OSError, "another program has it open for writing; {UNFINISHED}")
+        }
+        _ => error.into(),
+    })
+}
+
+/// There is no `fork`.
+pub(crate) fn around_fork(_: extern "C" fn(), _: extern "C" fn(), _: extern "C" fn()) {}
+
+pub(crate) fn write_to_stderr(text: &str) {
+    _ = std::io::stderr().write_all(text.as_bytes());
+}
