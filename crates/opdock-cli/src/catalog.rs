@@ -109,7 +109,7 @@ impl Catalog {
             types: registered
                 .types
                 .iter()
-                .map(|key| TypeInfo::find(key).map(Type::new))
+                .map(|key| TypeInfo::get(key).map(Type::new))
                 .collect::<Result<_>>()?,
         })
     }

@@ -4,7 +4,7 @@ use crate::error::raised::{guard, status};
 use crate::object::ObjectWrapper;
 use crate::object::alloc::{body, body_offset, new_object};
 use crate::sys::calls::*;
-use crate::types::FIELD_HAS_LOCK;
+use crate::types::{Attribute, FIELD_HAS_LOCK};
 use crate::value::json_string;
 use crate::{
     Arg, Context, Described, FromValue, Function, IntoArg, Object, Result, TypeSchema, Value,
@@ -196,7 +196,7 @@ impl FieldSpec {
 
 fn set_attribute(index: i32, name: &str, value: &Value) -> Result<()> {
     // SAFETY: the runtime copies what it keeps.
-    status(unsafe { TVMFFITypeRegisterAttr(index, &TVMFFIByteArray::new(name), value.as_raw()) }?)
+    unsafe { Attribute::new(name).set(index, value) }
 }
 
 /// Registers an object type. `layout` lists all its fields, so that a reload notices a change.

@@ -57,6 +57,7 @@ pub mod internal {
     pub use crate::function::{Signature, call_handle, is_own_function};
     pub use crate::module::kind_as_function;
     pub use crate::object::alloc::{body, new_object, prefix_word};
+    pub use crate::object::nested::release;
     pub use crate::per_thread::PerThread;
     pub use crate::suggest::{did_you_mean, listing};
     pub use crate::sys::{HOST, api, find_loaded_runtime};

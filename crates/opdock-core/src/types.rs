@@ -7,6 +7,7 @@ use crate::{Function, Object, Result, Value, registry};
 use opdock_abi::*;
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64, Ordering};
 
@@ -53,7 +54,7 @@ unsafe impl Sync for TypeInfo {}
 
 impl TypeInfo {
     /// The type with this key. The error suggests the nearest keys.
-    pub fn find(key: &str) -> Result<Self> {
+    pub fn get(key: &str) -> Result<Self> {
         let mut index = 0;
         // SAFETY: both pointers are valid during the call.
         if status(unsafe { TVMFFITypeKeyToIndex(&TVMFFIByteArray::new(key), &mut index) }?).is_err()
@@ -100,6 +101,13 @@ impl TypeInfo {
         kept_text(unsafe { &(*self.as_raw()).type_key })
     }
 
+    /// A hash of the key, with which structural hashes start.
+    #[doc(hidden)]
+    pub fn key_hash(self) -> u64 {
+        // SAFETY: this part of the record never changes.
+        unsafe { (*self.as_raw()).type_key_hash }
+    }
+
     /// The type's ancestors from the root down, and then the type itself.
     pub fn lineage(self) -> impl DoubleEndedIterator<Item = TypeInfo> {
         // SAFETY: this part of the record never changes.
@@ -111,10 +119,11 @@ impl TypeInfo {
 
     /// Whether this is `base` or derives from it.
     pub fn is_a(self, base: TypeInfo) -> bool {
-        self.lineage().any(|info| info.index() == base.index())
+        self.lineage().any(|info| info == base)
     }
 
     /// The type's size, creator and kind of structural comparison, if they were registered.
+    #[doc(hidden)]
     pub fn raw_metadata(self) -> Option<&'static TVMFFITypeMetadata> {
         // SAFETY: the pointer is published atomically, and what it points to is never freed.
         unsafe {
@@ -175,7 +184,7 @@ impl TypeInfo {
 
     /// The type's own value of an attribute, such as `__ffi_init__`.
     pub fn attribute(self, name: &str) -> Option<Value> {
-        Attribute::find(name)?.of_index(self.index())
+        Attribute::new(name).of_index(self.index())
     }
 
     /// The function that makes an object of this type.
@@ -183,9 +192,23 @@ impl TypeInfo {
         const INIT: &str = "__ffi_init__";
         match (self.attribute(INIT), self.method(INIT)) {
             (Some(function), _) => function.get(),
-            (None, Ok(method)) if method.owner.index() == self.index() => method.function(),
+            (None, Ok(method)) if method.owner == self => method.function(),
             _ => fail!(TypeError, "`{}` has no constructor", self.key()),
         }
+    }
+}
+
+impl PartialEq for TypeInfo {
+    fn eq(&self, other: &Self) -> bool {
+        self.index() == other.index()
+    }
+}
+
+impl Eq for TypeInfo {}
+
+impl Hash for TypeInfo {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.index().hash(state);
     }
 }
 
@@ -238,6 +261,12 @@ macro_rules! member {
             /// Whether one of the ABI's field flags is set.
             pub fn has_flag(self, flag: i64) -> bool {
                 self.raw.flags & flag != 0
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
             }
         }
 
@@ -341,36 +370,47 @@ impl Method {
     }
 }
 
-/// One attribute's values across all types.
-#[derive(Clone, Copy)]
-pub struct Attribute(NonNull<TVMFFITypeAttrColumn>);
+/// One attribute's values across all types. Once its column is found, reading takes no lock.
+#[doc(hidden)]
+pub struct Attribute<'a> {
+    name: &'a str,
+    column: AtomicPtr<TVMFFITypeAttrColumn>,
+}
 
-// SAFETY: the column lives for ever, and is read atomically.
-unsafe impl Send for Attribute {}
-// SAFETY: as above.
-unsafe impl Sync for Attribute {}
-
-impl Attribute {
-    /// The attribute of this name, if it has been registered.
-    pub fn find(name: &str) -> Option<Self> {
-        // SAFETY: the name is valid during the call.
-        NonNull::new(
-            unsafe { TVMFFIGetTypeAttrColumn(&TVMFFIByteArray::new(name)) }.ok()?.cast_mut(),
-        )
-        .map(Self)
+impl<'a> Attribute<'a> {
+    /// The attribute of this name, which need not have been registered yet.
+    pub const fn new(name: &'a str) -> Self {
+        Self { name, column: AtomicPtr::new(std::ptr::null_mut()) }
     }
 
-    /// Like `find`, and remembers success in `cache`, which nothing else writes. It takes no lock.
+    /// Its name.
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+
     #[inline]
-    pub(crate) fn find_cached(cache: &AtomicPtr<TVMFFITypeAttrColumn>, name: &str) -> Option<Self> {
-        let remember = |found: &Self| cache.store(found.0.as_ptr(), Ordering::Release);
-        let cached = NonNull::new(cache.load(Ordering::Acquire)).map(Self);
-        cached.or_else(|| Self::find(name).inspect(remember))
+    fn column(&self) -> Option<NonNull<TVMFFITypeAttrColumn>> {
+        NonNull::new(self.column.load(Ordering::Acquire)).or_else(|| {
+            // SAFETY: the name is valid during the call.
+            let found = unsafe { TVMFFIGetTypeAttrColumn(&TVMFFIByteArray::new(self.name)) };
+            NonNull::new(found.ok()?.cast_mut())
+                .inspect(|found| self.column.store(found.as_ptr(), Ordering::Release))
+        })
+    }
+
+    /// Gives the type with this index its value. With the index of `None`, makes an empty column.
+    ///
+    /// # Safety
+    /// `value` is what readers of the attribute expect for that type.
+    pub unsafe fn set(&self, type_index: i32, value: &Value) -> Result<()> {
+        let name = TVMFFIByteArray::new(self.name);
+        // SAFETY: the runtime copies what it keeps.
+        status(unsafe { TVMFFITypeRegisterAttr(type_index, &name, value.as_raw()) }?)
     }
 
     /// The value for the type with this index.
-    pub fn of_index(self, type_index: i32) -> Option<Value> {
-        let column = self.0.as_ptr();
+    pub fn of_index(&self, type_index: i32) -> Option<Value> {
+        let column = self.column()?.as_ptr();
         // SAFETY: the runtime publishes a cell's payload before its tag, changes only the payload
         // of a cell that is set, and never releases a value that was in one.
         unsafe {

@@ -136,7 +136,7 @@ impl Type {
     #[new]
     #[pyo3(text_signature = None)]
     fn new(key: &str) -> PyResult<Self> {
-        TypeInfo::find(key).map(Self).raise()
+        TypeInfo::get(key).map(Self).raise()
     }
 
     #[pyo3(signature = (*args))]

@@ -138,7 +138,7 @@ fn wrapper(types: &Types<'_>, rust_name: &str, function: &Function, route: Route
             format!("opdock::Object::construct({key:?}, {args})?.try_into()")
         }
         Route::Static(key) => format!(
-            "opdock::types::TypeInfo::find({key:?})?.method({name:?})?.function()?.call_as({args})"
+            "opdock::types::TypeInfo::get({key:?})?.method({name:?})?.function()?.call_as({args})"
         ),
         Route::Method => format!("opdock::Object::call_method(self, {name:?}, {args})?.get()"),
     };

@@ -65,6 +65,23 @@ impl Array {
     }
 }
 
+impl Array {
+    /// Changes an item in place, and returns the old one. An index out of bounds gives `item` back.
+    ///
+    /// # Safety
+    /// Nothing else is using the array.
+    #[doc(hidden)]
+    pub unsafe fn replace_in_place(&self, index: usize, item: Value) -> Value {
+        if index >= self.len() {
+            return item;
+        }
+        // SAFETY: the index is within bounds, and the caller vouches for the write.
+        unsafe {
+            (*body::<TVMFFISeqCell>(self.0.as_raw())).data.add(index).cast::<Value>().replace(item)
+        }
+    }
+}
+
 impl Default for Array {
     fn default() -> Self {
         Self::new(&[])

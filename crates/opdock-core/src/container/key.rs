@@ -4,7 +4,6 @@ use crate::types::Attribute;
 use crate::value::same_bytes;
 use crate::{Error, Function, Result, Value};
 use opdock_abi::*;
-use std::sync::atomic::AtomicPtr;
 
 /// `word % (2^31 - 1)`, in half the time of the compiler's way.
 #[inline]
@@ -79,9 +78,9 @@ pub fn key_eq(a: &Value, b: &Value) -> Result<bool> {
 }
 
 fn hash_by_identity(key: &Value) -> Result<u64> {
-    static HOOKS: AtomicPtr<TVMFFITypeAttrColumn> = AtomicPtr::new(std::ptr::null_mut());
+    static HOOKS: Attribute<'_> = Attribute::new("__any_hash__");
     let (type_index, bits) = identity(key);
-    let payload = match hook(&HOOKS, "__any_hash__", type_index) {
+    let payload = match hook(&HOOKS, type_index) {
         None => bits,
         Some(hook) => run_hook(&hook, key, None)?.get::<i64>()?.cast_unsigned(),
     };
@@ -98,21 +97,20 @@ fn identity(key: &Value) -> (i32, u64) {
 }
 
 fn equal_by_identity(a: &Value, b: &Value) -> Result<bool> {
-    static HOOKS: AtomicPtr<TVMFFITypeAttrColumn> = AtomicPtr::new(std::ptr::null_mut());
+    static HOOKS: Attribute<'_> = Attribute::new("__any_equal__");
     let (ours, theirs) = (identity(a), identity(b));
     if ours.0 != theirs.0 || ours == theirs {
         return Ok(ours == theirs);
     }
-    hook(&HOOKS, "__any_equal__", ours.0)
-        .map_or(Ok(false), |hook| run_hook(&hook, a, Some(b))?.get())
+    hook(&HOOKS, ours.0).map_or(Ok(false), |hook| run_hook(&hook, a, Some(b))?.get())
 }
 
 #[inline]
-fn hook(hooks: &AtomicPtr<TVMFFITypeAttrColumn>, name: &str, type_index: i32) -> Option<Value> {
+fn hook(hooks: &Attribute<'_>, type_index: i32) -> Option<Value> {
     if type_index < kTVMFFIStaticObjectBegin {
         return None;
     }
-    Attribute::find_cached(hooks, name)?.of_index(type_index)
+    hooks.of_index(type_index)
 }
 
 /// A hook is a function object, or the address of a C function that returns its error.

@@ -102,6 +102,19 @@ impl Map {
     }
 }
 
+impl Map {
+    /// Changes the value of a key in place, and returns the old one.
+    ///
+    /// # Safety
+    /// Nothing else is using the map.
+    #[doc(hidden)]
+    pub unsafe fn replace_in_place(&self, key: Value, value: Value) -> Result<Option<Value>> {
+        ensure!(self.lookup(&key)?.is_some(), KeyError, "key is not in Map");
+        // SAFETY: the caller vouches for the write, and a key that is there needs no more room.
+        Ok(unsafe { TableMut::of(&self.0) }.insert(key, value)?.map(|(_, old)| old))
+    }
+}
+
 impl Default for Map {
     fn default() -> Self {
         Self::new()

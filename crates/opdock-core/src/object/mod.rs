@@ -151,7 +151,7 @@ impl Object {
 
     /// Makes an object of a registered type by calling its constructor.
     pub fn construct(type_key: &str, args: impl Args) -> Result<Self> {
-        TypeInfo::find(type_key)?.constructor()?.call_as(args)
+        TypeInfo::get(type_key)?.constructor()?.call_as(args)
     }
 
     /// Reads a field by name.
@@ -224,6 +224,12 @@ impl PartialEq for Object {
 }
 
 impl Eq for Object {}
+
+impl std::hash::Hash for Object {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
 
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

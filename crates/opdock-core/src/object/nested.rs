@@ -33,7 +33,7 @@ impl Drop for Nested {
 
 /// Drops an element of a container that is being freed.
 #[inline]
-pub(crate) fn release(element: Value) {
+pub fn release(element: Value) {
     match element.into_object() {
         Some(object) if ![kTVMFFIStr, kTVMFFIBytes].contains(&object.type_index()) => {
             release_object(object);

@@ -21,7 +21,7 @@ static KWARGS: LazyLock<Object> = LazyLock::new(sentinel);
 
 fn type_of(key_or_index: &Value) -> Result<TypeInfo> {
     let Ok(index) = key_or_index.get::<i32>() else {
-        return TypeInfo::find(key_or_index.to_str()?);
+        return TypeInfo::get(key_or_index.to_str()?);
     };
     // SAFETY: the record is null or lives for ever.
     let info = unsafe { TypeInfo::from_raw(types::info(index)) };
@@ -105,19 +105,22 @@ impl<'a> Assignment<'a> {
     }
 
     fn construct(self) -> Result<Value> {
-        let object = create_empty(self.info)?;
+        let (key, object) = (self.info.key(), create_empty(self.info)?);
+        ensure!(object.is_unique(), RuntimeError, "the creator of `{key}` gave a shared object");
         for (field, given) in self.fields {
             let default = if given.is_none() { field.default_value()? } else { None };
             match given.or(default.as_ref()) {
                 // SAFETY: nobody else has the object yet.
                 Some(value) => unsafe { field.set(&object, value) }?,
                 None if field.has_flag(kTVMFFIFieldFlagBitMaskInitOff) => {}
-                None => fail!(
-                    TypeError,
-                    "{}.__ffi_init__() missing required argument: '{}'",
-                    self.info.key(),
-                    field.name()
-                ),
+                None => {
+                    let by_name = field.has_flag(kTVMFFIFieldFlagBitMaskKwOnly);
+                    let (kind, name) = (if by_name { "keyword-only " } else { "" }, field.name());
+                    fail!(
+                        TypeError,
+                        "{key}.__ffi_init__() missing required {kind}argument: '{name}'"
+                    )
+                }
             }
         }
         Ok(object.into())

@@ -18,7 +18,7 @@ use attributes::Column;
 use description::Description;
 use kept::Kept;
 use opdock_abi::*;
-use opdock_core::internal::bytes_hash;
+
 use opdock_core::{Result, ensure, error};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -27,6 +27,9 @@ use std::sync::{Mutex, MutexGuard};
 
 /// Untouched pages of the table cost nothing.
 const MAX_TYPES: usize = 1 << 20;
+
+/// Users store structural hashes, so a key hashes as it does under the reference on Linux.
+const KEY_HASH_SEED: u64 = 0xc70f_6907;
 
 static INFOS: [AtomicPtr<TVMFFITypeInfo>; MAX_TYPES] =
     [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
@@ -173,7 +176,7 @@ impl Store {
             type_depth: ancestors.len() as i32,
             type_key: self.kept.text(key),
             type_ancestors: self.kept.slice(ancestors),
-            type_key_hash: bytes_hash(key),
+            type_key_hash: murmur2::murmur64a(key, KEY_HASH_SEED),
             num_fields: 0,
             num_methods: 0,
             fields: std::ptr::null(),

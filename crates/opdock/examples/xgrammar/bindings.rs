@@ -62,7 +62,7 @@ macro_rules! object_type {
 
         impl opdock::FromValue for $name {
             fn from_value(value: &opdock::Value) -> opdock::Result<Self> {
-                let wanted = opdock::types::TypeInfo::find($key)?;
+                let wanted = opdock::types::TypeInfo::get($key)?;
                 match value.as_object() {
                     Some(object) if object.type_info()?.is_a(wanted) => value.get().map(Self),
                     _ => Err(value.mismatch(<Self as opdock::Described>::schema)),
@@ -229,15 +229,15 @@ impl TokenizerInfo {
     }
 
     pub fn from_vocab_and_metadata(arg0: Vec<impl Into<opdock::Value>>, arg1: &str) -> opdock::Result<opdock::Object> {
-        opdock::types::TypeInfo::find("xgrammar.tvm_ffi_binding.TokenizerInfo")?.method("from_vocab_and_metadata")?.function()?.call_as((arg0, arg1))
+        opdock::types::TypeInfo::get("xgrammar.tvm_ffi_binding.TokenizerInfo")?.method("from_vocab_and_metadata")?.function()?.call_as((arg0, arg1))
     }
 
     pub fn _detect_metadata_from_hf(arg0: &str) -> opdock::Result<String> {
-        opdock::types::TypeInfo::find("xgrammar.tvm_ffi_binding.TokenizerInfo")?.method("_detect_metadata_from_hf")?.function()?.call_as((arg0,))
+        opdock::types::TypeInfo::get("xgrammar.tvm_ffi_binding.TokenizerInfo")?.method("_detect_metadata_from_hf")?.function()?.call_as((arg0,))
     }
 
     pub fn deserialize_json(arg0: &str) -> opdock::Result<opdock::Object> {
-        opdock::types::TypeInfo::find("xgrammar.tvm_ffi_binding.TokenizerInfo")?.method("deserialize_json")?.function()?.call_as((arg0,))
+        opdock::types::TypeInfo::get("xgrammar.tvm_ffi_binding.TokenizerInfo")?.method("deserialize_json")?.function()?.call_as((arg0,))
     }
 
     pub fn vocab_type(&self) -> opdock::Result<i64> {

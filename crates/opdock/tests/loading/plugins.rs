@@ -65,7 +65,7 @@ fn a_call_in_flight_finishes() {
 fn values_outlive_their_plugin() {
     let plugin = install("values", rust_plugin("reloaded")).unwrap();
     let token: Object = plugin.function("token").unwrap().call(()).unwrap().get().unwrap();
-    let field = TypeInfo::find("reloaded.Token").unwrap().field("version").unwrap();
+    let field = TypeInfo::get("reloaded.Token").unwrap().field("version").unwrap();
     let function = registry::get("reloaded.version").unwrap();
     // SAFETY: it is refused.
     assert_fails(unsafe { plugins::unmap("values") }, &["reloaded.Token"]);
@@ -94,7 +94,7 @@ fn only_unmapping_gives_the_memory_back() {
 #[test]
 fn a_new_build_leaves_no_attribute_of_an_uninstalled_one() {
     let builds = Builds::new("stale");
-    let attribute = || TypeInfo::find("stale.Type").unwrap().attribute("stale.hook").is_some();
+    let attribute = || TypeInfo::get("stale.Type").unwrap().attribute("stale.hook").is_some();
     install("stale", builds.build("old.so", &["TYPE:stale.Type", "OWN_ATTRIBUTE:stale.hook"]))
         .unwrap();
     assert!(attribute());

@@ -14,8 +14,7 @@ fn a_bad_build_leaves_the_old_one_serving() {
     let options = everything("serving");
     let rebuild = |more: &[&str]| builds.build("plugin.so", &[&borrowed(&options), more].concat());
     let plugin = install("serving", rebuild(&[])).unwrap();
-    let attribute =
-        || TypeInfo::find("ffi.String").unwrap().attribute("serving.attribute").unwrap();
+    let attribute = || TypeInfo::get("ffi.String").unwrap().attribute("serving.attribute").unwrap();
     let expect = |number| {
         assert_eq!(found("serving"), [true; 5]);
         assert_eq!((call(&plugin, "version"), global("serving.extra")), (number, Some(number)));
@@ -95,7 +94,7 @@ fn a_cxx_class_reloads_unless_its_fields_change() {
     };
     let make = || registry::get("class.make").unwrap().call_as::<opdock::Object>(()).unwrap();
     let read = |object| {
-        let field = TypeInfo::find("class.Box").unwrap().field("value").unwrap();
+        let field = TypeInfo::get("class.Box").unwrap().field("value").unwrap();
         field.get(&object).unwrap().get::<i64>().unwrap()
     };
     let plugin = install("class", build(1, "int64_t")).unwrap();

@@ -26,8 +26,8 @@ pub fn found(prefix: &str) -> [bool; 5] {
     [
         global(&format!("{prefix}.version")).is_some(),
         global(&format!("{prefix}.extra")).is_some(),
-        TypeInfo::find(&format!("{prefix}.Type")).is_ok(),
-        TypeInfo::find("ffi.String").unwrap().attribute(&format!("{prefix}.attribute")).is_some(),
+        TypeInfo::get(&format!("{prefix}.Type")).is_ok(),
+        TypeInfo::get("ffi.String").unwrap().attribute(&format!("{prefix}.attribute")).is_some(),
         system_lib.find_function(&format!("{prefix}_symbol")).unwrap().is_some(),
     ]
 }

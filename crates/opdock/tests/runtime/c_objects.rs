@@ -242,7 +242,7 @@ fn types_have_ancestors_and_attributes() -> Result<()> {
         assert_eq!((*TVMFFIGetTypeAttrColumn(&name)).begin_index, 0);
     }
     let [base, derived] =
-        ["c_objects.Base", "c_objects.Derived"].map(|key| TypeInfo::find(key).unwrap());
+        ["c_objects.Base", "c_objects.Derived"].map(|key| TypeInfo::get(key).unwrap());
     let lineage = Vec::from_iter(derived.lineage().map(TypeInfo::key));
     assert_eq!(lineage, ["ffi.Object", "c_objects.Base", "c_objects.Derived"]);
     assert_eq!(base.attribute("c_objects.colour").unwrap().to_str()?, "ultramarine");
