@@ -15,7 +15,7 @@ impl Language {
     pub(crate) fn of(file: &Path) -> Option<Self> {
         match file.extension()?.to_str()? {
             "c" => Some(Self::C),
-            "cc" | "cpp" | "cxx" | "c++" | "C" => Some(Self::Cpp),
+            "cc" | "cpp" | "cxx" | "c++" | "C" | "CPP" => Some(Self::Cpp),
             "cu" => Some(Self::Cuda),
             _ => None,
         }

@@ -35,9 +35,16 @@ impl Argument {
             return parse_output(output);
         }
         // The runtime's parser is lenient, and would make a number of the name `007`.
-        if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
+        if let Err(mistake) = serde_json::from_str::<serde::de::IgnoredAny>(text) {
             let has_extension = text.contains("NaN") || text.contains("Infinity");
             let value = json::parse(text).ok().filter(|_| has_extension);
+            ensure!(
+                value.is_some() || !text.trim_start().starts_with(['[', '{']),
+                ValueError,
+                "it starts as JSON, but has a mistake: {mistake}\n  \
+                 if it is a string, give it as {}",
+                shlex::try_quote(&serde_json::Value::from(text).to_string()).unwrap_or_default()
+            );
             return Ok(Self::Value(value.unwrap_or_else(|| text.into())));
         }
         // It would also round an integer of over 64 bits.
@@ -61,7 +68,7 @@ fn parse_output(text: &str) -> Result<Argument> {
     };
     let dtype: DType = dtype.parse()?;
     let tensor = Tensor::zeros_of(dtype, &parse_shape(shape)?)?;
-    let path = parts.next().map(PathBuf::from);
+    let path = parts.next().map(tensor_file::path_of);
     if let Some(path) = &path {
         ensure!(!path.as_os_str().is_empty(), ValueError, "the file's name is missing");
         npy::check_writable(path, dtype)?;

@@ -87,8 +87,16 @@ fn decode(mut input: impl BufRead) -> Result<Tensor> {
 
 /// Fails now if [`write`] is bound to, so that no work is lost.
 pub fn check_writable(path: impl AsRef<Path>, dtype: DType) -> Result<()> {
-    descriptor(dtype).context(|| format!("cannot save {}", path.as_ref().display()))?;
-    output::check_savable(path.as_ref())
+    let path = path.as_ref();
+    let is_named = |format| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(format));
+    ensure!(
+        !["npz", "safetensors"].into_iter().any(is_named),
+        ValueError,
+        "cannot save {}: the format for outputs is .npy",
+        path.display()
+    );
+    descriptor(dtype).context(|| format!("cannot save {}", path.display()))?;
+    output::check_savable(path)
 }
 
 /// Saves a tensor that is on the CPU, whole or not at all.

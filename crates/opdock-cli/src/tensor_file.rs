@@ -2,9 +2,10 @@
 
 use crate::npy;
 use opdock::internal::{did_you_mean, listing};
-use opdock::{Context, DType, Result, Tensor, error, fail};
+use opdock::{Context, DType, Result, Tensor, ensure, error, fail};
 use safetensors::{Dtype, SafeTensors};
 use std::fs::File;
+use std::path::PathBuf;
 
 const SAFETENSORS: &str = ".safetensors";
 
@@ -15,10 +16,16 @@ pub fn read(source: &str, default_key: Option<&str>) -> Result<Tensor> {
     let end =
         lower.rfind(&format!("{SAFETENSORS}:")).or(lower.strip_suffix(SAFETENSORS).map(str::len));
     let Some((path, key)) = end.map(|end| source.split_at(end + SAFETENSORS.len())) else {
-        return npy::read(source);
+        return npy::read(path_of(source));
     };
     read_safetensors(path, key.strip_prefix(':'), default_key)
         .context(|| format!("cannot read {path}"))
+}
+
+/// A path from the middle of an argument, where a shell leaves `~/` as it is.
+pub fn path_of(text: &str) -> PathBuf {
+    let at_home = text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    at_home.unwrap_or_else(|| text.into())
 }
 
 fn dtype_of(dtype: Dtype) -> Result<DType> {
@@ -44,9 +51,11 @@ fn dtype_of(dtype: Dtype) -> Result<DType> {
 }
 
 fn read_safetensors(path: &str, key: Option<&str>, default_key: Option<&str>) -> Result<Tensor> {
+    let file = File::open(path_of(path))?;
+    ensure!(file.metadata()?.is_file(), OSError, "it is not a regular file");
     // SAFETY: the file is only read, and the user does not change a command's inputs under it.
     // A model's file is large, and mapping it reads only the one tensor.
-    let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
+    let bytes = unsafe { memmap2::Mmap::map(&file) }?;
     let file = SafeTensors::deserialize(&bytes)
         .map_err(|error| error!(ValueError, "it is not a whole safetensors file: {error}"))?;
     let mut names = file.names();

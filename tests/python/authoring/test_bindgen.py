@@ -32,3 +32,11 @@ def test_the_examples_bindings_are_current(cli, repo, test_env):
     fresh = cli("bindgen", library, "--only", "TokenizerInfo,GrammarCompiler,GrammarMatcher")
     assert (repo / "crates/opdock/examples/xgrammar/bindings.rs").read_text() == fresh + "\n"
     assert "`Tokeniser`" in cli.fails("bindgen", library, "--only", "Tokeniser")
+
+
+def test_only_earlier_bindings_are_replaced(cli, showcase):
+    for _ in range(2):
+        cli("bindgen", showcase, "-o", "bindings.rs")
+    mine = cli.write("main.rs", "fn main() {}")
+    assert "not written by `opdock bindgen`" in cli.fails("bindgen", showcase, "-o", mine)
+    assert mine.read_text() == "fn main() {}"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import threading
@@ -31,6 +32,20 @@ DTYPES = ["bool", "float16", "float32", "float64", "complex64", "complex128"] + 
 )
 def test_an_argument_is_json_or_a_string(cli, showcase, text, printed):
     assert cli("call", showcase, "echo", text) == printed
+
+
+@pytest.mark.parametrize("text", ["[1, 2,]", "{'k': 1}", "[a-z]+"])
+def test_broken_json_is_not_taken_for_a_string(cli, showcase, text):
+    (advised,) = shlex.split(cli.fails("call", showcase, "echo", text).split("give it as")[1])
+    assert json.loads(cli("call", showcase, "echo", advised)) == text
+
+
+def test_files_are_named_as_in_a_shell(cli, showcase):
+    cli.env["HOME"] = str(cli.folder)
+    np.save(cli.folder / "x.npy", np.float32([5]))
+    cli("call", showcase, "copy", "@~/x.npy", "out:float32:1:~/y.npy")
+    assert np.load(cli.folder / "y.npy").tolist() == [5]
+    assert "is .npy" in cli.fails("call", showcase, "echo", "out:float32:1:y.safetensors")
 
 
 def test_results_and_outputs_are_printed(cli, showcase):

@@ -22,16 +22,13 @@ pub fn call(
     log: &mut Log<'_>,
 ) -> Results {
     let named = || op.schema().inputs().iter().zip(inputs);
-    let invocation = || {
-        // SAFETY: the inputs were made for this call, and nothing else uses them during it.
-        inputs
-            .iter()
-            .fold(op.invoke().on(executor), |call, input| call.arg(unsafe { Arg::writable(input) }))
-    };
+    // SAFETY: the inputs were made for this call, and nothing else uses them during it.
+    let args = inputs.iter().map(|input| unsafe { Arg::writable(input) });
+    let invocation = args.fold(op.invoke().on(executor), |call, arg| call.arg(arg));
     let shown: Vec<String> =
         named().map(|(input, value)| format!("{}={value:?}", input.name)).collect();
     log.calling(format!("{place} with {}", shown.join(", ").replace(" on cpu:0", "")));
-    let outputs = invocation().outputs().inspect_err(|error| {
+    let outputs = invocation.outputs().inspect_err(|error| {
         let reason = error.message().lines().next().unwrap_or_default().to_owned();
         // A kernel may rightly refuse what its schema cannot rule out.
         if reason.contains("panicked") {
