@@ -122,8 +122,11 @@ impl LibraryFile {
     }
 
     /// `path` is where the library counts as being, which for a copy is not where `source` is.
-    pub(crate) fn read(source: Source, path: PathBuf) -> Result<Self> {
-        Ok(Self { tables: Native::read(&source, std::env::consts::ARCH)?, path, source })
+    pub(crate) fn read(mut source: Source, path: PathBuf) -> Result<Self> {
+        let tables = Native::read(&source, std::env::consts::ARCH)?;
+        // The system's loader can then use this memory, and need not touch new pages.
+        source.start = Vec::new();
+        Ok(Self { path, source, tables })
     }
 
     /// The library's absolute path.

@@ -18,7 +18,7 @@ const START_BYTES: usize = 32 << 10;
 pub(crate) struct Source {
     pub(crate) file: File,
     pub(crate) metadata: Metadata,
-    /// Its first bytes, read once for all who look at them.
+    /// Its first bytes, read once for all who look at them before it becomes a `LibraryFile`.
     pub(crate) start: Vec<u8>,
 }
 

@@ -87,8 +87,8 @@ pub(crate) fn find_dependency(
     if name == RUNTIME_NAME.as_bytes() {
         return Ok(Place::Provided(None));
     }
-    if let Some(loaded) = Handle::if_loaded(name, libc::RTLD_LOCAL, link_map) {
-        return Ok(Place::Provided(loaded.map(|(_, path)| path)));
+    if let Some((_, path)) = Handle::if_loaded(name, libc::RTLD_LOCAL, link_map) {
+        return Ok(Place::Provided(Some(path)));
     }
     let name = PathBuf::from(OsStr::from_bytes(&expand(name, library)));
     let runpath = folders(library, DT_RUNPATH);

@@ -43,7 +43,7 @@ fn new_spelling(path: &Path) -> PathBuf {
     Path::new(&spelling).join(name)
 }
 
-/// The start of glibc's `link_map`.
+/// The start of glibc's `link_map`, which is what a handle points to.
 #[repr(C)]
 struct LinkMap {
     base: usize,
@@ -51,13 +51,11 @@ struct LinkMap {
 }
 
 /// Where a library starts, and the name that it was loaded by.
-pub(super) fn link_map(handle: &Handle) -> Option<(usize, PathBuf)> {
-    let mut map: *const LinkMap = std::ptr::null();
+pub(super) fn link_map(handle: &Handle) -> (usize, PathBuf) {
     // SAFETY: the handle is open, and the loader keeps the map and its name while it is.
     unsafe {
-        libc::dlinfo(handle.0, libc::RTLD_DI_LINKMAP, (&raw mut map).cast());
-        map.as_ref()
-            .map(|map| (map.base, OsStr::from_bytes(CStr::from_ptr(map.name).to_bytes()).into()))
+        let map = &*handle.0.cast::<LinkMap>();
+        (map.base, OsStr::from_bytes(CStr::from_ptr(map.name).to_bytes()).into())
     }
 }
 
@@ -82,7 +80,7 @@ impl Image {
         let anchor =
             unsafe { memmap2::MmapOptions::new().len(1).map_copy_read_only(&file.source.file) };
         if anchor.is_ok() {
-            image.pages = link_map(&image.handle).and_then(|(base, _)| watch.detach_data(base));
+            image.pages = watch.detach_data(link_map(&image.handle).0);
             std::mem::forget(image.pages.is_some().then_some(anchor));
         }
         Ok(image)
@@ -95,7 +93,7 @@ impl Image {
 
     /// The name under which the system's loader finds this very mapping again.
     pub(crate) fn loader_name(&self) -> PathBuf {
-        link_map(&self.handle).map(|(_, name)| name).unwrap_or_default()
+        link_map(&self.handle).1
     }
 
     /// Lets libraries that are loaded later use this one's symbols.

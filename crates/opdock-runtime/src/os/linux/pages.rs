@@ -5,11 +5,13 @@
 //! small library's pages are swapped for private ones with the same contents: its data right after
 //! loading, when no other thread can be writing it, and the rest when its module goes.
 
+use crate::os::unix::global_symbol;
 use libc::{
     Elf64_Phdr, PF_W, PF_X, PROT_EXEC, PROT_READ, PROT_WRITE, PT_GNU_RELRO, PT_LOAD, c_int, c_void,
 };
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 /// A larger library stays mapped from its file, and shares those pages with other processes.
 const MAX_DETACHED_BYTES: u64 = 16 << 20;
@@ -96,8 +98,14 @@ pub(super) struct LoadWatch {
 /// The read-only pages of a library whose data is already private.
 pub(super) struct Detachable(Vec<(Range<usize>, c_int)>);
 
+/// glibc 2.34 and later show their own count to debuggers. The first question to `/proc` costs a
+/// quarter as much as the system's loader takes for a small library.
 fn count_threads() -> Option<u64> {
-    std::fs::metadata("/proc/self/task").ok().map(|tasks| tasks.nlink())
+    match global_symbol(b"__nptl_nthreads") {
+        // SAFETY: it is an `unsigned int` that glibc changes atomically.
+        Some(count) => Some(unsafe { AtomicU32::from_ptr(count.cast()) }.load(SeqCst).into()),
+        None => std::fs::metadata("/proc/self/task").ok().map(|tasks| tasks.nlink()),
+    }
 }
 
 impl LoadWatch {
