@@ -33,24 +33,21 @@ pub struct Node<'a> {
 }
 
 /// Reads the parts of embedded data, and fails rather than pass its end.
-pub struct Reader<'a>(pub &'a [u8]);
+struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    /// The next `count` bytes.
-    pub fn take(&mut self, count: usize) -> Result<&'a [u8]> {
+    fn take(&mut self, count: usize) -> Result<&'a [u8]> {
         let left = self.0.len();
         self.0.split_off(..count).ok_or_else(|| {
             error!(ValueError, "it is truncated: a length says {count} bytes, but {left} are left")
         })
     }
 
-    /// The next number.
-    pub fn number(&mut self) -> Result<usize> {
+    fn number(&mut self) -> Result<usize> {
         Ok(usize::from_le_bytes(self.take(8)?.try_into().unwrap_or_default()))
     }
 
-    /// The next byte string.
-    pub fn bytes(&mut self) -> Result<&'a [u8]> {
+    fn bytes(&mut self) -> Result<&'a [u8]> {
         let length = self.number()?;
         self.take(length)
     }

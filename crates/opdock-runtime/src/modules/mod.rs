@@ -40,8 +40,11 @@ struct Body {
 impl Drop for Body {
     fn drop(&mut self) {
         // A library's code outlives its module, and so must what that code points to.
-        if matches!(self.kind, Kind::Symbols(_)) && !self.common.lookups.is_empty() {
-            context::keep_forever(self.common.lookups.clone().into());
+        if matches!(self.kind, Kind::Symbols(_)) {
+            self.common
+                .lookups
+                .iter()
+                .for_each(|(_, function)| context::keep_forever(function.clone()));
         }
     }
 }

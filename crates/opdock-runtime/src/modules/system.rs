@@ -49,7 +49,11 @@ pub(crate) struct Prefixed(pub(crate) String);
 unsafe impl Symbols for Prefixed {
     fn function(&self, prefix: &str, name: &str) -> Option<*mut c_void> {
         // Compiled code asks for its functions by their whole names.
-        find(format!("{prefix}{}{name}", self.0).as_bytes())
+        let whole = format!("{}{name}", self.0);
+        // Together the two may spell one of the ABI's variables.
+        let is_function = prefix != symbol::FUNCTION || is_function_name(&whole);
+        find(format!("{prefix}{whole}").as_bytes())
+            .filter(|_| is_function)
             .or_else(|| find(format!("{prefix}{name}").as_bytes()))
     }
 

@@ -140,3 +140,23 @@ fn a_clash_in_a_dependency_fails_every_load_that_needs_it() {
     assert_fails(load(&plugin), &["depclash.taken", "until the process restarts"]);
     assert_eq!((global("depclash.version"), global("depclash.taken")), (None, Some(5)));
 }
+
+#[test]
+fn a_dependency_keeps_what_it_registered_through_a_failed_load() {
+    let builds = Builds::new("kept");
+    registry::register("kept.version", || 5).unwrap();
+    let plugin = builds.with_dependency("$ORIGIN", &["GLOBAL:kept.by_dependency"]);
+    assert_fails(load(&plugin), &["kept.version"]);
+    // Its initialiser will not run again, and the next attempt needs what it did.
+    assert!(registry::find("kept.by_dependency").is_some());
+    registry::remove("kept.version").unwrap();
+    assert_eq!(version(&load(&plugin).unwrap()), 7);
+    assert!(registry::find("kept.by_dependency").is_some());
+}
+
+#[test]
+fn a_prefix_and_a_name_do_not_make_a_function_of_a_variable() {
+    let builds = Builds::new("spelt");
+    load(builds.build("plugin.so", &["SYMBOL:_library_spelt"])).unwrap();
+    assert!(Module::system_lib("_").unwrap().find_function("library_spelt").unwrap().is_none());
+}
