@@ -19,11 +19,17 @@
 #endif
 #endif
 
+#ifdef _WIN32
+#define OPDOCK_EXPORTED __declspec(dllexport)
+#else
+#define OPDOCK_EXPORTED __attribute__((visibility("default")))
+#endif
+
 #ifdef __cplusplus
-#define OPDOCK_VISIBLE extern "C" __attribute__((visibility("default")))
+#define OPDOCK_VISIBLE extern "C" OPDOCK_EXPORTED
 extern "C" {
 #else
-#define OPDOCK_VISIBLE __attribute__((visibility("default")))
+#define OPDOCK_VISIBLE OPDOCK_EXPORTED
 #endif
 
 /* ---- Tensors, as DLPack describes them ---- */

@@ -124,12 +124,12 @@ fn sizes_offsets_and_constants_match() {
          using MapCell = tvm::ffi::DenseMapBaseObj;\nint main() {{\n{lines}}}\n"
     );
     std::fs::write(&source, text).unwrap();
-    run(Command::new("c++")
+    run(Command::new(std::env::var_os("CXX").unwrap_or("c++".into()))
         .args(["-std=c++17", "-fno-access-control", "-Wno-invalid-offsetof", "-I"])
         .args([headers, "-I".into(), python.join("../tvm/include"), source, "-o".into()])
         .arg(&program));
 
-    let output = run(&mut Command::new(program));
+    let output = run(&mut opdock_testkit::command(program));
     assert_eq!(output.lines().count(), facts.len());
     for ((expression, ours), theirs) in facts.iter().zip(output.lines()) {
         assert_eq!(ours.to_string(), theirs, "{expression}");

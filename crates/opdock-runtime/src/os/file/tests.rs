@@ -65,6 +65,8 @@ impl Folder {
 
     fn read<F: Format>(&self, bytes: &[u8], architecture: &str) -> Result<(F, Source)> {
         let path = self.0.path().join("subject");
+        // A file system may flush a file that is overwritten.
+        _ = std::fs::remove_file(&path);
         std::fs::write(&path, bytes).unwrap();
         let source = Source::open(&path)?;
         Ok((F::read(&source, architecture)?, source))
