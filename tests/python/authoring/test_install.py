@@ -85,6 +85,20 @@ def test_cxx_hosts_build_under_an_odd_prefix(install, repo, test_env, tmp_path):
     assert report(pkg_config(prefix / "lib", "opdock-static"), "") == expected
 
 
+def test_a_system_prefix_needs_no_flags_and_is_found_through_a_link(install, tmp_path):
+    run(*install, "--prefix", "/usr", "--destdir", tmp_path)
+    assert pkg_config(tmp_path / "usr/lib", "opdock") == ["-ltvm_ffi"]
+
+    (tmp_path / "lib").symlink_to("usr/lib")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.16)\nproject(linked NONE)\nfind_package(opdock)\n"
+        "get_target_property(headers opdock::header INTERFACE_INCLUDE_DIRECTORIES)\n"
+        'message(STATUS "${headers}")'
+    )
+    said = run("cmake", "-B", "build", cwd=tmp_path, CMAKE_PREFIX_PATH=tmp_path)
+    assert f"-- {tmp_path}/usr/include\n" in said
+
+
 def test_cmake_takes_only_a_version_that_is_compatible(install, tmp_path):
     run(*install, "--prefix", tmp_path)
     version = run("pkg-config", "--modversion", tmp_path / "lib/pkgconfig/opdock.pc").strip()
