@@ -3,10 +3,11 @@
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult, CUstream};
 use opdock_backend::DeviceInfo;
+use opdock_core::internal::lock;
 use opdock_core::{Device, Result, ensure, fail};
 use std::ffi::CStr;
 use std::ptr::null_mut;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 /// Turns the driver's status codes into errors.
 pub(crate) trait Status {
@@ -107,7 +108,7 @@ impl Found {
     }
 
     pub(crate) fn context(&self) -> Result<&'static Context> {
-        let mut slot = self.context.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = lock(&self.context);
         if let Some(context) = *slot {
             return Ok(context);
         }

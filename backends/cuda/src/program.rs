@@ -62,11 +62,12 @@ impl Program for Loaded {
         let [bx, by, bz] = launch.block.map(narrow);
         let (shared, stream) = (narrow(launch.shared_bytes)?, self.context.current_stream());
         let bytes_of = |arg: &KernelArg<'_>| match arg {
-            KernelArg::Tensor(tensor) => tensor.data_ptr().addr().to_ne_bytes().into(),
-            KernelArg::Memory(data) => data.addr().to_ne_bytes().into(),
-            KernelArg::Bytes(bytes) => bytes.clone(),
+            KernelArg::Tensor(tensor) => Ok(tensor.data_ptr().addr().to_ne_bytes().into()),
+            KernelArg::Memory(data) => Ok(data.addr().to_ne_bytes().into()),
+            KernelArg::Bytes(bytes) => Ok(bytes.clone()),
+            _ => fail!(NotImplementedError, "CUDA cannot take {arg:?}"),
         };
-        let mut values: Vec<Vec<u8>> = args.iter().map(bytes_of).collect();
+        let mut values: Vec<Vec<u8>> = args.iter().map(bytes_of).collect::<Result<_>>()?;
         let mut params: Vec<*mut c_void> =
             values.iter_mut().map(|value| value.as_mut_ptr().cast()).collect();
         // SAFETY: the caller's promise, and the driver copies the parameters before it returns.

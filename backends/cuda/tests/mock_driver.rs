@@ -22,7 +22,7 @@ fn uses_the_primary_context_and_the_current_stream_and_leaks_nothing() {
 
     let (code, y) = (Code::new("ptx", b".version fill"), backend.zeros(DType::F32, &[8]).unwrap());
     let (stream, tail) = (backend.stream().unwrap(), y.as_strided(&[6], &[1], 2).unwrap());
-    let sizes = Launch { grid: [2, 3, 4], block: [5, 6, 7], shared_bytes: 256 };
+    let sizes = Launch::new_3d([2, 3, 4], [5, 6, 7]).shared_bytes(256);
     // SAFETY: the mock reads a pointer and an integer, and runs nothing.
     let launch = |code: &Code, name| unsafe {
         code.launch(backend.device(), name, sizes, &[(&tail).into(), 42.into()])

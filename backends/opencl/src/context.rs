@@ -7,9 +7,10 @@ use cl3::error_codes::*;
 use cl3::platform::get_platform_ids;
 use cl3::types::{cl_command_queue, cl_context, cl_event};
 use opdock_backend::DeviceInfo;
+use opdock_core::internal::lock;
 use opdock_core::{Device, Result, ensure, error, fail};
 use std::ptr::{null, null_mut};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 /// What the system's library returns when no vendor has installed a driver.
 const NO_PLATFORM: i32 = -1001;
@@ -112,7 +113,7 @@ impl Found {
     }
 
     pub(crate) fn context(&self) -> Result<&'static Context> {
-        let mut slot = self.context.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = lock(&self.context);
         if let Some(context) = *slot {
             return Ok(context);
         }

@@ -6,11 +6,12 @@ use cl3::error_codes::{CL_INVALID_KERNEL_NAME, error_text};
 use cl3::kernel::*;
 use cl3::program::*;
 use opdock_backend::{KernelArg, Launch, Program};
+use opdock_core::internal::lock;
 use opdock_core::{Context as _, Result, ensure, fail};
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 pub(crate) struct Built {
     context: &'static Context,
@@ -62,6 +63,7 @@ unsafe fn set_argument(kernel: *mut c_void, index: u32, arg: &KernelArg<'_>) -> 
         }
         KernelArg::Memory(buffer) => &buffer.expose_provenance().to_ne_bytes(),
         KernelArg::Bytes(bytes) => bytes,
+        _ => fail!(NotImplementedError, "OpenCL cannot take {arg:?}"),
     };
     // SAFETY: the caller's promise, and the driver copies the bytes.
     unsafe { set_kernel_arg(kernel, index, bytes.len(), bytes.as_ptr().cast()) }
@@ -70,9 +72,9 @@ unsafe fn set_argument(kernel: *mut c_void, index: u32, arg: &KernelArg<'_>) -> 
 
 impl Program for Built {
     unsafe fn launch(&self, name: &str, launch: Launch, args: &[KernelArg<'_>]) -> Result<()> {
-        let Launch { grid, block, shared_bytes } = launch;
+        let Launch { grid, block, shared_bytes, .. } = launch;
         ensure!(shared_bytes == 0, ValueError, "OpenCL has no dynamic shared memory");
-        let mut kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kernels = lock(&self.kernels);
         let kernel = match kernels.get(name) {
             Some(kernel) => *kernel,
             None => *kernels.entry(name.to_owned()).or_insert(self.create_kernel(name)?),
@@ -98,7 +100,7 @@ impl Program for Built {
 
 impl Drop for Built {
     fn drop(&mut self) {
-        let kernels = self.kernels.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let kernels = lock(&self.kernels);
         // SAFETY: the handles are ours, and queued commands hold references of their own.
         unsafe {
             kernels.values().for_each(|kernel| _ = release_kernel(*kernel));

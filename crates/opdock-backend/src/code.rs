@@ -1,6 +1,7 @@
 //! Launching device code, through whichever backend serves the device.
 
-use crate::{globals, lock};
+use crate::globals;
+use opdock_core::internal::lock;
 use opdock_core::{Arg, Bytes, Context, Device, Function, Result, Value, ensure, fail};
 use opdock_core::{Tensor, TensorRef, TensorView, TensorViewMut};
 use std::borrow::Cow;
@@ -9,7 +10,7 @@ use std::sync::Mutex;
 
 /// Device code, which is compiled for each device at its first launch there.
 ///
-/// ```no_run
+/// ```
 /// use opdock_backend::{Code, Launch};
 /// use opdock_core::{Result, TensorViewMut};
 ///
@@ -87,6 +88,7 @@ impl Code {
 
 /// How many threads a kernel runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Launch {
     /// The number of blocks, or work-groups, along each axis.
     pub grid: [usize; 3],
@@ -99,12 +101,23 @@ pub struct Launch {
 impl Launch {
     /// Along one axis.
     pub const fn new(blocks: usize, threads: usize) -> Self {
-        Self { grid: [blocks, 1, 1], block: [threads, 1, 1], shared_bytes: 0 }
+        Self::new_3d([blocks, 1, 1], [threads, 1, 1])
+    }
+
+    /// Along three axes.
+    pub const fn new_3d(grid: [usize; 3], block: [usize; 3]) -> Self {
+        Self { grid, block, shared_bytes: 0 }
+    }
+
+    /// Gives each block this much dynamic shared memory.
+    pub const fn shared_bytes(self, shared_bytes: usize) -> Self {
+        Self { shared_bytes, ..self }
     }
 }
 
 /// An argument of a device kernel. Tensors and numbers convert with `into`.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum KernelArg<'a> {
     /// The memory of a contiguous tensor.
     Tensor(&'a TensorRef),

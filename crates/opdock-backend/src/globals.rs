@@ -1,15 +1,13 @@
 //! The global functions through which compiled libraries and plugins reach a kind of device.
 
 use crate::embedded::{DeviceModule, set_current_device};
-use crate::table::unsafe_function;
-use crate::{Backend, Handle, constructor, lock};
-use opdock_core::registry::{self, Global};
-use opdock_core::{Bytes, DType, Device, Function, Map, Module, Result, Value, error};
+use crate::table::{constructor, unsafe_function};
+use crate::{Backend, Handle};
+use opdock_core::internal::lock;
+use opdock_core::registry::{self, FALLBACK, Global};
+use opdock_core::{Bytes, DType, Device, Function, Map, Module, Result, Value, ensure, error};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-
-/// Makes a global give way to a later one of the same name, such as TVM's own.
-const FALLBACK: &str = r#"{"fallback":true}"#;
 
 fn kind_name(device: Device) -> String {
     device.kind_name().map_or_else(|| format!("device{}", device.kind()), str::to_owned)
@@ -49,15 +47,17 @@ pub unsafe fn serve_devices(device: Device, constructor: &Function) -> Result<()
         return Ok(());
     }
     let (kind, name, constructor) = (device.kind(), kind_name(device), constructor.clone());
-    let opened = Mutex::new(HashMap::<i32, Handle>::new());
+    let opened = Mutex::new(HashMap::<Device, Handle>::new());
     let open = Arc::new(move |device: Device| -> Result<Handle> {
         let mut opened = lock(&opened);
-        if let Some(handle) = opened.get(&device.index()) {
+        if let Some(handle) = opened.get(&device) {
             return Ok(handle.clone());
         }
         // SAFETY: the caller's promise.
         let handle = unsafe { Handle::create(&constructor, &device.index().to_string()) }?;
-        Ok(opened.entry(device.index()).or_insert(handle).clone())
+        let chosen = handle.device();
+        ensure!(chosen == device, RuntimeError, "asked for {device}, the backend opened {chosen}");
+        Ok(opened.entry(device).or_insert(handle).clone())
     });
 
     let open_to_load = open.clone();

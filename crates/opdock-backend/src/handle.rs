@@ -1,6 +1,7 @@
 //! The host's side of the interface: checked, safe use of a backend in any language.
 
-use crate::{Backend, DeviceInfo, INTERFACE_VERSION, constructor};
+use crate::table::constructor;
+use crate::{Backend, DeviceInfo, INTERFACE_VERSION};
 use opdock_core::internal::listing;
 use opdock_core::{Args, Bytes, Context, DType, Device, FromValue, Function, Map, Result, Value};
 use opdock_core::{StreamGuard, Tensor, TensorRef, TensorViewMut, ensure, error};
@@ -22,7 +23,7 @@ struct Methods {
     synchronize: Option<Function>,
     create_stream: Option<Function>,
     destroy_stream: Option<Function>,
-    supports: Option<Function>,
+    accepts: Option<Function>,
     enter: Option<Function>,
     leave: Option<Function>,
     load_code: Option<Function>,
@@ -99,7 +100,7 @@ impl Handle {
             synchronize: entry(&table, "synchronize")?,
             create_stream: entry(&table, "create_stream")?,
             destroy_stream: entry(&table, "destroy_stream")?,
-            supports: entry(&table, "supports")?,
+            accepts: entry(&table, "accepts")?,
             enter: entry(&table, "enter")?,
             leave: entry(&table, "leave")?,
             load_code: entry(&table, "load_code")?,
@@ -145,6 +146,15 @@ impl Handle {
     pub fn copy(&self, from: &TensorRef, to: &mut TensorViewMut<'_>) -> Result<()> {
         let alike = from.dtype() == to.dtype() && from.shape() == to.shape();
         ensure!(alike, ValueError, "cannot copy {from:?} into {to:?}");
+        // The target may be a Rust slice of bools, and `copy_from` checks each byte for that.
+        if to.device().is_cpu() && to.dtype() == DType::BOOL {
+            return to.copy_from(&*self.download(from)?);
+        }
+        self.copy_bytes(from, to)
+    }
+
+    /// Like [`Handle::copy`], for tensors that are known to be alike.
+    fn copy_bytes(&self, from: &TensorRef, to: &mut TensorViewMut<'_>) -> Result<()> {
         let sides: [&TensorRef; 2] = [from, to];
         for tensor in sides.into_iter().filter(|tensor| !tensor.device().is_cpu()) {
             ensure!(
@@ -160,7 +170,7 @@ impl Handle {
         } else if sides.iter().all(|tensor| tensor.device().is_cpu()) && !self.device().is_cpu() {
             to.copy_from(from)
         } else if !from.is_contiguous() {
-            self.copy(&*from.to_contiguous()?, to)
+            self.copy_bytes(&*from.to_contiguous()?, to)
         } else if !to.is_contiguous() {
             to.copy_from(&*self.download(from)?)
         } else {
@@ -172,14 +182,14 @@ impl Handle {
     /// A copy of a tensor, on the device.
     pub fn upload(&self, tensor: &TensorRef) -> Result<Tensor> {
         let mut copy = self.zeros(tensor.dtype(), tensor.shape())?;
-        self.copy(tensor, &mut copy.view_mut()?)?;
+        self.copy_bytes(tensor, &mut copy.view_mut()?)?;
         Ok(copy)
     }
 
     /// A copy of a tensor, in main memory.
     pub fn download(&self, tensor: &TensorRef) -> Result<Tensor> {
         let mut copy = Tensor::zeros_of(tensor.dtype(), tensor.shape())?;
-        self.copy(tensor, &mut copy.view_mut()?)?;
+        self.copy_bytes(tensor, &mut copy.view_mut()?)?;
         Ok(copy)
     }
 
@@ -199,7 +209,7 @@ impl Handle {
     /// Whether the backend is willing to run the op of this name.
     pub fn accepts(&self, op: &str) -> Result<bool> {
         // SAFETY: the method has no contract.
-        let answer: Option<bool> = unsafe { optional(&self.0.supports, (op,)) }?.get()?;
+        let answer: Option<bool> = unsafe { optional(&self.0.accepts, (op,)) }?.get()?;
         Ok(answer.unwrap_or(true))
     }
 

@@ -55,7 +55,7 @@ pub unsafe trait Backend: Send + Sync + 'static {
     unsafe fn destroy_stream(&self, _stream: *mut c_void) {}
 
     /// Lets a backend refuse an op, by name, though the op has a kernel for its kind of device.
-    fn supports(&self, _op: &str) -> Result<bool> {
+    fn accepts(&self, _op: &str) -> Result<bool> {
         Ok(true)
     }
 
@@ -95,6 +95,7 @@ pub trait Program: Send + Sync + 'static {
 
 /// A device and its properties. Across the ABI it is one map, with the keys `device` and `name`.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct DeviceInfo {
     /// Its kind and index.
     pub device: Device,

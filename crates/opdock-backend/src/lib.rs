@@ -12,20 +12,20 @@ mod globals;
 mod handle;
 mod interface;
 mod options;
+#[doc(hidden)]
 pub mod payload;
 mod table;
 
 pub use code::{Code, KernelArg, Launch};
-pub use globals::serve_devices;
 pub use handle::{Handle, Stream};
 pub use interface::{Backend, DeviceInfo, INTERFACE_VERSION, Program};
 pub use options::Options;
-pub use table::constructor;
 
-/// What the macro uses. It may change in any release.
+/// What the macro and the backend manager use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::globals::create_exported;
+    pub use crate::globals::{create_exported, serve_devices};
+    pub use crate::table::constructor;
 }
 
 /// Exports a constructor, which takes the options and returns a `Result` of a [`Backend`].
@@ -41,9 +41,4 @@ macro_rules! export_backend {
             $crate::internal::create_exported($create, options)
         }
     };
-}
-
-/// Locks a mutex whose contents a panic cannot leave half changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -77,7 +77,7 @@ fn table<B: Backend>(backend: B) -> Map {
                     Ok(Value::NONE)
                 }),
             ),
-            ("supports", method(|it, call| it.supports(&call.arg::<String>(0)?).map(Value::from))),
+            ("accepts", method(|it, call| it.accepts(&call.arg::<String>(0)?).map(Value::from))),
             ("enter", method(|it, _| it.enter().map(Value::from))),
             (
                 "leave",

@@ -20,6 +20,20 @@ fn kernels() -> impl Strategy<Value = Vec<Kernel>> {
     vec(kernel, 0..4)
 }
 
+/// The format is TVM's, so it must not drift with our writer.
+#[test]
+fn reads_the_stored_layout() {
+    let stored = b"\x02\0\0\0\0\0\0\0cl\x01\0\0\0\0\0\0\0\
+        \x01\0\0\0\0\0\0\0k\x01\0\0\0\0\0\0\0k\
+        \x01\0\0\0\0\0\0\0\x02\x20\x01\0\
+        \x01\0\0\0\0\0\0\0\x0a\0\0\0\0\0\0\0blockIdx.x\
+        \x01\0\0\0\0\0\0\0\x07\0\0\0\
+        \x04\0\0\0\0\0\0\0code";
+    let (params, launch_tags) = (vec![DType::F32], vec!["blockIdx.x".into()]);
+    let kernels = vec![Kernel { name: "k".into(), params, launch_tags, param_tags: vec![7] }];
+    assert_eq!(Payload::parse(stored).unwrap(), Payload { format: "cl", kernels, code: b"code" });
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(6),

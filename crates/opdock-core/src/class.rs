@@ -1,6 +1,7 @@
 //! Rust structs as object types.
 
 use crate::error::raised::{guard, status};
+use crate::lock::lock;
 use crate::object::ObjectWrapper;
 use crate::object::alloc::{body, body_offset, new_object};
 use crate::sys::calls::*;
@@ -12,7 +13,7 @@ use crate::{
 use opdock_abi::*;
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 /// A struct that is an object type. Implement it with `#[derive(Object)]`.
 ///
@@ -144,13 +145,12 @@ impl<T: Clone + Into<Value> + FromValue> Reflected for Mutex<T> {
     }
 
     fn read(&self) -> Value {
-        self.lock().unwrap_or_else(PoisonError::into_inner).clone().into()
+        lock(self).clone().into()
     }
 
     fn write(&self, value: &Value) -> Result<()> {
         let value = value.get()?;
-        let _old =
-            std::mem::replace(&mut *self.lock().unwrap_or_else(PoisonError::into_inner), value);
+        let _old = std::mem::replace(&mut *lock(self), value);
         Ok(())
     }
 }

@@ -24,6 +24,7 @@ mod device;
 mod dtype;
 mod export;
 mod function;
+mod lock;
 mod module;
 mod object;
 mod per_thread;
@@ -55,6 +56,7 @@ pub mod internal {
     pub use crate::error::raised::{guard, put_local, raise, status, take_local};
     pub use crate::export::*;
     pub use crate::function::{Signature, call_handle, is_own_function};
+    pub use crate::lock::lock;
     pub use crate::module::kind_as_function;
     pub use crate::object::alloc::{body, new_object, prefix_word};
     pub use crate::object::nested::release;

@@ -8,6 +8,10 @@ use crate::sys::calls::*;
 use crate::{Function, IntoFunction, Object, Result};
 use opdock_abi::*;
 
+/// The metadata of a global function that gives way to any other of its name, without a clash.
+#[doc(hidden)]
+pub const FALLBACK: &str = r#"{"fallback":true}"#;
+
 /// The function of this name, if there is one.
 #[inline]
 pub fn find(name: &str) -> Option<Function> {

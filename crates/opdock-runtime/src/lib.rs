@@ -26,7 +26,7 @@ pub use host::{EXTENSIONS, OWN_RUNTIME_ONLY, is_guest};
 pub use loader::{Library, LoadOptions, MissingVersion, Need, Requirements};
 pub use modules::embedded;
 pub use os::LibraryFile;
-pub use registry::{FALLBACK, Owner, Registrations, transaction};
+pub use registry::{Owner, Registrations, transaction};
 pub use services::pool::{parallel_threads, set_thread_limit};
 
 /// What opdock's macros use. It may change in any release.

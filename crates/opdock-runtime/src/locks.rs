@@ -1,12 +1,8 @@
 //! The loader's lock, and what keeps every lock usable after `fork`.
 
+pub(crate) use opdock_core::internal::lock;
 use std::cell::Cell;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Locks a mutex whose data stays consistent across a panic, as all of ours does.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use std::sync::{Mutex, MutexGuard};
 
 thread_local! {
     static HOLDS_LOADER: Cell<bool> = const { Cell::new(false) };

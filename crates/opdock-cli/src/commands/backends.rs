@@ -77,7 +77,7 @@ fn property(key: &str, value: &Value) -> String {
 
 impl Row {
     fn to_text(&self) -> String {
-        let Listed { name, origin } = &self.listed;
+        let Listed { name, origin, .. } = &self.listed;
         let devices = match &self.devices {
             Ok(devices) => devices,
             Err(error) => return format!("{name} ({origin}): {error}"),
@@ -86,7 +86,7 @@ impl Row {
             Some(reason) => format!("{name} ({origin}): not chosen by `auto`, as {reason}"),
             None => format!("{name} ({origin}): chosen by `auto`"),
         };
-        for DeviceInfo { device, name, properties } in devices {
+        for DeviceInfo { device, name, properties, .. } in devices {
             let properties: Vec<_> = properties.iter().map(|(key, it)| property(key, it)).collect();
             text += &format!("\n  {device}  {name}\n    {}", properties.join(", "));
         }

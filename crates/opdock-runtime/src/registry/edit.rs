@@ -2,11 +2,9 @@
 
 use super::owner::Owner;
 use super::table::Key;
+use opdock_core::registry::FALLBACK;
 use opdock_core::{Result, Value, error};
 use std::sync::Arc;
-
-/// The metadata of a global function that gives way to any other of its name, without a clash.
-pub const FALLBACK: &str = r#"{"fallback":true}"#;
 
 #[derive(Default)]
 pub(crate) struct Details {

@@ -9,7 +9,6 @@ mod table;
 mod table_tests;
 pub(crate) mod transactions;
 
-pub use edit::FALLBACK;
 pub(crate) use edit::{Details, Entry, IfTaken};
 pub use owner::{Owner, Registrations};
 pub(crate) use table::Space;

@@ -5,6 +5,7 @@ use crate::{Result, ensure};
 
 /// What `auto` chose, and why not the others.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Choice {
     /// The best backend that works.
     pub backend: Instance,

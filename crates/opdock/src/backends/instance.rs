@@ -1,6 +1,7 @@
 //! A backend that the manager has created, as a place where ops run.
 
-use super::{Handle, Listed, Origin, lock};
+use super::{Handle, Listed, Origin};
+use crate::internal::lock;
 use crate::{Arg, DType, Device, Function, Result, Tensor, TensorRef, TensorViewMut, ensure};
 use opdock_ops::{Executor, Isa, Op, Target};
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ pub struct Instance {
 
 /// How much one op has run on one [`Instance`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct OpStats {
     /// How many times its kernel has run without an error.
     pub calls: u64,

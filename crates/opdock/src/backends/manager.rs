@@ -1,8 +1,9 @@
 //! From a config string to a backend.
 
 use super::cpu::Cpu;
-use super::{Backend, Handle, Instance, constructor, lock, search, serve_devices};
-use crate::internal::{did_you_mean, listing};
+use super::internal::{constructor, serve_devices};
+use super::{Backend, Handle, Instance, search};
+use crate::internal::{did_you_mean, listing, lock};
 use crate::{Context, Device, Error, Function, Module, Result, ensure, error};
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -42,6 +43,7 @@ pub fn register<B: Backend>(
 
 /// Where a backend comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Origin {
     /// It is part of the program.
     Registered,
@@ -60,6 +62,7 @@ impl fmt::Display for Origin {
 
 /// A backend that could be created.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Listed {
     /// In lower case.
     pub name: String,
@@ -113,6 +116,7 @@ impl Manager {
     ///
     /// # Safety
     /// As for [`Manager::create`].
+    #[doc(hidden)]
     pub unsafe fn open(&self, config: &str) -> Result<Instance> {
         let (name, options) = config.split_once(':').unwrap_or((config, ""));
         let name = checked_name(name)?;

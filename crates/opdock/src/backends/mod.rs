@@ -36,8 +36,3 @@ pub unsafe fn create(config: &str) -> Result<Instance> {
 pub fn list() -> Vec<Listed> {
     Manager::new().list()
 }
-
-/// Locks a mutex whose contents a panic cannot leave half changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -1,6 +1,6 @@
 use crate::{TOY_FILE, Toy, create};
-use opdock::DType;
 use opdock::backends::{Code, Launch};
+use opdock::{DType, Function, Tensor, TensorViewMut, registry};
 use opdock_testkit::{assert_fails, native_plugin, scratch};
 
 #[test]
@@ -79,6 +79,28 @@ fn a_tensor_keeps_its_backend_alive_and_belongs_to_no_other() {
     assert_ne!(toy.counter("live_methods"), 0);
     drop(tensor);
     assert_eq!(toy.counter("live_methods"), 0);
+}
+
+#[test]
+fn a_copy_cannot_put_a_bad_byte_in_a_slice_of_bools() {
+    let mut bad = Tensor::zeros::<bool>(&[1]).unwrap();
+    bad.as_mut_bytes().unwrap()[0] = 2;
+    let toy = Toy::build(&[]).create("toy_chip").unwrap();
+    let on_device = toy.upload(&bad).unwrap();
+    for (backend, source) in [(create("cpu").unwrap(), bad), (toy, on_device)] {
+        let copy = Function::new(move |mut to: TensorViewMut<'_>| backend.copy(&source, &mut to));
+        let mut flags = [false];
+        let mut target = TensorViewMut::from_slice(&mut flags, &[1]).unwrap();
+        assert_fails(copy.call((&mut target,)), &["neither 0 nor 1"]);
+    }
+}
+
+#[test]
+fn a_device_is_served_only_by_a_backend_that_opened_it() {
+    Toy::build(&["-DKIND=kDLHexagon"]).create("toy_chip").unwrap();
+    let allocate = registry::get("opdock.allocate.hexagon").unwrap();
+    allocate.call(([1], DType::U8, "hexagon")).unwrap();
+    assert_fails(allocate.call(([1], DType::U8, "cuda")), &["the backend opened hexagon:0"]);
 }
 
 #[test]

@@ -51,13 +51,15 @@ fn the_suite_fails_a_broken_backend() {
     assert_fails(conformance::run(&backend), &["come back unchanged", "claims to have"]);
 }
 
+fn origin_in(list: Vec<Listed>, name: &str) -> Origin {
+    list.into_iter().find(|listed| listed.name == name).expect(name).origin
+}
+
 #[test]
 fn a_registered_constructor_gets_all_after_the_first_colon() {
     backends::register("Echo_2", |options| Err::<Forgetful, _>(options.into())).unwrap();
     assert_fails(create("ECHO_2:a:B=c"), &["`ECHO_2:a:B=c`: a:B=c"]);
-    assert!(
-        backends::list().contains(&Listed { name: "echo_2".into(), origin: Origin::Registered })
-    );
+    assert_eq!(origin_in(backends::list(), "echo_2"), Origin::Registered);
     for taken in ["echo_2", "CPU", "auto"] {
         assert_fails(backends::register(taken, |_| Ok(Forgetful)), &["is taken"]);
     }
@@ -66,9 +68,8 @@ fn a_registered_constructor_gets_all_after_the_first_colon() {
 #[test]
 fn listing_loads_nothing_and_racing_threads_load_once() {
     let toy = Toy::build(&[]);
-    let listed =
-        Listed { name: "toy_chip".into(), origin: Origin::File(toy.0.path().join(TOY_FILE)) };
-    assert!(toy.manager().list().contains(&listed));
+    let file = Origin::File(toy.0.path().join(TOY_FILE));
+    assert_eq!(origin_in(toy.manager().list(), "toy_chip"), file);
     assert!(!toy.is_mapped());
 
     let start = Barrier::new(8);
