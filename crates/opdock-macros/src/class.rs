@@ -5,7 +5,10 @@ use crate::function::{Wrapped, wrap};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{Data, DeriveInput, Error, ImplItem, ItemImpl, LitStr, Visibility};
+use syn::punctuated::Punctuated;
+use syn::{
+    Attribute, Data, DeriveInput, Error, ImplItem, ItemImpl, LitStr, Meta, Token, Visibility,
+};
 
 fn type_key(input: &DeriveInput) -> syn::Result<LitStr> {
     let mut key = None;
@@ -27,6 +30,12 @@ fn type_key(input: &DeriveInput) -> syn::Result<LitStr> {
     })
 }
 
+fn is_packed(attribute: &Attribute) -> bool {
+    let hints = attribute.parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated);
+    attribute.path().is_ident("repr")
+        && hints.is_ok_and(|hints| hints.iter().any(|hint| hint.path().is_ident("packed")))
+}
+
 pub fn derive(input: DeriveInput) -> syn::Result<TokenStream> {
     let (core, name) = (crate::core_path(), &input.ident);
     let Data::Struct(data) = &input.data else {
@@ -34,6 +43,10 @@ pub fn derive(input: DeriveInput) -> syn::Result<TokenStream> {
     };
     if !input.generics.params.is_empty() {
         return Err(Error::new_spanned(&input.generics, "an object type cannot be generic"));
+    }
+    if let Some(attribute) = input.attrs.iter().find(|attribute| is_packed(attribute)) {
+        let reason = "an object type cannot be packed, as its fields are used by reference";
+        return Err(Error::new_spanned(attribute, reason));
     }
     let (key, doc) = (type_key(&input)?, doc_comment(&input.attrs));
     let layout = data.fields.iter().zip(data.fields.members()).map(|(field, member)| {

@@ -27,4 +27,11 @@ impl Default for Counter {
     }
 }
 
+#[derive(Object)]
+#[object(key = "demo.Packed")]
+#[repr(C, packed(2))]
+struct Packed {
+    pub count: u64,
+}
+
 fn main() {}
