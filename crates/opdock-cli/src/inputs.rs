@@ -73,9 +73,9 @@ fn preferred(allowed: &[DType], wanted: DType) -> DType {
 
 fn choose_dtype(schema: &Schema, rule: &DTypeRule, wanted: DType) -> DType {
     match rule {
-        DTypeRule::Any => wanted,
         DTypeRule::OneOf(allowed) => preferred(allowed, wanted),
         DTypeRule::Variable(at) => preferred(&schema.dtype_variables()[*at].allowed, wanted),
+        _ => wanted,
     }
 }
 

@@ -73,8 +73,8 @@ pub struct Declaration<F> {
     pub args: Option<Vec<String>>,
     /// Whether the kernels take any strides. If not, strided tensors are copied.
     pub strided: bool,
-    /// The bytes to which the kernels need their tensors aligned, if that is more than an element.
-    pub alignment: usize,
+    /// The bytes to which the kernels need their tensors aligned. They always are to an element.
+    pub alignment: Option<usize>,
     /// The size in bytes of the scratch tensor `workspace`, as an expression over dimensions.
     pub workspace: Option<String>,
     /// Gives each output as `(shape, dtype, device)`. It gets the inputs, with tensors in that form.
@@ -111,7 +111,7 @@ impl<F> Declaration<F> {
             kernels: Vec::new(),
             args: None,
             strided: false,
-            alignment: 1,
+            alignment: None,
             workspace: None,
             infer: None,
             setup: None,
@@ -167,7 +167,7 @@ impl<F> Declaration<F> {
             "there is a `teardown` but no `setup`"
         );
         ensure!(
-            self.alignment.is_power_of_two() && self.alignment <= MAX_ALIGNMENT,
+            self.alignment.is_none_or(|bytes| bytes.is_power_of_two() && bytes <= MAX_ALIGNMENT),
             ValueError,
             "`alignment` must be a power of two up to {MAX_ALIGNMENT}"
         );

@@ -2,20 +2,20 @@
 //!
 //! It only ever says yes. Any other call, wrong ones included, goes the whole way through `run`.
 
-use crate::bindings::{Bindings, Layout};
+use crate::bindings::Bindings;
+use crate::declaration::Plan;
+use crate::invocation::Given;
+use crate::rules::{Passed, find_overlap, why_not_writable};
 use crate::schema::{Arity, Kind, ScalarType, TensorType};
-use crate::{Isa, Op};
-use opdock_core::abi::TVMFFIAny;
-use opdock_core::{Args, Call, Device, Function, Result, Tensor, TensorRef, Value};
-use std::ops::Range;
+use crate::{Declaration, Isa, Op};
+use opdock_core::abi::{TVMFFIAny, kTVMFFIObjectRValueRef};
+use opdock_core::{Args, Call, Function, Result, Value};
 
 const MAX_ARGS: usize = 8;
 
 /// A kernel's arguments, borrowed from the caller or from the schema's defaults.
 struct Prepared {
     values: [TVMFFIAny; MAX_ARGS],
-    /// The addresses that each tensor covers.
-    memory: [Range<usize>; MAX_ARGS],
     count: usize,
     written: u64,
 }
@@ -29,50 +29,22 @@ unsafe impl Args for &Prepared {
     }
 }
 
-impl Prepared {
-    #[inline]
-    fn has_overlap(&self) -> bool {
-        let memory = &self.memory[..self.count];
-        let overlaps = |a: &Range<usize>, b: &Range<usize>| a.start.max(b.start) < a.end.min(b.end);
-        (0..memory.len()).filter(|at| self.written >> at & 1 == 1).any(|at| {
-            memory
-                .iter()
-                .enumerate()
-                .any(|(other, range)| other != at && overlaps(&memory[at], range))
-        })
-    }
-}
-
-/// The addresses of a tensor that is packed, aligned and without a byte offset.
-#[inline(always)]
-fn plain_memory(tensor: &TensorRef, alignment: usize) -> Option<Range<usize>> {
-    let (raw, size) = (tensor.as_raw(), tensor.dtype().size());
-    let misaligned = raw.data.addr() & (alignment.max(size.next_power_of_two()) - 1);
-    let is_plain = misaligned as u64 | raw.byte_offset == 0 && tensor.is_contiguous();
-    is_plain.then(|| raw.data.addr()..raw.data.addr().wrapping_add(tensor.len().wrapping_mul(size)))
+/// Whether any call of an op could go the short way.
+pub(crate) fn is_possible(declared: &Declaration<Function>, plan: &Plan) -> bool {
+    let is_simple = |kind: &Kind| match kind {
+        Kind::Tensor(TensorType { arity, .. }) => *arity != Arity::Variadic,
+        // A parameter that names a dimension, a dtype or a device must be seen before any tensor.
+        Kind::Scalar(scalar) => scalar.binds.is_none() && scalar.item != ScalarType::Device,
+    };
+    let params = declared.schema.params();
+    params.len() <= MAX_ARGS
+        && params.iter().all(|param| is_simple(&param.kind))
+        && [&declared.infer, &declared.before, &declared.after].iter().all(|hook| hook.is_none())
+        && plan.order.is_none()
+        && plan.workspace.is_none()
 }
 
 impl Op {
-    /// Whether any call of this op could go the short way.
-    pub(crate) fn can_be_direct(
-        declared: &crate::Declaration<Function>,
-        plan: &crate::declaration::Plan,
-    ) -> bool {
-        let is_simple = |kind: &Kind| match kind {
-            Kind::Tensor(TensorType { arity, .. }) => *arity != Arity::Variadic,
-            // A parameter that names a dimension, a dtype or a device must be seen before any tensor.
-            Kind::Scalar(scalar) => scalar.binds.is_none() && scalar.item != ScalarType::Device,
-        };
-        let params = declared.schema.params();
-        params.len() <= MAX_ARGS
-            && params.iter().all(|param| is_simple(&param.kind))
-            && [&declared.infer, &declared.before, &declared.after]
-                .iter()
-                .all(|hook| hook.is_none())
-            && plan.order.is_none()
-            && plan.workspace.is_none()
-    }
-
     #[inline(always)]
     fn prepare<'a>(
         &'a self,
@@ -81,8 +53,9 @@ impl Op {
         prepared: &mut Prepared,
     ) -> Option<&'a Function> {
         let schema = self.schema();
-        let (first_output, mut device) = (schema.inputs().len(), None::<Device>);
-        let mut bindings = Bindings::new(schema);
+        let first_output = schema.inputs().len();
+        let (mut bindings, mut passed) = (Bindings::new(schema), [const { None }; MAX_ARGS]);
+        let mut device = None;
         for (at, param) in schema.params().iter().enumerate() {
             let (call, index) =
                 if at < first_output { (inputs, at) } else { (outputs, at - first_output) };
@@ -98,27 +71,25 @@ impl Op {
                     continue;
                 }
                 Kind::Tensor(declared) => {
-                    let value = value.filter(|value| {
-                        value.type_index() != opdock_core::abi::kTVMFFIObjectRValueRef
-                    })?;
+                    let value = value.filter(|it| it.type_index() != kTVMFFIObjectRValueRef)?;
                     let tensor = value.as_tensor()?;
-                    let may_write = || {
-                        call.may_write(index)
-                            && !value.downcast_ref().is_some_and(Tensor::is_read_only)
-                    };
+                    let given = || Given { value, writable: call.may_write(index) };
+                    let one = Passed::new(self.declaration(), at, tensor, declared.written);
                     if *device.get_or_insert(tensor.device()) != tensor.device()
-                        || declared.written && !may_write()
+                        || !one.fits
+                        || declared.written && why_not_writable(given(), &one).is_some()
                     {
                         return None;
                     }
-                    prepared.memory[at] = plain_memory(tensor, self.0.declared.alignment)?;
+                    bindings.add_whole(at, declared, tensor.into()).ok()?;
+                    passed[at] = Some(one);
                     prepared.written |= u64::from(declared.written) << at;
-                    bindings.add_whole(at, declared, Layout::from(tensor)).ok()?;
                     *value.as_raw()
                 }
             };
         }
-        let device = device.filter(|device| device.has_addresses() && !prepared.has_overlap())?;
+        let device =
+            device.filter(|_| find_overlap(passed[..prepared.count].iter().flatten()).is_none())?;
         self.kernel(device, bindings.dispatch_dtype(), Isa::best())
     }
 
@@ -133,12 +104,7 @@ impl Op {
             return None;
         }
         let count = schema.params().len();
-        let mut prepared = Prepared {
-            values: [TVMFFIAny::NONE; _],
-            memory: [const { 0..0 }; _],
-            count,
-            written: 0,
-        };
+        let mut prepared = Prepared { values: [TVMFFIAny::NONE; _], count, written: 0 };
         Some(self.prepare(inputs, outputs, &mut prepared)?.call(&prepared).map(drop))
     }
 }

@@ -5,6 +5,7 @@
 //! picks the kernel. Use this crate through `opdock::ops`.
 
 mod bindings;
+mod checked;
 mod declaration;
 mod direct;
 mod executor;
@@ -15,6 +16,7 @@ mod isa;
 mod manifest;
 mod op;
 mod registry;
+mod rules;
 mod run;
 mod saved;
 pub mod schema;
@@ -27,5 +29,5 @@ pub use invocation::Invocation;
 pub use isa::Isa;
 pub use manifest::{Manifest, Symbol};
 pub use op::{Op, OpId};
-pub use registry::{OpKey, erase, find, find_or_register, get, list, register};
+pub use registry::{OpKey, find, find_or_register, get, list, register, remove};
 pub use schema::Schema;

@@ -26,7 +26,6 @@ pub struct Manifest {
     pub version: String,
     /// Its main library, relative to the manifest. A library's own manifest has none.
     pub library: Option<PathBuf>,
-
     /// Its ops.
     pub ops: Vec<Declaration<Symbol>>,
 }
@@ -129,8 +128,7 @@ fn read_op(table: Table) -> Result<Declaration<Symbol>> {
     })?;
     op.strided = fields.take("strided", "true or false", Value::as_bool)?.unwrap_or(op.strided);
     op.alignment = fields
-        .take("alignment", "a number of bytes", |value| value.as_integer()?.try_into().ok())?
-        .unwrap_or(op.alignment);
+        .take("alignment", "a number of bytes", |value| value.as_integer()?.try_into().ok())?;
     op.workspace =
         fields.take("workspace", "a number of bytes, or an expression in quotes", |value| {
             text(value).or_else(|| Some(value.as_integer()?.to_string()))
@@ -169,6 +167,12 @@ fn read_toml(bytes: &[u8]) -> Result<Table> {
     ensure!(!text.trim().is_empty(), ValueError, "it is empty");
     text.parse()
         .map_err(|error: toml::de::Error| error!(ValueError, "{}", error.to_string().trim_end()))
+}
+
+pub(crate) fn check_version(version: &str) -> Result<()> {
+    let is_valid = semver::Version::parse(version).is_ok();
+    ensure!(is_valid, ValueError, "the version `{version}` is not of the form 1.0.0");
+    Ok(())
 }
 
 impl Manifest {
@@ -238,11 +242,7 @@ impl Manifest {
         );
         let (name, version) = (fields.required_text("name")?, fields.required_text("version")?);
         Self::check_name(&name)?;
-        ensure!(
-            semver::Version::parse(&version).is_ok(),
-            ValueError,
-            "the version `{version}` is not of the form 1.0.0"
-        );
+        check_version(&version)?;
         let tables = fields.take("op", "written [[op]], once for each op", |value| {
             value.as_array()?.iter().map(|op| op.as_table().cloned()).collect::<Option<Vec<_>>>()
         })?;

@@ -3,8 +3,9 @@
 use crate::declaration::Plan;
 use crate::executor::InPlace;
 use crate::invocation::Arguments;
+use crate::manifest::check_version;
 use crate::schema::join;
-use crate::{Declaration, Instance, Invocation, Isa, Manifest, Schema, Target};
+use crate::{Declaration, Instance, Invocation, Isa, Manifest, Schema, Target, direct};
 use opdock_core::{
     Args, Call, Callable, Context, DType, Device, Error, Function, Result, Value, error, registry,
 };
@@ -18,7 +19,16 @@ pub struct OpId(pub u64);
 
 /// A kernel with a signature: each call is checked, and its outputs are inferred and allocated.
 ///
-/// It stays usable after it is erased or its plugin is uninstalled.
+/// It stays usable after it is removed or its plugin is uninstalled.
+///
+/// It cannot be given the arguments of another call, which their receiver may be reading:
+///
+/// ```compile_fail,E0277
+/// # use opdock_core::{Call, Callable};
+/// fn pass_on(op: &opdock_ops::Op, call: Call<'_>) {
+///     _ = Callable::call(op, call);
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Op(pub(crate) Arc<Inner>);
 
@@ -37,6 +47,7 @@ impl Op {
     pub fn new(plugin: &str, version: &str, mut declared: Declaration<Function>) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Manifest::check_name(plugin)?;
+        check_version(version)?;
         Isa::check_override()?;
         let name = format!("{plugin}.{}", declared.schema.name());
         let plan = declared.check().context(|| &name)?;
@@ -45,7 +56,7 @@ impl Op {
             .sort_by_key(|(target, _)| std::cmp::Reverse((target.isa, target.dtype.is_some())));
         declared.kernels.retain(|(target, _)| target.isa.is_supported());
         let id = OpId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        let is_direct = Self::can_be_direct(&declared, &plan);
+        let is_direct = direct::is_possible(&declared, &plan);
         Ok(Self(Arc::new(Inner {
             id,
             name,
@@ -109,7 +120,8 @@ impl Op {
     }
 
     /// Calls it with outputs of the caller's own, each as `&mut`. This allocates nothing, unless
-    /// a tensor must be copied or the op has a workspace, a state or an `infer` function.
+    /// a tensor must be copied, or the op has a list parameter, a workspace, a state, an `infer`
+    /// function, or over eight arguments.
     #[inline]
     pub fn call_into(&self, inputs: impl Args, outputs: impl Args) -> Result<()> {
         Call::with(inputs, |inputs| {
@@ -148,13 +160,18 @@ impl Op {
         outcome.map(|()| pack(outputs)).map_err(|error| self.blame(error))
     }
 
+    /// The op that this binary made `function` from.
+    pub(crate) fn behind(function: &Function) -> Option<&Self> {
+        function.callable().map(|Served(op)| op)
+    }
+
     /// Says which op failed, and shows its schema.
     #[cold]
     pub(crate) fn blame(&self, error: Error) -> Error {
         error.prefixed(self.name()).with_note(self.schema())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn kernel(
         &self,
         device: Device,
@@ -190,13 +207,24 @@ pub(crate) fn pack(mut outputs: Vec<Value>) -> Value {
 
 /// As a function of the ABI, an op takes its inputs and then, optionally, its outputs. After the
 /// object that `ffi.GetKwargsObject` returns come names and values in turn.
-impl Callable for Op {
+impl From<Op> for Function {
+    fn from(op: Op) -> Self {
+        Self::from_callable(Served(op))
+    }
+}
+
+/// Private, since safe code that passed on its own `Call` could be reading what the op writes.
+struct Served(Op);
+
+impl Callable for Served {
     fn call(&self, call: Call<'_>) -> Result<Value> {
         let is_plain = |value: &Value| value.type_index() == opdock_core::abi::kTVMFFIObject;
-        let Some(at) = call.iter().position(is_plain) else { return self.serve(call, call.len()) };
+        let Some(at) = call.iter().position(is_plain) else {
+            return self.0.serve(call, call.len());
+        };
         let is_marker =
             registry::get("ffi.GetKwargsObject")?.call(())?.as_object() == call[at].as_object();
-        self.serve(call, if is_marker { at } else { call.len() })
+        self.0.serve(call, if is_marker { at } else { call.len() })
     }
 }
 

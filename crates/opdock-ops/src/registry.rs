@@ -13,6 +13,7 @@ const BY_ID: &str = "opdock.op_id.";
 
 /// What names an op: `plugin.op`, or an id.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum OpKey<'a> {
     /// Its full name.
     Name(&'a str),
@@ -43,7 +44,7 @@ impl OpKey<'_> {
 
 /// The op with this name or id, if there is one.
 pub fn find<'a>(key: impl Into<OpKey<'a>>) -> Option<Op> {
-    registry::find(&key.into().global())?.callable().cloned()
+    Op::behind(&registry::find(&key.into().global())?).cloned()
 }
 
 /// The op with this name or id. The error suggests the nearest names.
@@ -75,7 +76,7 @@ pub fn register(op: &Op) -> Result<()> {
     if find(op.name()).is_some() {
         return taken();
     }
-    let function = Function::from_callable(op.clone());
+    let function = Function::from(op.clone());
     let (by_name, by_id) = (OpKey::Name(op.name()).global(), OpKey::Id(op.id()).global());
     let doc = format!("{:#}\n\n{}", op.schema(), op.declaration().doc);
     // The id comes first, so that an op that can be found by name can be found by id.
@@ -99,11 +100,11 @@ pub fn find_or_register(name: &str, make: impl FnOnce() -> Result<Op>) -> Result
 }
 
 /// Removes the op with this name or id, and returns it.
-pub fn erase<'a>(key: impl Into<OpKey<'a>>) -> Result<Op> {
+pub fn remove<'a>(key: impl Into<OpKey<'a>>) -> Result<Op> {
     let op = get(key)?;
     // Whoever removes the id has the right to remove the name.
     if !registry::remove(&OpKey::Id(op.id()).global())? {
-        fail!(LookupError, "the op `{}` has just been erased", op.name());
+        fail!(LookupError, "the op `{}` has just been removed", op.name());
     }
     registry::remove(&OpKey::Name(op.name()).global())?;
     Ok(op)

@@ -164,10 +164,11 @@ impl Instance {
     fn load(json: &str) -> Result<Self> {
         let document: Map = registry::get("ffi.json.Parse")?.call_as((json,))?;
         let format: i64 = field(&document, "format")?;
+        let advice = if format > FORMAT { ": upgrade opdock" } else { "" };
         ensure!(
             format == FORMAT,
             ValueError,
-            "it has format {format}, and this opdock reads format {FORMAT}"
+            "it has format {format}, and this opdock reads format {FORMAT}{advice}"
         );
         let (name, version): (String, String) =
             (field(&document, "op")?, field(&document, "version")?);

@@ -178,7 +178,8 @@ impl TensorRef {
 
     /// The number of elements, if they are packed in row-major order.
     #[inline(always)]
-    pub(super) fn packed_len(&self) -> Option<usize> {
+    #[doc(hidden)]
+    pub fn packed_len(&self) -> Option<usize> {
         let (shape, strides) = (self.shape(), self.given_strides());
         let mut len = 1_usize;
         for axis in (0..shape.len()).rev() {

@@ -23,11 +23,11 @@ pub use scalar::{Scalar, ScalarType};
 use opdock_core::DType;
 
 /// The most dimension names that one schema may have.
-pub const MAX_DIM_NAMES: usize = 16;
+pub(crate) const MAX_DIM_NAMES: usize = 16;
 /// The most dtype variables that one schema may have.
-pub const MAX_DTYPE_VARIABLES: usize = 8;
+pub(crate) const MAX_DTYPE_VARIABLES: usize = 8;
 /// The most inputs and outputs that one schema may have.
-pub const MAX_PARAMS: usize = 40;
+pub(crate) const MAX_PARAMS: usize = 40;
 
 /// What an op takes and gives. It parses from, and prints as, one line.
 #[derive(Clone, Debug)]
@@ -79,6 +79,7 @@ pub struct TensorType {
 
 /// What is asked of a tensor's dtype.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum DTypeRule {
     /// Nothing.
     Any,

@@ -84,7 +84,7 @@ fn own(object: &Bound<'_, PyAny>) -> Option<Value> {
     } else if let Ok(device) = object.cast_exact::<tensor::Device>() {
         device.get().0.into()
     } else {
-        Function::from_callable(object.cast_exact::<op::Op>().ok()?.get().unplaced()?).into()
+        Function::from(object.cast_exact::<op::Op>().ok()?.get().unplaced()?).into()
     })
 }
 

@@ -96,8 +96,8 @@ impl Libraries<'_> {
             module.function(&symbol.function)
         };
         let mut resolved = declaration.resolve(find).context(|| label)?;
-        if is_from_tvm && resolved.alignment == 1 {
-            resolved.alignment = TVM_ALIGNMENT;
+        if is_from_tvm {
+            resolved.alignment.get_or_insert(TVM_ALIGNMENT);
         }
         Ok(resolved)
     }

@@ -1,10 +1,8 @@
-use crate::{counting, floats, nothing, op, op_with};
+use crate::{allocations, counting, floats, nothing, op, op_with};
 use ndarray::{Array2, s};
 use opdock::ops::{Op, TensorMeta};
 use opdock::{DType, Device, Function, Tensor, TensorView, TensorViewMut, Value, registry};
 use opdock_testkit::assert_fails;
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
 fn scale() -> Op {
@@ -28,7 +26,7 @@ fn arguments_go_by_position_or_by_name() {
     assert_eq!(y.as_slice::<f32>().unwrap(), [0.0, -1.0, -2.0]);
 
     let marker = registry::get("ffi.GetKwargsObject").unwrap().call(()).unwrap();
-    let function = Function::from_callable(scale);
+    let function = Function::from(scale);
     assert_eq!(floats(function.call((&x, &marker, "by", 4))), [0.0, 4.0, 8.0]);
     assert_fails(function.call((&x, &marker, "x", &x)), &["`x` is given twice"]);
 }
@@ -75,7 +73,7 @@ fn a_wrong_call_never_reaches_the_kernel() {
         &["`y` has shape [3, 3], but `x` makes ... = [2]"],
     );
     assert_fails(f.call_into((&x, &w), (&counting(&[2, 3]),)), &["not passed as `&mut`"]);
-    let (function, read_only) = (Function::from_callable(f), counting(&[2, 3]).into_read_only());
+    let (function, read_only) = (Function::from(f), counting(&[2, 3]).into_read_only());
     let broadcast = w.to_contiguous().unwrap().as_strided(&[2, 3], &[0, 1], 0).unwrap();
     for (y, reason) in [
         (&x, "it overlaps `x`"),
@@ -193,7 +191,7 @@ fn strided_tensors_are_copied_only_for_a_kernel_that_needs_it() {
         assert_eq!((x.data_ptr().addr() % 64, x.as_raw().byte_offset), (0, 0))
     });
     let shifted = Tensor::zeros::<f32>(&[4]).unwrap().as_strided(&[3], &[1], 1).unwrap();
-    op_with("test", "f(x: Tensor) -> ()", kernel, |op| op.alignment = 64)
+    op_with("test", "f(x: Tensor) -> ()", kernel, |op| op.alignment = Some(64))
         .call((&shifted,))
         .unwrap();
 }
@@ -309,37 +307,16 @@ fn state_hooks_and_workspace_come_in_the_declared_order() {
     );
 }
 
-struct Counting;
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-// SAFETY: it passes everything on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
 #[test]
 fn a_call_with_its_outputs_given_allocates_nothing() {
     let kernel = Function::new(|_: &[f32], _: &[f32], _: f64, y: &mut [f32]| y.fill(1.0));
     let f = op("f(x: T[..., D], w: T[D], eps: float = 1e-6) -> (y: T[..., D])", kernel);
     let (x, w, mut y) = (counting(&[2, 3]), counting(&[3]), counting(&[2, 3]));
-    let before = ALLOCATIONS.get();
+    let before = allocations::count();
     f.call_into((&x, &w), (&mut y,)).unwrap();
-    assert_eq!(ALLOCATIONS.get(), before);
+    // An integer for a float must be converted, so this one goes the whole way.
+    f.call_into((&x, &w, 1), (&mut y,)).unwrap();
+    assert_eq!(allocations::count(), before);
     assert_eq!(floats(f.call((&x, &w))), y.as_slice::<f32>().unwrap());
-    assert!(ALLOCATIONS.get() > before);
+    assert!(allocations::count() > before);
 }

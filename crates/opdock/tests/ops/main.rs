@@ -1,5 +1,7 @@
 //! Ops: calling, the registry, saving, and plugins of them.
 
+#[path = "../common/allocations.rs"]
+mod allocations;
 mod calling;
 mod installed;
 mod registered;

@@ -8,7 +8,7 @@ fn named(plugin: &str) -> Op {
 }
 
 #[test]
-fn an_op_is_found_and_erased_by_name_or_by_id() {
+fn an_op_is_found_and_removed_by_name_or_by_id() {
     let first = named("ids");
     ops::register(&first).unwrap();
     assert_eq!(ops::get("ids.copy").unwrap().id(), first.id());
@@ -19,10 +19,10 @@ fn an_op_is_found_and_erased_by_name_or_by_id() {
     let second = named("ids");
     assert_fails(ops::register(&second), &["`ids.copy` is already registered"]);
     assert!(ops::find(second.id()).is_none());
-    ops::erase(first.id()).unwrap();
+    ops::remove(first.id()).unwrap();
     ops::register(&second).unwrap();
     assert_fails(ops::get(first.id()), &["no op with id"]);
-    assert_eq!(ops::erase("ids.copy").unwrap().id(), second.id());
+    assert_eq!(ops::remove("ids.copy").unwrap().id(), second.id());
     assert!(ops::find("ids.copy").is_none() && ops::find(second.id()).is_none());
     first.call((&counting(&[1]),)).unwrap();
 }
@@ -66,6 +66,12 @@ fn global_functions_reach_ops() {
 }
 
 #[test]
+fn an_op_needs_a_version_that_it_can_be_saved_with() {
+    let declaration = Declaration::new("f() -> ()").unwrap();
+    assert_fails(Op::new("demo", "v1", declaration), &["`v1` is not of the form 1.0.0"]);
+}
+
+#[test]
 fn a_saved_op_loads_or_says_what_differs() {
     const SCHEMA: &str = "pool(x: T[N], size: int, limit: float = inf, mode: str = 'max', to: dtype = float16, \
         axes: list[int] = [0], on: device? = none) -> (y: T[N]) where T: float32";
@@ -77,7 +83,7 @@ fn a_saved_op_loads_or_says_what_differs() {
         )
         .unwrap();
         let loaded = Instance::from_json(&stored);
-        ops::erase("saved.pool").unwrap();
+        ops::remove("saved.pool").unwrap();
         loaded
     };
     assert_fails(
@@ -117,6 +123,6 @@ fn a_saved_op_loads_or_says_what_differs() {
     assert_fails(load_against("1.2.0", "T: float32", "T: int8"), &["T is now only int8"]);
     assert_fails(
         Instance::from_json(&stored.replace("\"format\": 1", "\"format\": 2")),
-        &["format 2"],
+        &["format 2", "upgrade opdock"],
     );
 }

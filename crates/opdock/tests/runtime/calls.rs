@@ -3,8 +3,6 @@
 use crate::support::Witness;
 use opdock::{Arg, Error, Function, Result, Tensor, TensorView, Value, error, registry};
 use opdock_testkit::{assert_fails, is_own_process};
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
 fn add_one() -> Function {
@@ -141,39 +139,16 @@ fn a_borrowed_tensor_cannot_be_kept() -> Result<()> {
     Ok(())
 }
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the same contract.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
 #[test]
 fn a_lookup_and_a_call_allocate_nothing() -> Result<()> {
     registry::register("calls.fill", |y: &mut [f32], with: f32, _: &str| y.fill(with))?;
     let mut y = zeros();
     let mut fill = |with| registry::get("calls.fill")?.call((&mut y, with, "short"));
     fill(1.0)?;
-    let before = ALLOCATIONS.get();
+    let before = crate::allocations::count();
     fill(2.0)?;
-    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(crate::allocations::count(), before);
     assert_eq!(y.to_vec::<f32>()?, [2.0; 4]);
-    assert!(ALLOCATIONS.get() > before);
+    assert!(crate::allocations::count() > before);
     Ok(())
 }

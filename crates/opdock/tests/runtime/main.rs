@@ -1,5 +1,7 @@
 //! The runtime as hosts and plugins see it: through the safe API, the C ABI and the C++ headers.
 
+#[path = "../common/allocations.rs"]
+mod allocations;
 mod builtins;
 mod c_environment;
 mod c_kernel_services;
