@@ -43,14 +43,16 @@ pub fn find_loaded_runtime() -> Option<Api> {
 /// The entry points of a runtime that some other part of the process has loaded.
 #[cfg(windows)]
 pub fn find_loaded_runtime() -> Option<Api> {
+    const KEEP_LOADED: u32 = 1;
+    #[link(name = "kernel32")]
     unsafe extern "system" {
-        fn GetModuleHandleA(name: *const c_char) -> *mut c_void;
+        fn GetModuleHandleExA(flags: u32, name: *const c_char, out: *mut *mut c_void) -> c_int;
         fn GetProcAddress(module: *mut c_void, name: *const c_char) -> *mut c_void;
     }
     // SAFETY: the names end in NUL, no code is loaded, and the ABI owns these symbols.
     unsafe {
-        let module = GetModuleHandleA(c"tvm_ffi.dll".as_ptr());
-        (!module.is_null())
+        let mut module = std::ptr::null_mut();
+        (GetModuleHandleExA(KEEP_LOADED, c"tvm_ffi.dll".as_ptr(), &mut module) != 0)
             .then(|| Api::resolve(|name| GetProcAddress(module, name.as_ptr().cast())))
     }
 }

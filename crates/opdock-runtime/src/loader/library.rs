@@ -143,9 +143,7 @@ impl Library {
     }
 
     pub(crate) fn functions(&self) -> Vec<String> {
-        let mut names = self.0.names(symbol::FUNCTION);
-        names.retain(|name| symbols::is_function_name(name));
-        names
+        self.0.function_names()
     }
 
     /// The contents of its exported constants whose names start with `prefix`, sorted by name.

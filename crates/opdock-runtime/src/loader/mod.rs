@@ -20,15 +20,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+/// What two paths to one file have in common.
+type Identity = (u64, u64);
+
 /// What is known of one file.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Known {
     /// The system's loader would hand out that mapping again, so another load needs a copy.
     is_mapped: bool,
     latest: Option<(Stamp, Library)>,
 }
 
-static FILES: Mutex<BTreeMap<(u64, u64), Known>> = Mutex::new(BTreeMap::new());
+static FILES: Mutex<BTreeMap<Identity, Known>> = Mutex::new(BTreeMap::new());
 
 /// The libraries whose symbols are global, and so would stand in for those of their later builds.
 static GLOBAL_PATHS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
@@ -48,8 +51,8 @@ impl LoadOptions {
         let _one_at_a_time = LoaderLock::acquire();
         let (source, path) = (Source::open(path)?, std::path::absolute(path)?);
         let identity = os::file_identity(&source.file, &source.metadata)?;
-        let known = lock(&FILES).get(&identity).cloned().unwrap_or_default();
-        if let Some((stamp, library)) = &known.latest
+        let latest = lock(&FILES).get(&identity).and_then(|known| known.latest.clone());
+        if let Some((stamp, library)) = &latest
             && self.accepts(library)
             && stamp.matches(&source)?
         {
@@ -61,9 +64,26 @@ impl LoadOptions {
         }
 
         let stamp = Stamp::of(&source)?;
+        // SAFETY: the caller's promise, and the lock is held.
+        let (library, module) = unsafe { self.load_anew(source, path, identity) }?;
+        lock(&FILES).entry(identity).or_default().latest = Some((stamp, library.clone()));
+        let owner = library.owner();
+        log!(INFO, "loaded {owner}{}", if library.is_copy() { " from a private copy" } else { "" });
+        log!(DEBUG, "{owner} registered {:?}", owner.registrations());
+        Ok((library, module))
+    }
+
+    /// # Safety
+    /// As for `Module::load`. The caller holds the loader's lock.
+    unsafe fn load_anew(
+        &self,
+        source: Source,
+        path: PathBuf,
+        identity: Identity,
+    ) -> Result<(Library, Module)> {
         let prefers_own_symbols = lock(&GLOBAL_PATHS).contains(&path);
         let is_copy = self.private_copy
-            || known.is_mapped
+            || lock(&FILES).get(&identity).is_some_and(|known| known.is_mapped)
             || prefers_own_symbols
             || !os::loads_in_place(&path);
         let (copy, source) = match is_copy {
@@ -75,38 +95,29 @@ impl LoadOptions {
         library::check_slots(&file)?;
         crate::guest::check_first_build(&file)?;
         os::provide_abi(&file)?;
-        // SAFETY: the caller's promise, and the lock is held.
+        // SAFETY: the caller's promise.
         unsafe { dependencies::load(&file, self.lazy) }?;
 
         let owner = Owner::new(file.path().display().to_string());
         let binding = Binding { lazy: self.lazy, global: self.global, prefers_own_symbols };
         let mut opened = None;
         let loaded = transaction(&owner, || {
-            // SAFETY: the caller's promise, and the lock is held.
+            // SAFETY: the caller's promise.
             let image = unsafe { map(&file, copy, binding) }?;
             lock(&FILES).entry(identity).or_default().is_mapped |= !is_copy;
             lock(&GLOBAL_PATHS).extend(self.global.then(|| file.path().to_owned()));
-            let library = opened.insert(Library::new(
-                &file,
-                image,
-                owner.clone(),
-                is_copy,
-                self.sha256.clone(),
-            ));
+            let sha256 = self.sha256.clone();
+            let library = opened.insert(Library::new(&file, image, owner.clone(), is_copy, sha256));
             transactions::check()?;
             Ok((library.clone(), library.module()?))
         });
-        let (library, module) = loaded.map_err(|error| {
+        loaded.map_err(|error| {
             opened.iter().for_each(Library::detach_from_file);
             if error.message().contains(&format!("by {owner}, so {owner} ")) {
                 return error.with_note("if an earlier load of this file has the name, install the library as a reloadable plugin, and reload that");
             }
             error
-        })?;
-        lock(&FILES).entry(identity).or_default().latest = Some((stamp, library.clone()));
-        log!(INFO, "loaded {owner}{}", if is_copy { " from a private copy" } else { "" });
-        log!(DEBUG, "{owner} registered {:?}", owner.registrations());
-        Ok((library, module))
+        })
     }
 }
 

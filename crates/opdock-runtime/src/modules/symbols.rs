@@ -22,6 +22,11 @@ pub(crate) unsafe trait Symbols: Send + Sync + 'static {
     /// The names that follow `prefix` in symbols.
     fn names(&self, prefix: &str) -> Vec<String>;
 
+    /// The names of the functions.
+    fn function_names(&self) -> Vec<String> {
+        self.names(symbol::FUNCTION).into_iter().filter(|name| is_function_name(name)).collect()
+    }
+
     /// Where the symbols come from, for errors.
     fn origin(&self) -> String;
 
@@ -82,7 +87,7 @@ impl ModuleKind for SymbolModule {
     }
 
     fn function_names(&self) -> Vec<String> {
-        self.0.names(symbol::FUNCTION).into_iter().filter(|name| is_function_name(name)).collect()
+        self.0.function_names()
     }
 
     fn doc(&self, function: &str) -> Result<Option<String>> {

@@ -95,8 +95,7 @@ pub(crate) fn check_prefix(prefix: &str) -> Result<()> {
     {
         return Ok(());
     }
-    let mut names = Prefixed(String::new()).names(symbol::FUNCTION);
-    names.retain(|name| is_function_name(name));
+    let names = Prefixed(String::new()).function_names();
     let starts = names.iter().flat_map(|name| name.match_indices('_').map(|(at, _)| &name[..=at]));
     let hint = did_you_mean(prefix, starts.collect::<std::collections::BTreeSet<_>>());
     fail!(

@@ -43,7 +43,8 @@ fn find_image<T, F: FnMut(&libc::dl_phdr_info, &[Elf64_Phdr]) -> Option<T>>(visi
 pub(crate) fn bytes_in_segment_from(address: *mut c_void) -> Option<usize> {
     find_image(|info, segments| {
         segments.iter().filter(|segment| segment.p_type == PT_LOAD).find_map(|segment| {
-            let within = (address.addr() as u64).checked_sub(info.dlpi_addr + segment.p_vaddr)?;
+            let within = (address.addr() as u64)
+                .checked_sub(info.dlpi_addr.wrapping_add(segment.p_vaddr))?;
             segment.p_memsz.checked_sub(within).filter(|left| *left > 0).map(|left| left as usize)
         })
     })
@@ -134,7 +135,7 @@ impl LoadWatch {
         }
         // SAFETY: any name may be asked for.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let floor = |address: u64| (base + address as usize) / page * page;
+        let floor = |address: u64| base.wrapping_add(address as usize) / page * page;
         let sealed = segments.iter().find(|segment| segment.p_type == PT_GNU_RELRO);
         let sealed = sealed
             .map_or(0..0, |sealed| floor(sealed.p_vaddr)..floor(sealed.p_vaddr + sealed.p_memsz));

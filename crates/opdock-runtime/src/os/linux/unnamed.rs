@@ -6,7 +6,7 @@ use crate::os::Binding;
 use opdock_core::{Context, Result};
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -42,16 +42,19 @@ struct Door {
 
 static DOOR: Mutex<Option<Door>> = Mutex::new(None);
 
-fn identity(descriptor: RawFd) -> Result<(u64, u64)> {
-    let file = std::fs::metadata(format!("/proc/self/fd/{descriptor}"));
-    file.map(|file| (file.dev(), file.ino())).context(|| "this needs /proc to be mounted")
+fn identity(descriptor: RawFd) -> Option<(u64, u64)> {
+    // SAFETY: zeros are a valid record, and any number may be asked about.
+    unsafe {
+        let mut file: libc::stat = std::mem::zeroed();
+        (libc::fstat(descriptor, &mut file) == 0).then_some((file.st_dev, file.st_ino))
+    }
 }
 
 /// Makes the door lead to `file`, and returns its descriptor.
 fn open_door_to(file: &File) -> Result<RawFd> {
     let mut door = lock(&DOOR);
     // A daemon closes every descriptor as it starts, and the numbers then go to other files.
-    let descriptor = match door.filter(|it| identity(it.descriptor).ok() == Some(it.behind)) {
+    let descriptor = match door.filter(|it| identity(it.descriptor) == Some(it.behind)) {
         Some(Door { descriptor, .. }) => {
             // SAFETY: both descriptors are ours.
             if unsafe { libc::dup3(file.as_raw_fd(), descriptor, libc::O_CLOEXEC) } < 0 {
@@ -61,7 +64,7 @@ fn open_door_to(file: &File) -> Result<RawFd> {
         }
         None => file.try_clone()?.into_raw_fd(),
     };
-    *door = Some(Door { descriptor, behind: identity(descriptor)? });
+    *door = identity(descriptor).map(|behind| Door { descriptor, behind });
     Ok(descriptor)
 }
 

@@ -9,9 +9,9 @@ use opdock_core::{Error, Result, error};
 use std::ffi::{CString, OsStr, OsString, c_void};
 use std::fs::File;
 use std::io::{Read, Seek};
-use std::os::windows::ffi::OsStringExt;
+use std::os::windows::ffi::{OsStrExt, OsStringExt};
 use std::os::windows::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf, Prefix};
 use windows_sys::Win32::Foundation::{HMODULE, MAX_PATH};
 use windows_sys::Win32::Storage::FileSystem::FILE_SHARE_READ;
 use windows_sys::Win32::System::LibraryLoader::{GetModuleFileNameW, GetProcAddress};
@@ -27,6 +27,23 @@ pub(crate) fn loads_in_place(path: &Path) -> bool {
     path.extension().is_some() && !named_copy::is_used(path)
 }
 
+/// An absolute path in the form that is not limited to `MAX_PATH`, if it needs that.
+fn with_room(path: &Path) -> OsString {
+    let wide: Vec<u16> = path.as_os_str().encode_wide().collect();
+    let (start, skipped) = match path.components().next() {
+        _ if wide.len() < MAX_PATH as usize => ("", 0),
+        Some(Component::Prefix(prefix)) => match prefix.kind() {
+            Prefix::Disk(_) => (r"\\?\", 0),
+            Prefix::UNC(..) => (r"\\?\UNC", 1),
+            _ => ("", 0),
+        },
+        _ => ("", 0),
+    };
+    let mut whole = OsString::from(start);
+    whole.push(OsString::from_wide(&wide[skipped..]));
+    whole
+}
+
 fn system_error(error: libloading::Error) -> Error {
     error!(OSError, "{}", std::error::Error::source(&error).unwrap_or(&error))
 }
@@ -40,9 +57,7 @@ impl Image {
     /// # Safety
     /// This runs the library's initialisers.
     pub(super) unsafe fn open_path(path: &Path) -> Result<Self> {
-        // Only the canonical form, which starts with `\\?\`, may be this long.
-        let is_long = path.as_os_str().len() >= MAX_PATH as usize;
-        let path = if is_long { &path.canonicalize()? } else { path };
+        let path = with_room(path);
         let search = LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS;
         // SAFETY: the caller's promise.
         Ok(Self(
