@@ -13,6 +13,33 @@
 //! kernels.function("add_one")?.call((&x, &mut y))?;
 //! # Ok::<(), opdock::Error>(())
 //! ```
+//!
+//! Loading is `unsafe`, as it runs the library's code. Calls are safe: pass as `&mut` each tensor
+//! that a function writes. Whatever fails, in any language, gives an [`Error`].
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! | --- | --- |
+//! | Load a library and call it | [`Module`], [`Function`], [`LoadOptions`] |
+//! | Pass data | [`Tensor`], [`TensorView`], [`Value`], [`DType`], [`Device`] |
+//! | Have calls checked and outputs allocated | [`ops`] |
+//! | Install, uninstall and reload plugins | [`plugins`] |
+//! | Run on OpenCL, CUDA or another device | [`backends`] |
+//! | Give a library a callback | [`Function::new`], [`registry`] |
+//! | Use a library's objects | [`Object`](struct@Object), [`types`] |
+//! | Look at a library without running it | [`LibraryFile`], [`Requirements`] |
+//! | Link kernels into the program | [`Module::system_lib`], [`link_symbols!`] |
+//! | Write a plugin, which needs only `opdock-core` | [`export`], [`op`], [`Object`](derive@Object) |
+//!
+//! # Cargo features
+//!
+//! | Feature | Adds | Default |
+//! | --- | --- | --- |
+//! | `half` | `f16` and `bf16` as tensor elements | yes |
+//! | `ndarray` | Conversions to and from its arrays, without copying | yes |
+//! | `watch` | `Watcher`, and reloading after each build | yes |
+//! | `cxx` | The C++ symbols that TVM's runtime library needs. It takes a C++ compiler. | no |
 
 pub mod backends;
 pub mod plugins;
