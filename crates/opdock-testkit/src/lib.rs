@@ -165,25 +165,9 @@ pub fn assert_fails<T, E: std::fmt::Display>(result: Result<T, E>, parts: &[&str
 
 /// Runs the examples of a page of the documentation as tests.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/hosts.md")]
-struct HostsPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/ops.md")]
-struct OpsPage;
-
-#[cfg(doctest)]
 #[doc = include_str!("../../../docs/plugins.md")]
 struct PluginsPage;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/reloading.md")]
 struct ReloadingPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/backends.md")]
-struct BackendsPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;

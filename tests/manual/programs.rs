@@ -1,0 +1,44 @@
+//! Runs each program in the manual in a process of its own, among the files that it names.
+
+use opdock::{Result, Tensor, plugins};
+use opdock_testkit::{is_own_process, prerequisite, rust_plugin, scratch};
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::path::PathBuf;
+
+include!(concat!(env!("OUT_DIR"), "/programs.rs"));
+
+fn kernels() -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name(format!("{DLL_PREFIX}kernels{DLL_SUFFIX}"))
+}
+
+fn run(source: &str, main: fn() -> Result<()>) {
+    let mut files = Vec::new();
+    for name in source.split('"').filter(|part| part.ends_with(".so")) {
+        let Some(file) = (match name {
+            "kernels.so" => Some(kernels()),
+            "libnn.so" => Some(rust_plugin("nn-plugin")),
+            _ => prerequisite(&format!("libs/{name}")),
+        }) else {
+            return;
+        };
+        files.push((name, file));
+    }
+    if is_own_process(&[]) {
+        let folder = scratch();
+        for (name, file) in files {
+            std::fs::copy(file, folder.path().join(name)).unwrap();
+        }
+        std::env::set_current_dir(&folder).unwrap();
+        main().unwrap();
+    }
+}
+
+#[test]
+fn the_plugins_ops_run() -> Result<()> {
+    // SAFETY: the plugin is the manual's.
+    let plugin = unsafe { plugins::install(kernels()) }?;
+    let x = Tensor::from_vec(vec![1.0f32, 3.0], &[2])?;
+    let results = plugin.ops()?.into_iter().map(|op| op.call((&x,))?.get::<Tensor>()?.to_vec());
+    assert_eq!(results.collect::<Result<Vec<Vec<f32>>>>()?, [[2.0, 4.0], [2.0, 6.0]]);
+    Ok(())
+}
