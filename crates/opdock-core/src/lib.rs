@@ -59,6 +59,7 @@ pub mod internal {
     pub use crate::lock::lock;
     pub use crate::module::kind_as_function;
     pub use crate::object::alloc::{body, new_object, prefix_word};
+    pub use crate::object::decrement;
     pub use crate::object::nested::release;
     pub use crate::per_thread::PerThread;
     pub use crate::suggest::{did_you_mean, listing};

@@ -87,7 +87,7 @@ pub struct Global<'a> {
 impl<'a> Global<'a> {
     /// From a closure, whose signature becomes the metadata.
     pub fn new<Params, F: IntoFunction<Params>>(name: &'a str, closure: F) -> Self {
-        Self::from_function(name, closure.into_function(Some(name))).metadata(F::metadata())
+        Self { name, function: closure.into_function(Some(name)), doc: "", metadata: F::metadata() }
     }
 
     /// From a function that already exists.

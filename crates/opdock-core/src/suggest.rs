@@ -2,11 +2,14 @@
 
 /// "; did you mean `a` or `b`?" with the nearest candidates, or nothing if none is near.
 pub fn did_you_mean<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = S>) -> String {
+    nearest(name, &mut candidates.into_iter().map(|candidate| candidate.as_ref().to_owned()))
+}
+
+fn nearest(name: &str, candidates: &mut dyn Iterator<Item = String>) -> String {
     let lower = name.to_lowercase();
     let tolerance = (name.len() / 3).clamp(1, 4);
     let mut near: Vec<(usize, String)> = Vec::new();
     for candidate in candidates {
-        let candidate = candidate.as_ref();
         let other = candidate.to_lowercase();
         let distance = if other.rsplit('.').next() == Some(&lower) {
             0
@@ -19,17 +22,19 @@ pub fn did_you_mean<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Ite
             near.push((distance, format!("`{candidate}`")));
         }
     }
-    near.sort();
+    near.sort_unstable();
     let names: Vec<String> = near.into_iter().take(3).map(|(_, name)| name).collect();
     if names.is_empty() { String::new() } else { format!("; did you mean {}?", names.join(" or ")) }
 }
 
 /// The first few names, separated by commas, or "none".
 pub fn listing<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+    first_few(&mut names.into_iter().map(|name| name.as_ref().to_owned()))
+}
+
+fn first_few(names: &mut dyn Iterator<Item = String>) -> String {
     const SHOWN: usize = 12;
-    let mut names = names.into_iter();
-    let shown: Vec<String> =
-        names.by_ref().take(SHOWN).map(|name| format!("`{}`", name.as_ref())).collect();
+    let shown: Vec<String> = names.take(SHOWN).map(|name| format!("`{name}`")).collect();
     match names.count() {
         _ if shown.is_empty() => "none".to_owned(),
         0 => shown.join(", "),

@@ -176,13 +176,18 @@ impl Error {
     /// The same error, with `"{prefix}: "` before its message.
     #[cold]
     pub fn prefixed(self, prefix: impl fmt::Display) -> Self {
-        self.reworded(&format!("{prefix}: {self}"), self.cause().cloned())
+        self.with_message(format_args!("{prefix}: {self}"))
     }
 
     /// The same error, with `note` on a line of its own after its message.
     #[cold]
     pub fn with_note(self, note: impl fmt::Display) -> Self {
-        self.reworded(&format!("{self}\n  {note}"), self.cause().cloned())
+        self.with_message(format_args!("{self}\n  {note}"))
+    }
+
+    #[inline(never)]
+    fn with_message(&self, message: fmt::Arguments<'_>) -> Self {
+        self.reworded(&message.to_string(), self.cause().cloned())
     }
 
     fn duplicate(&self) -> Self {

@@ -46,7 +46,7 @@ pub fn status(code: c_int) -> Result<()> {
 }
 
 #[cold]
-pub(crate) fn fetch() -> Error {
+fn fetch() -> Error {
     let mut handle = std::ptr::null_mut();
     // SAFETY: the runtime hands over null or an owned handle.
     let raised = match unsafe { TVMFFIErrorMoveFromRaised(&mut handle) } {

@@ -7,7 +7,8 @@ use std::marker::PhantomData;
 /// One argument, for building a call whose arguments are known only at run time.
 pub struct Arg<'a> {
     raw: TVMFFIAny,
-    owned: bool,
+    /// Keeps the object alive, if the argument was converted to one.
+    owner: Option<Object>,
     writable: bool,
     /// It may be written only while it is its tensor's one reference.
     needs_sole_owner: bool,
@@ -35,7 +36,7 @@ impl<'a> Arg<'a> {
 
     #[inline]
     fn borrowed(raw: TVMFFIAny, writable: bool) -> Self {
-        Self { raw, owned: false, writable, needs_sole_owner: false, _borrow: PhantomData }
+        Self { raw, owner: None, writable, needs_sole_owner: false, _borrow: PhantomData }
     }
 
     /// An argument that was kept may have been cloned since, through `value` or by a callee.
@@ -72,16 +73,6 @@ impl std::fmt::Debug for Arg<'_> {
     }
 }
 
-impl Drop for Arg<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if self.owned && self.raw.type_index >= kTVMFFIStaticObjectBegin {
-            // SAFETY: the argument owns its object.
-            drop(unsafe { Object::from_raw(self.raw.ptr()) });
-        }
-    }
-}
-
 /// Something that can be passed to a function: anything that is `Into<Value>`, or a reference to a
 /// value, an object or a tensor. A mutable reference lets the function write to a tensor.
 #[diagnostic::on_unimplemented(
@@ -96,9 +87,9 @@ pub trait IntoArg<'a> {
 impl<'a, T: Into<Value>> IntoArg<'a> for T {
     #[inline]
     fn into_arg(self) -> Result<Arg<'a>> {
-        let mut arg = Arg::borrowed(self.into().into_raw(), false);
-        arg.owned = true;
-        Ok(arg)
+        let value = self.into();
+        let arg = Arg::borrowed(*value.as_raw(), false);
+        Ok(Arg { owner: value.into_object(), ..arg })
     }
 }
 
@@ -129,10 +120,8 @@ impl<'a> IntoArg<'a> for &'a mut Tensor {
     #[inline]
     fn into_arg(self) -> Result<Arg<'a>> {
         self.check_writable()?;
-        let mut arg =
-            Arg::borrowed(TVMFFIAny::from_ptr(kTVMFFITensor, self.as_object().as_raw()), true);
-        arg.needs_sole_owner = true;
-        Ok(arg)
+        let raw = TVMFFIAny::from_ptr(kTVMFFITensor, self.as_object().as_raw());
+        Ok(Arg { needs_sole_owner: true, ..Arg::borrowed(raw, true) })
     }
 }
 
@@ -234,16 +223,15 @@ macro_rules! tuple_args {
         unsafe impl<'a, $($name: IntoArg<'a>),*> Args for ($($name,)*) {
             #[inline(always)]
             fn apply<Out>(self, call: impl FnOnce(&[TVMFFIAny], u64) -> Result<Out>) -> Result<Out> {
-                let _args: ($(only!($name, Arg<'a>),)*) = ($(self.$at.into_arg().context(|| concat!("argument ", $at))?,)*);
-                call(&[$(_args.$at.raw),*], 0 $(| u64::from(_args.$at.writable) << $at)*)
+                // Each is taken apart at once. Kept whole for its drop, it would go through memory.
+                $(
+                    let Arg { raw, writable, owner: _owner, .. } = self.$at.into_arg().context(|| concat!("argument ", $at))?;
+                    #[allow(non_snake_case, reason = "named after its type")]
+                    let $name = (raw, writable);
+                )*
+                call(&[$($name.0),*], 0 $(| u64::from($name.1) << $at)*)
             }
         }
-    };
-}
-
-macro_rules! only {
-    ($ignored:ident, $type:ty) => {
-        $type
     };
 }
 

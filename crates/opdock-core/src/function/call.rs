@@ -5,7 +5,7 @@
 //! for each writable argument, and part of the arguments' address, so that it is ignored if C
 //! passes the slot on to a call of its own.
 
-use super::{Args, Function};
+use super::{Args, Function, unlikely};
 use crate::error::raised::guard;
 use crate::{Context, FromValue, Result, Value};
 use opdock_abi::*;
@@ -52,7 +52,13 @@ pub(crate) unsafe fn serve(
             } else {
                 TVMFFIAny::NONE
             };
-            let args = Value::borrow_raw(slice_or_empty(args, count.max(0) as usize));
+            let args = match usize::try_from(count) {
+                Ok(count) if !args.is_null() => std::slice::from_raw_parts(args.cast(), count),
+                _ => {
+                    unlikely();
+                    &[]
+                }
+            };
             result.cast::<Value>().write(body(Call { args, mark })?);
         }
         Ok(())
@@ -112,7 +118,6 @@ impl<'a> Call<'a> {
 
     /// The position of another argument that shares memory with the tensor at `index`.
     #[doc(hidden)]
-    #[inline]
     pub fn overlapping(&self, index: usize) -> Option<usize> {
         let overlaps = self.args.get(index)?.as_tensor()?.overlap_test();
         let is_it = |at: usize| at != index && self.args[at].as_tensor().is_some_and(&overlaps);

@@ -11,7 +11,7 @@ pub(crate) use call::serve;
 pub(crate) use params::optional_param;
 pub use params::{IntoFunction, Param, Return, Signature};
 
-use crate::error::raised::fetch;
+use crate::error::raised::status;
 use crate::object::alloc::{body, new_object};
 use crate::object::object_wrapper;
 use crate::{FromValue, Object, Result, Value};
@@ -94,6 +94,11 @@ unsafe extern "C" fn call_extern(
     unsafe { call_handle(handle.cast(), args, count, result) }
 }
 
+/// Has the compiler put the code around its call out of the straight line.
+#[cold]
+#[inline(always)]
+fn unlikely() {}
+
 /// The code to run for a function, without the hop through `call_extern`.
 ///
 /// # Safety
@@ -105,6 +110,7 @@ unsafe fn target(handle: TVMFFIObjectHandle) -> Extern {
         if (*handle).__padding == HOLDS_TARGET {
             return (*body::<Head>(handle)).target;
         }
+        unlikely();
         Extern { call: (*body::<TVMFFIFunctionCell>(handle)).safe_call, context: handle.cast() }
     }
 }
@@ -169,17 +175,23 @@ impl Function {
 
     /// Makes a function whose body [`Function::callable`] can find again.
     pub fn from_callable<T: Callable>(callable: T) -> Self {
-        let callable = Arc::new(callable);
-        let target =
-            Extern { call: call_callable::<T>, context: Arc::as_ptr(&callable).cast_mut().cast() };
-        // SAFETY: the context is a `T`, which is `Send` and `Sync` and lives as long as its owner.
-        unsafe {
-            Self::from_parts(
-                target,
-                Some(const { &Identity(&THIS_BINARY, TypeId::of::<T>()) }),
-                callable,
-            )
-        }
+        let identity = const { &Identity(&THIS_BINARY, TypeId::of::<T>()) };
+        // SAFETY: all three are for `T`.
+        unsafe { Self::from_erased(call_callable::<T>, identity, Arc::new(callable)) }
+    }
+
+    /// The part of `from_callable` that need not be compiled again for each type.
+    ///
+    /// # Safety
+    /// `call` and `identity` are those of the type behind `callable`.
+    unsafe fn from_erased(
+        call: TVMFFISafeCallType,
+        identity: &'static Identity,
+        callable: Arc<dyn Send + Sync>,
+    ) -> Self {
+        let context = Arc::as_ptr(&callable).cast_mut().cast();
+        // SAFETY: any thread may use the context, which lives as long as its owner.
+        unsafe { Self::from_parts(Extern { call, context }, Some(identity), callable) }
     }
 
     /// Wraps a C function, which is called with `context`. `owner` is dropped with the function.
@@ -235,18 +247,32 @@ impl Function {
 
     /// Calls the function with a tuple of arguments, a slice of values, or a vector of [`Arg`].
     /// Pass as `&mut` each tensor that it writes.
-    #[inline]
+    #[inline(always)]
     pub fn call(&self, args: impl Args) -> Result<Value> {
         // SAFETY: `Args` gives valid arguments, and marks as writable only exclusive borrows.
-        args.apply(|args, writable| unsafe {
-            self.invoke(args, call::safe_caller_mark(args, writable))
-        })
+        args.apply(
+            #[inline(always)]
+            |args, writable| unsafe { self.invoke(args, call::safe_caller_mark(args, writable)) },
+        )
     }
 
     /// Like [`Function::call`], and converts the result.
-    #[inline]
+    #[inline(always)]
     pub fn call_as<R: FromValue>(&self, args: impl Args) -> Result<R> {
-        self.call(args)?.get()
+        // SAFETY: as in `call`.
+        args.apply(
+            #[inline(always)]
+            |args, writable| unsafe {
+                let mut result = call::safe_caller_mark(args, writable);
+                self.run(args, &mut result)?;
+                if Some(result.type_index) == R::SCALAR && result.type_index < kTVMFFIDataType {
+                    return Value::plain(result.type_index, result.v_uint64).get();
+                } else if R::SCALAR.is_some() {
+                    unlikely();
+                }
+                owned_result(&result).get()
+            },
+        )
     }
 
     /// Calls as C would: the function may write to any tensor that is not read-only, and may be
@@ -264,19 +290,37 @@ impl Function {
     /// The arguments are valid, and `result` truthfully says which of them may be written.
     #[inline(always)]
     unsafe fn invoke(&self, args: &[TVMFFIAny], mut result: TVMFFIAny) -> Result<Value> {
-        let Ok(count) = i32::try_from(args.len()) else { fail!(ValueError, "too many arguments") };
-        // SAFETY: `self` is a live function, and after success the result is ours.
+        // SAFETY: the caller's promise, and after success the result is ours.
         unsafe {
-            let Extern { call, context } = target(self.0.as_raw());
-            match call(context, args.as_ptr(), count, &mut result) {
-                0 if result.type_index == kTVMFFIInt => {
-                    Ok(Value::plain(kTVMFFIInt, result.v_uint64))
-                }
-                0 if result.type_index == call::SAFE_CALLER => Ok(Value::NONE),
-                0 => Ok(Value::from_raw(result)),
-                _ => Err(fetch()),
-            }
+            self.run(args, &mut result)?;
+            Ok(if result.type_index == kTVMFFIInt {
+                Value::plain(kTVMFFIInt, result.v_uint64)
+            } else if [kTVMFFINone, call::SAFE_CALLER].contains(&result.type_index) {
+                Value::NONE
+            } else {
+                owned_result(&result)
+            })
         }
+    }
+
+    /// # Safety
+    /// As for `invoke`.
+    #[inline(always)]
+    unsafe fn run(&self, args: &[TVMFFIAny], result: &mut TVMFFIAny) -> Result<()> {
+        let Ok(count) = i32::try_from(args.len()) else { fail!(ValueError, "too many arguments") };
+        // SAFETY: `self` is a live function, and the caller vouches for the rest.
+        status(unsafe { call_handle(self.0.as_raw(), args.as_ptr(), count, result) })
+    }
+}
+
+/// # Safety
+/// This is the result slot of a call that has succeeded.
+#[inline(never)]
+unsafe fn owned_result(slot: &TVMFFIAny) -> Value {
+    match slot.type_index {
+        call::SAFE_CALLER => Value::NONE,
+        // SAFETY: the caller's promise.
+        _ => unsafe { Value::from_raw(*slot) },
     }
 }
 

@@ -154,33 +154,34 @@ pub struct Signature<'a> {
     pub params: &'a [&'a str],
 }
 
+fn describe(params: &[&str], index: usize) -> String {
+    params
+        .get(index)
+        .map_or_else(|| format!("argument {index}"), |name| format!("argument `{name}`"))
+}
+
+fn named(name: &str, error: Error) -> Error {
+    if name.is_empty() { error } else { error.prefixed(name) }
+}
+
+// The functions for errors take the fields, so that a call need not put a `Signature` in memory.
 impl Signature<'_> {
-    fn describe(&self, index: usize) -> String {
-        self.params
-            .get(index)
-            .map_or_else(|| format!("argument {index}"), |name| format!("argument `{name}`"))
-    }
-
-    #[cold]
-    fn named(&self, error: Error) -> Error {
-        if self.name.is_empty() { error } else { error.prefixed(self.name) }
-    }
-
     /// Checks the number of arguments.
     #[inline(always)]
     pub fn check_count(&self, call: &Call<'_>, wanted: usize) -> Result<()> {
-        if call.len() == wanted { Ok(()) } else { Err(self.wrong_count(wanted, call.len())) }
+        if call.len() == wanted {
+            Ok(())
+        } else {
+            Err(Self::wrong_count(self.name, self.params, wanted, call.len()))
+        }
     }
 
     #[cold]
-    fn wrong_count(&self, wanted: usize, given: usize) -> Error {
+    fn wrong_count(name: &str, params: &[&str], wanted: usize, given: usize) -> Error {
         let plural = if wanted == 1 { "" } else { "s" };
-        let names = if self.params.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", self.params.join(", "))
-        };
-        self.named(error!(TypeError, "expected {wanted} argument{plural}{names}, got {given}"))
+        let names =
+            if params.is_empty() { String::new() } else { format!(" ({})", params.join(", ")) };
+        named(name, error!(TypeError, "expected {wanted} argument{plural}{names}, got {given}"))
     }
 
     /// Checks and converts one argument.
@@ -190,28 +191,34 @@ impl Signature<'_> {
     #[inline(always)]
     pub unsafe fn take<'a, P: Param>(&self, call: &Call<'a>, index: usize) -> Result<P::Item<'a>> {
         let value = &call.args()[index];
-        if P::WRITES && value.as_tensor().is_some() {
+        if P::WRITES {
             let other = call.overlapping(index);
-            if other.is_some() || !call.may_write(index) {
-                return Err(self.cannot_write(index, other));
+            if other.is_some() || !call.may_write(index) && value.as_tensor().is_some() {
+                return Err(Self::cannot_write(self.name, self.params, index, other));
             }
         }
         // SAFETY: the caller allows writing, and no other argument reaches the same memory.
-        unsafe { P::take(value) }.map_err(|error| self.in_argument(index, error))
+        unsafe { P::take(value) }
+            .map_err(|error| Self::in_argument(self.name, self.params, index, error))
     }
 
     #[cold]
-    fn in_argument(&self, index: usize, error: Error) -> Error {
-        self.named(error.prefixed(self.describe(index)))
+    fn in_argument(name: &str, params: &[&str], index: usize, error: Error) -> Error {
+        named(name, error.prefixed(describe(params, index)))
     }
 
     #[cold]
-    fn cannot_write(&self, index: usize, overlapping: Option<usize>) -> Error {
+    fn cannot_write(
+        name: &str,
+        params: &[&str],
+        index: usize,
+        overlapping: Option<usize>,
+    ) -> Error {
         let reason = match overlapping {
-            Some(other) => format!("it overlaps {}", self.describe(other)),
+            Some(other) => format!("it overlaps {}", describe(params, other)),
             None => "it was not passed as `&mut`".to_owned(),
         };
-        self.named(error!(ValueError, "{} is written, but {reason}", self.describe(index)))
+        named(name, error!(ValueError, "{} is written, but {reason}", describe(params, index)))
     }
 
     /// The function's metadata, from each parameter's type and whether it is written.
@@ -243,6 +250,13 @@ pub trait IntoFunction<Params>: Send + Sync + 'static {
     fn metadata() -> String;
 }
 
+type Describe = fn() -> TypeSchema;
+
+fn closure_metadata(params: &[(Describe, bool)], returns: Describe) -> String {
+    let params: Vec<_> = params.iter().map(|(schema, writes)| (schema(), *writes)).collect();
+    Signature::default().metadata(&params, &returns())
+}
+
 macro_rules! closures {
     ($($name:ident $at:tt)*) => {
         // The first bound lets the compiler infer the types. The second, which is the one that is
@@ -257,7 +271,7 @@ macro_rules! closures {
                     body($(_args.$at),*)
                 }
                 let name: Box<str> = name.unwrap_or_default().into();
-                Function::variadic(move |call| {
+                Function::variadic(#[inline(always)] move |call| {
                     let signature = Signature { name: &name, params: &[] };
                     signature.check_count(&call, <[usize]>::len(&[$($at),*]))?;
                     // SAFETY: each index is taken once.
@@ -267,7 +281,7 @@ macro_rules! closures {
             }
 
             fn metadata() -> String {
-                Signature::default().metadata(&[$(($name::schema(), $name::WRITES)),*], &Out::schema())
+                closure_metadata(&[$(($name::schema, $name::WRITES)),*], Out::schema)
             }
         }
     };

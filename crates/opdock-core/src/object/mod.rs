@@ -198,21 +198,43 @@ impl Clone for Object {
 impl Drop for Object {
     #[inline]
     fn drop(&mut self) {
-        // A sole owner has nobody to race with, and so skips the locked instruction.
-        let before = if self.is_unique() {
-            self.counts().store(WEAK_ONE, Ordering::Relaxed);
-            SOLE_OWNER
-        } else {
-            self.counts().fetch_sub(STRONG_ONE, Ordering::Release)
-        };
-        if before == SOLE_OWNER {
-            // SAFETY: this was the last reference of either kind.
-            unsafe { delete(self.0, kTVMFFIObjectDeleterFlagBitMaskBoth) }
-        } else if before & STRONG_MASK == STRONG_ONE {
-            // SAFETY: this was the last strong reference.
-            unsafe { delete(self.0, kTVMFFIObjectDeleterFlagBitMaskStrong) }
-            drop(WeakObject(self.0));
-        }
+        // SAFETY: `self` is not used again.
+        unsafe { release_apart(self.0) }
+    }
+}
+
+/// Keeps each drop short, and lets whatever is dropped stay in registers.
+///
+/// # Safety
+/// As for [`decrement`].
+#[inline(never)]
+unsafe extern "C" fn release_apart(header: NonNull<TVMFFIObject>) {
+    // SAFETY: the caller's promise.
+    unsafe { decrement(header) }
+}
+
+/// Gives up a strong reference.
+///
+/// # Safety
+/// The caller owns one, and does not use it again.
+#[inline(always)]
+pub unsafe fn decrement(header: NonNull<TVMFFIObject>) {
+    // SAFETY: the caller's reference keeps the header allocated.
+    let counts = unsafe { counts(header) };
+    // A sole owner has nobody to race with, and so skips the locked instruction.
+    let before = if counts.load(Ordering::Acquire) == SOLE_OWNER {
+        counts.store(WEAK_ONE, Ordering::Relaxed);
+        SOLE_OWNER
+    } else {
+        counts.fetch_sub(STRONG_ONE, Ordering::Release)
+    };
+    if before == SOLE_OWNER {
+        // SAFETY: this was the last reference of either kind.
+        unsafe { delete(header, kTVMFFIObjectDeleterFlagBitMaskBoth) }
+    } else if before & STRONG_MASK == STRONG_ONE {
+        // SAFETY: this was the last strong reference.
+        unsafe { delete(header, kTVMFFIObjectDeleterFlagBitMaskStrong) }
+        drop(WeakObject(header));
     }
 }
 

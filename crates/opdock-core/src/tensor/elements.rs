@@ -70,14 +70,14 @@ impl TensorRef {
             && self.device().is_cpu()
             && !self.0.data.is_null()
             && first.is_aligned()
-            && let Some(len @ 1..) = self.packed_len()
+            && let Some(len @ 1..) = self.len_by_strides()
         {
             return Ok(std::ptr::slice_from_raw_parts_mut(first, len));
         }
         self.unusual_slice_ptr()
     }
 
-    /// For bools, for an empty tensor, and for saying what is wrong.
+    /// For bools, for a tensor that is empty or has no strides, and for saying what is wrong.
     #[inline(never)]
     fn unusual_slice_ptr<T: Element>(&self) -> Result<*mut [T]> {
         let first = self.first()?;

@@ -177,17 +177,22 @@ impl TensorRef {
     }
 
     /// The number of elements, if they are packed in row-major order.
-    #[inline(always)]
     #[doc(hidden)]
+    #[inline]
     pub fn packed_len(&self) -> Option<usize> {
-        let (shape, strides) = (self.shape(), self.given_strides());
+        let needs_no_strides = || self.given_strides().is_none() || self.is_empty();
+        self.len_by_strides().or_else(|| needs_no_strides().then(|| self.len()))
+    }
+
+    /// The usual case of `packed_len`: it has strides, and they are those of row-major order.
+    #[inline(always)]
+    pub(super) fn len_by_strides(&self) -> Option<usize> {
         let mut len = 1_usize;
-        for axis in (0..shape.len()).rev() {
-            if strides.is_some_and(|strides| strides[axis] != len.cast_signed()) && shape[axis] != 1
-            {
-                return self.is_empty().then_some(0);
+        for (&dim, &stride) in self.shape().iter().zip(self.given_strides()?).rev() {
+            if stride != len.cast_signed() && dim != 1 {
+                return None;
             }
-            len = len.wrapping_mul(shape[axis]);
+            len = len.wrapping_mul(dim);
         }
         Some(len)
     }
@@ -195,7 +200,7 @@ impl TensorRef {
     /// The bytes from the lowest element to the end of the highest, counted from `data`.
     #[inline(always)]
     pub(super) fn span(&self) -> Range<isize> {
-        match self.packed_len() {
+        match self.len_by_strides() {
             // Nothing here can overflow, as an element has under 2^24 bits.
             Some(len @ ..0x40_0000_0000) if self.0.byte_offset == 0 => {
                 0..(len * self.dtype().element_bits()).div_ceil(8).cast_signed()
@@ -225,7 +230,6 @@ impl TensorRef {
     }
 
     /// Whether the two may share memory. Interleaved tensors count as overlapping.
-    #[inline]
     pub fn overlaps(&self, other: &TensorRef) -> bool {
         self.overlap_test()(other)
     }

@@ -1,7 +1,8 @@
 //! Checked conversions between values and Rust's numbers, options, tuples and collections.
 
 use crate::{
-    Array, BigInt, Context, Described, Dict, List, Map, Object, Result, Shape, TypeSchema, Value,
+    Array, BigInt, Context, Described, Dict, Error, List, Map, Object, Result, Shape, TypeSchema,
+    Value,
 };
 use opdock_abi::*;
 use std::borrow::Cow;
@@ -11,6 +12,10 @@ use std::hash::{BuildHasher, Hash};
 /// A type that a [`Value`] can be converted to. The other direction is `Into<Value>`.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be read from a value of the ABI")]
 pub trait FromValue: Described + Sized {
+    /// The index of the scalar that this type usually comes from, for which calls have a short way.
+    #[doc(hidden)]
+    const SCALAR: Option<i32> = None;
+
     /// Converts, or says what was expected.
     fn from_value(value: &Value) -> Result<Self>;
 }
@@ -22,16 +27,21 @@ impl Value {
     }
 
     #[cold]
-    fn to_wide_integer<T: TryFrom<i128>>(&self, name: &str) -> Result<T> {
-        let integer: BigInt =
-            self.as_small_integer().map_or_else(|| self.clone(), Value::from).get()?;
-        let wide = match *integer.words() {
+    fn as_wide_integer(&self) -> Option<i128> {
+        match *self.integer_words()? {
             [only] => Some(i128::from(only)),
             [low, high] => Some(i128::from(high) << 64 | i128::from(low.cast_unsigned())),
             _ => None,
-        };
-        let fitted = wide.and_then(|wide| T::try_from(wide).ok());
-        fitted.ok_or_else(|| error!(OverflowError, "{integer} does not fit in {name}"))
+        }
+    }
+
+    /// Why the value cannot be an integer of the type `name`.
+    #[cold]
+    fn misfit(&self, name: &str) -> Error {
+        match self.get::<BigInt>() {
+            Ok(integer) => error!(OverflowError, "{integer} does not fit in {name}"),
+            Err(mismatch) => mismatch,
+        }
     }
 
     /// The items of an array, a list or a shape.
@@ -56,12 +66,17 @@ impl Value {
 macro_rules! integers {
     ($($type:ident)*) => {$(
         impl FromValue for $type {
+            const SCALAR: Option<i32> = Some(kTVMFFIInt);
+
             #[inline]
             fn from_value(value: &Value) -> Result<Self> {
-                match value.as_small_integer().map(Self::try_from) {
-                    Some(Ok(fitted)) => Ok(fitted),
-                    _ => value.to_wide_integer(stringify!($type)),
-                }
+                let fitted = match value.as_small_integer() {
+                    Some(small) => Self::try_from(small).ok(),
+                    // An integer that fits in an `i64` is never a big one.
+                    None if Self::MAX as i128 <= i64::MAX.into() => None,
+                    None => value.as_wide_integer().and_then(|wide| Self::try_from(wide).ok()),
+                };
+                fitted.ok_or_else(|| value.misfit(stringify!($type)))
             }
         }
 
@@ -80,6 +95,8 @@ macro_rules! integers {
 integers!(i8 i16 i32 i64 i128 isize u8 u16 u32 u64 usize);
 
 impl FromValue for bool {
+    const SCALAR: Option<i32> = Some(kTVMFFIBool);
+
     #[inline]
     fn from_value(value: &Value) -> Result<Self> {
         value.as_small_integer().map(|n| n != 0).ok_or_else(|| value.mismatch(Self::schema))
@@ -94,6 +111,8 @@ impl From<bool> for Value {
 }
 
 impl FromValue for f64 {
+    const SCALAR: Option<i32> = Some(kTVMFFIFloat);
+
     #[inline]
     fn from_value(value: &Value) -> Result<Self> {
         if value.type_index() == kTVMFFIFloat {
@@ -111,6 +130,8 @@ impl From<f64> for Value {
 }
 
 impl FromValue for f32 {
+    const SCALAR: Option<i32> = Some(kTVMFFIFloat);
+
     #[inline]
     fn from_value(value: &Value) -> Result<Self> {
         let wide = f64::from_value(value)?;
@@ -149,6 +170,8 @@ impl From<*mut c_void> for Value {
 }
 
 impl FromValue for () {
+    const SCALAR: Option<i32> = Some(kTVMFFINone);
+
     #[inline]
     fn from_value(value: &Value) -> Result<Self> {
         if value.is_none() { Ok(()) } else { Err(value.mismatch(Self::schema)) }

@@ -15,6 +15,7 @@ pub use text::Bytes;
 pub(crate) use text::write_c_text;
 
 use crate::object::ObjectWrapper;
+use crate::object::alloc::body;
 use crate::{Error, Object, Result, TensorRef};
 use opdock_abi::*;
 use std::mem::ManuallyDrop;
@@ -165,6 +166,11 @@ impl Value {
     /// The tensor, if the value is one, owned or borrowed.
     #[inline]
     pub fn as_tensor(&self) -> Option<&TensorRef> {
+        if self.type_index() == kTVMFFITensor {
+            let handle: TVMFFIObjectHandle = self.as_raw().ptr();
+            // SAFETY: the value holds a tensor, whose body starts with its description.
+            return (!handle.is_null()).then(|| unsafe { &*body(handle) });
+        }
         if self.type_index() == kTVMFFIDLTensorPtr {
             // SAFETY: this form exists only behind a borrow that its tensor outlives.
             return unsafe { self.as_raw().ptr::<TensorRef>().as_ref() };
@@ -174,7 +180,7 @@ impl Value {
 
     /// The error for a value that is not of the expected type.
     #[cold]
-    pub fn mismatch(&self, expected: impl FnOnce() -> TypeSchema) -> Error {
+    pub fn mismatch(&self, expected: fn() -> TypeSchema) -> Error {
         error!(TypeError, "expected {}, got {}", expected(), self.type_name())
     }
 

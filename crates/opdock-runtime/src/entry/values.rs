@@ -1,6 +1,6 @@
 use super::{CallerHandle, bytes, c_functions, required, returning};
 use opdock_abi::*;
-use opdock_core::internal::{guard, new_object};
+use opdock_core::internal::{decrement, guard, new_object};
 use opdock_core::{BigInt, Bytes, DType, Object, Value, ensure, fail};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -46,7 +46,9 @@ c_functions! {
     }
 
     fn TVMFFIObjectDecRef(object: TVMFFIObjectHandle) -> c_int {
-        drop(Object::from_raw(object));
+        if let Some(header) = std::ptr::NonNull::new(object) {
+            decrement(header);
+        }
         0
     }
 
