@@ -3,7 +3,7 @@
 //! The `TVMBackend*` functions are not exported, as they would take the place of those in TVM's
 //! own runtime library. Kernels get them through their context slots.
 
-opdock::runtime::export_abi!();
+opdock::serve_c!();
 opdock::runtime::export_cxx!();
 
 // A call is measurably slower when this function's few instructions straddle two cache lines.

@@ -63,7 +63,7 @@ pub use opdock_runtime as runtime;
 #[macro_export]
 macro_rules! link_symbols {
     () => {
-        $crate::runtime::export_abi!();
+        $crate::serve_c!();
 
         const _: () = {
             use $crate::abi::*;

@@ -1,5 +1,6 @@
 //! Loads shared libraries: check the file, map it inside a transaction, and fill its slots.
 
+mod demangle;
 mod dependencies;
 mod library;
 mod options;

@@ -1,5 +1,6 @@
 //! What a library needs from its surroundings, and how much of that is there.
 
+use super::demangle::demangle;
 use super::library::unfillable_slots;
 use crate::modules::context::{exported_symbols, kernel_functions};
 use crate::os::{self, Dependency, LibraryFile, Place, Symbol};
@@ -39,24 +40,6 @@ pub struct MissingVersion {
     pub version: String,
     /// The library that lacks it.
     pub library: PathBuf,
-}
-
-/// Text that refuses to grow long. A mangled name can double in length with every few bytes.
-struct Bounded(String);
-
-impl std::fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.0 += text;
-        if self.0.len() <= 4096 { Ok(()) } else { Err(std::fmt::Error) }
-    }
-}
-
-fn demangle(name: &[u8]) -> String {
-    let mut text = Bounded(String::new());
-    let is_demangled = name.starts_with(b"_Z")
-        && cpp_demangle::Symbol::new(name)
-            .is_ok_and(|symbol| symbol.structured_demangle(&mut text, &Default::default()).is_ok());
-    if is_demangled { text.0 } else { String::from_utf8_lossy(name).into_owned() }
 }
 
 fn missing(needs: &[Need]) -> Vec<&str> {

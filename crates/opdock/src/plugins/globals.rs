@@ -4,8 +4,6 @@ use super::{InstallOptions, Plugin};
 use crate::ops::{self, Op, OpId};
 use crate::registry::{Global, register};
 use crate::{Call, Function, Result, Value};
-use opdock_runtime::EXTENSIONS;
-use opdock_runtime::internal::linkme;
 use std::path::PathBuf;
 
 fn op_names(ops: Vec<Op>) -> Vec<String> {
@@ -42,9 +40,10 @@ fn infer(call: Call<'_>) -> Result<Value> {
     Ok(call[1..].iter().fold(op.invoke(), ops::Invocation::arg).infer()?.into())
 }
 
-#[linkme::distributed_slice(EXTENSIONS)]
-#[linkme(crate = linkme)]
-static REGISTER: fn() -> Result<()> = || {
+/// Registers `opdock.InstallPlugin`, `opdock.ListOps` and the other global functions through which
+/// C and C++ manage plugins. A host that uses [`link_symbols!`](crate::link_symbols) has them
+/// already. Others are spared their code unless they call this, once.
+pub fn register_globals() -> Result<()> {
     register_unsafe("opdock.InstallPlugin", install)?;
     register_unsafe("opdock.ReloadPlugin", reload)?;
     register("opdock.UninstallPlugin", |name: &str| super::uninstall(name))?;
@@ -58,4 +57,21 @@ static REGISTER: fn() -> Result<()> = || {
     register("opdock.GetOpId", |name: &str| ops::get(name).map(|op| op.id().0))?;
     register("opdock.GetOpName", |id: u64| ops::get(OpId(id)).map(|op| op.name().to_owned()))?;
     Global::from_function("opdock.InferOp", Function::variadic(infer)).register()
-};
+}
+
+/// Makes the binary define the ABI's functions, and register the globals above when it starts.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! serve_c {
+    () => {
+        $crate::runtime::export_abi!();
+
+        const _: () = {
+            use $crate::runtime::{EXTENSIONS, internal::linkme};
+
+            #[linkme::distributed_slice(EXTENSIONS)]
+            #[linkme(crate = linkme)]
+            static PLUGIN_GLOBALS: fn() -> $crate::Result<()> = $crate::plugins::register_globals;
+        };
+    };
+}

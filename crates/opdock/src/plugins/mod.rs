@@ -18,6 +18,7 @@ mod build;
 mod globals;
 mod source;
 
+pub use globals::register_globals;
 pub use source::read_manifest;
 
 use crate::internal::{did_you_mean, listing};

@@ -21,8 +21,15 @@ fn every_missing_library_is_listed() {
 fn every_missing_symbol_is_listed_and_lazy_binding_loads_anyway() {
     let plugin = Builds::new("lazy");
     let path = plugin.compile("underlinked.cc", "plugin.so", &["-Wl,-z,lazy"]);
-    let symbols =
-        ["absent_helper", "maths::scale(float*, long)", "int maths::largest<int>(int const*)"];
+    let symbols = if cfg!(feature = "cxx") {
+        ["absent_helper", "maths::scale(float*, long)", "int maths::largest<int>(int const*)"]
+    } else {
+        [
+            "absent_helper",
+            "_ZN5maths5scaleEPfl (maths::scale)",
+            "_ZN5maths7largestIiEET_PKS1_ (maths::largest)",
+        ]
+    };
     for symbol in symbols {
         assert_fails(load(&path), &[&format!("missing symbol: {symbol}"), "OPDOCK_LAZY=1"]);
     }

@@ -42,6 +42,7 @@ fn racing_threads_register_one_op() {
 
 #[test]
 fn global_functions_reach_ops() {
+    opdock::plugins::register_globals().unwrap();
     let op = named("globals");
     ops::register(&op).unwrap();
     let global = |name: &str| registry::get(name).unwrap();
