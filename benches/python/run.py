@@ -1,6 +1,6 @@
 """Times calls of empty kernels through opdock, tvm_ffi, nanobind, ctypes and custom_op.
 
-Usage: run.py BUILD_FOLDER
+Usage: run.py BUILD_FOLDER, which has empty.so. `scripts/bench python` runs it.
 Each library has a process of its own, so that none changes another's runtime. They take turns on
 one core, and a figure is the best of its turns.
 """
@@ -53,7 +53,7 @@ def through_opdock(folder: Path, runtime: str = "opdock", release_gil: bool = Tr
     import opdock
 
     assert opdock.runtime() == runtime
-    plugin = opdock.install(folder / "kernels.so")
+    plugin = opdock.install(folder / "empty.so")
     nothing, checked = plugin.module.nothing, plugin.op("checked")
     nothing.release_gil = checked.release_gil = release_gil
     return {INTS: nothing, NUMPY: nothing, TORCH: nothing, CHECKED: checked}
@@ -62,7 +62,7 @@ def through_opdock(folder: Path, runtime: str = "opdock", release_gil: bool = Tr
 def through_tvm_ffi(folder: Path) -> Calls:
     import tvm_ffi
 
-    nothing = tvm_ffi.load_module(str(folder / "kernels.so")).nothing
+    nothing = tvm_ffi.load_module(str(folder / "empty.so")).nothing
     return {INTS: nothing, NUMPY: nothing, TORCH: nothing}
 
 
@@ -73,7 +73,7 @@ def through_nanobind(folder: Path) -> Calls:
 
 
 def through_ctypes(folder: Path) -> Calls:
-    library = ctypes.CDLL(str(folder / "kernels.so"))
+    library = ctypes.CDLL(str(folder / "empty.so"))
     ints, pointers = library.two_ints, library.three_pointers
     ints.argtypes, ints.restype = [ctypes.c_int64] * 2, None
     pointers.argtypes, pointers.restype = [ctypes.c_void_p] * 3, None
@@ -129,12 +129,7 @@ def turn(contender: str, folder: Path) -> dict[str, float]:
 
 
 def build(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     shared = ["-O3", "-DNDEBUG", "-shared", "-fPIC"]
-    header = HERE.parents[1] / "crates/opdock-abi/include"
-    kernels = ["cc", *shared, f"-I{header}", f"{HERE}/kernels.c", "-o", f"{folder}/kernels.so"]
-    subprocess.run(kernels, check=True)
-
     source = HERE / "empty_nanobind.cc"
     module = folder / f"empty_nanobind{sysconfig.get_config_var('EXT_SUFFIX')}"
     if not module.exists() or module.stat().st_mtime < source.stat().st_mtime:

@@ -1,0 +1,270 @@
+"""Time opdock beside its peers, and print the tables of docs/performance.md."""
+
+import argparse
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+from tools import (
+    HERE,
+    OUT,
+    REFERENCE,
+    REPO,
+    TARGET,
+    Figures,
+    Program,
+    build,
+    cargo,
+    cc,
+    in_turn,
+    number,
+    ratio,
+    rust_programs,
+    table,
+)
+
+SHARED = ("-shared", "-fPIC")
+LINKED = (f"-L{REFERENCE}/lib", "-ltvm_ffi")
+ON_THE_REFERENCE = {"LD_LIBRARY_PATH": REFERENCE / "lib"}
+
+# The geometric mean is of the rows without a dagger.
+ABI_ROWS = {
+    "call": "Call a function",
+    "floor_jump": "A library function that only jumps to the kernel †",
+    "floor_pointer_call": "A bare pointer call †",
+    "lookup_1k_names": "Look up one of 1,000 names",
+    "lookup_2_threads": "The same on two threads, each with its own names",
+    "lookup_same_names": "The same on two threads that share their names †",
+    "lookup_100k_names": "Look up one of 100,000 names",
+    "register": "Register a function",
+    "type_key_to_index": "Find a type by key",
+    "module_get_function": "Get a module's function",
+    "tensor_from_dlpack": "Import a DLPack tensor",
+    "string_create": "Make a string",
+    "array_of_8": "Make an array of 8",
+    "map_of_64": "Make a map of 64",
+    "map_get": "Read from a map",
+    "error_round_trip": "Raise and fetch an error †",
+    "first_load": "First load of a small library †",
+}
+
+
+def on_ours() -> dict[str, Path]:
+    return {"LD_LIBRARY_PATH": cargo("-p", "opdock-capi")}
+
+
+def kernels() -> Path:
+    return cc("kernels", *SHARED, *LINKED)
+
+
+def compare(peer: str, rows: dict[str, str], ours: Figures, theirs: Figures) -> None:
+    table(
+        ["Nanoseconds", "opdock", peer, "Times as fast"],
+        (
+            [label, number(ours[row]), number(theirs[row]), ratio(theirs[row] / ours[row])]
+            for row, label in rows.items()
+        ),
+    )
+
+
+def model_folder() -> Path:
+    folder = Path(os.environ.get("OPDOCK_MINILM", TARGET / "minilm")).resolve()
+    if not (folder / "libtvm_runtime.so").exists():
+        build([sys.executable, REPO / "examples/minilm/compile.py", folder])
+    return folder
+
+
+def abi() -> None:
+    """the C ABI, against Apache TVM FFI"""
+    host = cc("abi", "-pthread", cc("floor", *SHARED), "-ldl", *LINKED)
+    command = [host, kernels(), shutil.copy(OUT / "kernels.so", OUT / "copy.so")]
+    ours, theirs = in_turn(Program(command, on_ours()), Program(command, ON_THE_REFERENCE))
+    compare("Reference", ABI_ROWS, ours, theirs)
+    ratios = [theirs[row] / ours[row] for row, label in ABI_ROWS.items() if "†" not in label]
+    mean, least = ratio(statistics.geometric_mean(ratios)), ratio(min(ratios))
+    print(f"Without the rows marked †, the geometric mean is {mean} and the least is {least}.\n")
+
+
+def rust() -> None:
+    """the safe Rust API, against the tvm-ffi crate and bare pointers"""
+    programs, library = rust_programs(), kernels()
+    figures = in_turn(
+        Program([programs / "calls", library]),
+        Program([programs / "official", library], ON_THE_REFERENCE),
+        Program([programs / "pointers", cc("floor", *SHARED)]),
+    )
+    rows = {
+        "closure": "Two ints to a Rust closure",
+        "kernel": "Two ints to a C function in a library",
+        "slices": "Three tensors to a Rust closure, as slices †",
+        "lookup": "Look up a name",
+    }
+    table(
+        ["Nanoseconds", "opdock", "`tvm-ffi`", "Bare pointer"],
+        (
+            [label, *(number(each[row]) if row in each else "" for each in figures)]
+            for row, label in rows.items()
+        ),
+    )
+
+
+def ops() -> None:
+    """an op, against its bare kernel"""
+    [times] = in_turn(Program([rust_programs() / "ops"]))
+    rows = {"given": "The op, with its output given", "allocated": "The op, allocating its output"}
+    table(
+        ["Nanoseconds", "Time", "More than the kernel"],
+        [["The kernel, a Rust closure that takes three slices", number(times["kernel"]), ""]]
+        + [
+            [label, number(times[row]), number(times[row] - times["kernel"])]
+            for row, label in rows.items()
+        ],
+    )
+
+
+def python() -> None:
+    """calls from Python, against tvm_ffi, nanobind, ctypes and custom_op"""
+    env = subprocess.check_output([REPO / "scripts/prepare-python-env"], text=True).strip()
+    interpreter, wheels, site = f"{env}/bin/python", OUT / "wheel", OUT / "site"
+    for stale in wheels, site:
+        shutil.rmtree(stale, ignore_errors=True)
+    maturin = [interpreter, "-m", "maturin", "build", "--release", "--locked"]
+    build([*maturin, "-i", interpreter, "--out", wheels], CARGO_TARGET_DIR=TARGET / "python")
+    [wheel] = wheels.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    cc("empty", *SHARED)
+    program = Program([interpreter, HERE / "python/run.py", OUT], {"PYTHONPATH": site})
+    print(program.output().stdout)
+
+
+def launch() -> None:
+    """a parallel launch, against TVM's runtime"""
+    host, kernel = cc("launch", *LINKED), cc("launch_kernel", *SHARED)
+    runtime = REFERENCE.resolve().parent / "tvm/lib/libtvm_runtime.so"
+    threads = str(len(os.sched_getaffinity(0)))
+    both = {"TVM_NUM_THREADS": threads, "OPDOCK_NUM_THREADS": threads}
+    ours, theirs = in_turn(
+        Program([host, kernel], {**on_ours(), **both}),
+        Program([host, runtime, kernel], {**ON_THE_REFERENCE, **both}),
+    )
+    rows = {
+        "launch": f"Launch {threads} empty tasks",
+        "after_pause": "The same after a pause of 5 ms",
+        "idle": "Processor time in the idle second that follows",
+    }
+    compare("TVM", rows, ours, theirs)
+
+
+def inspect() -> None:
+    """`opdock inspect` of a compiled model"""
+    library = model_folder() / "minilm.so"
+    command = [cc("peak"), cargo("-p", "opdock-cli") / "opdock", "inspect", library]
+    [used] = in_turn(Program([*map(str, command)]))
+    label = f"`opdock inspect minilm.so` ({library.stat().st_size / 1e6:.0f} MB)"
+    table(
+        ["Command", "Milliseconds", "Peak memory, MB"],
+        [[label, number(used["time"] / 1e6), number(used["memory"] / 1e6)]],
+    )
+
+
+class Inference(Program):
+    def figures(self) -> Figures:
+        found = re.search(r"tokens in (\d+)(m?)s", self.output().stderr)
+        assert found, "the example did not print its time"
+        return {"time": int(found[1]) * (1 if found[2] else 1000)}
+
+
+def model() -> None:
+    """a whole model, on our runtime and on Apache TVM FFI's"""
+    example = cargo("-p", "minilm-example", "--example", "minilm") / "examples/minilm"
+    command: list[str | Path] = [example, model_folder(), "How fast is a whole model?"]
+    preloaded = {"LD_PRELOAD": REFERENCE / "lib/libtvm_ffi.so"}
+    times = in_turn(Inference(command), Inference(command, preloaded))
+    row = ["Embed a sentence with MiniLM", *(number(each["time"]) for each in times)]
+    table(["Milliseconds", "opdock", "Reference"], [row])
+
+
+def scaling() -> None:
+    """ten times as many names and plugins"""
+    program, plugin, folder = rust_programs() / "scaling", cc("empty", *SHARED), OUT / "plugins"
+    folder.mkdir(exist_ok=True)
+    for at in range(1001):
+        shutil.copy(plugin, folder / f"{at}.so")
+
+    def both(what: str, count: int) -> list[Figures]:
+        return in_turn(*(Program([program, what, str(n), folder]) for n in (count // 10, count)))
+
+    def rows(figures: list[Figures], unit: float, **labels: str) -> list[list[str]]:
+        few, many = figures
+        return [
+            [label, number(few[row] / unit), number(many[row] / unit), ratio(many[row] / few[row])]
+            for row, label in labels.items()
+        ]
+
+    table(
+        ["For each name", "Of 100,000", "Of 1,000,000", "Growth"],
+        rows(
+            both("names", 1_000_000),
+            1,
+            register="Register, ns",
+            look_up="Look up, ns",
+            remove="Remove, ns",
+            register_memory="Memory, bytes",
+        ),
+    )
+    plugins, bare = both("plugins", 1000), both("dlopen", 1000)
+    table(
+        ["For each plugin", "Of 100", "Of 1,000", "Growth"],
+        rows(plugins, 1e3, install="Install, µs", uninstall="Uninstall, µs")
+        + rows(plugins, 1e3, install_memory="Memory, kB")
+        + rows(bare, 1e3, dlopen="A bare `dlopen`, µs"),
+    )
+
+
+def size() -> None:
+    """a stripped host that loads and calls"""
+    host, small = rust_programs() / "host", rust_programs("lto", "--bin=host") / "host"
+    for each in host, small:
+        assert Program([each, kernels()]).figures() == {"sum": 42}
+    standard = subprocess.check_output(["c++", "-print-file-name=libstdc++.so"], text=True).strip()
+    files = {
+        "A Rust host that loads and calls, with `lto = true` and `codegen-units = 1`": small,
+        "The same, with cargo's default release profile": host,
+        "The reference's `libtvm_ffi.so`, without a host": REFERENCE / "lib/libtvm_ffi.so",
+        "`libstdc++.so`, which that needs": Path(standard),
+    }
+    rows = ([label, f"{file.stat().st_size / 1e6:.2f}"] for label, file in files.items())
+    table(["File", "MB"], rows)
+
+
+PARTS: dict[str, Callable[[], None]] = {
+    part.__name__: part for part in (abi, rust, ops, python, launch, model, inspect, scaling, size)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "scripts/bench",
+        description=__doc__,
+        epilog="parts:\n" + "\n".join(f"  {name:9}{part.__doc__}" for name, part in PARTS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help="the default is all of them")
+    chosen = parser.parse_args().parts or list(PARTS)
+    if unknown := set(chosen) - set(PARTS):
+        parser.error(f"no part `{min(unknown)}`; the parts are: {', '.join(PARTS)}")
+    OUT.mkdir(parents=True, exist_ok=True)
+    for name in chosen:
+        print(f"## {name}: {PARTS[name].__doc__}\n", flush=True)
+        PARTS[name]()
+
+
+if __name__ == "__main__":
+    main()
