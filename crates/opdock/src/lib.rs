@@ -48,6 +48,8 @@ mod watch;
 
 pub use opdock_core::*;
 pub use opdock_ops as ops;
+#[cfg(feature = "reflect")]
+pub use opdock_reflect as reflect;
 pub use opdock_runtime::{
     LibraryFile, LoadOptions, MissingVersion, Need, Registrations, Requirements, embedded,
     is_guest, json,
@@ -57,6 +59,11 @@ pub use watch::Watcher;
 
 #[doc(hidden)]
 pub use opdock_runtime as runtime;
+
+#[cfg(feature = "reflect")]
+#[runtime::internal::linkme::distributed_slice(runtime::EXTENSIONS)]
+#[linkme(crate = runtime::internal::linkme)]
+static REFLECT: fn() -> Result<()> = reflect::register;
 
 /// Defines the ABI's C functions in this binary, for C, C++ or compiled kernels that are linked
 /// into it. Use it once, in the crate that has `main`. Libraries that are loaded do not need it.

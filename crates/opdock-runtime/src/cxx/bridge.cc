@@ -190,6 +190,26 @@ RETURNS(void, visit_context, (const Ref& visit), "opdock.VisitContextSymbols",
 RETURNS(Any, stringify, (const Raw& value, const Raw& indent), "ffi.json.Stringify",
         {value, indent})
 
+RETURNS(Any, deep_copy, (const Raw& value), "ffi.DeepCopy", {value})
+RETURNS(Any, repr, (const Raw& value), "ffi.ReprPrint", {value})
+NUMBER(intptr_t, hash, (const Raw& value), "ffi.RecursiveHash", {value})
+NUMBER(intptr_t, eq, (const Raw& a, const Raw& b), "ffi.RecursiveEq", {a, b})
+NUMBER(intptr_t, lt, (const Raw& a, const Raw& b), "ffi.RecursiveLt", {a, b})
+NUMBER(intptr_t, le, (const Raw& a, const Raw& b), "ffi.RecursiveLe", {a, b})
+NUMBER(intptr_t, gt, (const Raw& a, const Raw& b), "ffi.RecursiveGt", {a, b})
+NUMBER(intptr_t, ge, (const Raw& a, const Raw& b), "ffi.RecursiveGe", {a, b})
+RETURNS(Any, to_graph, (const Raw& value, const Raw& about), "ffi.ToJSONGraph", {value, about})
+RETURNS(Any, from_graph, (const Raw& graph), "ffi.FromJSONGraph", {graph})
+NUMBER(intptr_t, structural_hash, (const Raw& value, bool map, bool skip), "ffi.StructuralHash",
+       {value, flag(map), flag(skip)})
+NUMBER(intptr_t, structural_equal, (const Raw& a, const Raw& b, bool map, bool skip),
+       "ffi.StructuralEqual", {a, b, flag(map), flag(skip)})
+RETURNS(Ref, first_mismatch, (const Raw& a, const Raw& b, bool map, bool skip),
+        "ffi.GetFirstStructuralMismatch", {a, b, flag(map), flag(skip)})
+RETURNS(Ref, find_paths, (const Ref& root, const Ref& trail, bool prefix),
+        "ffi.VisitErrorContext.FindAccessPaths",
+        {Ref::view(root.object), Ref::view(trail.object), flag(prefix)})
+
 // Up to release 0.1.12, an optional number is the number and a flag.
 struct OldOptional {
   int value;

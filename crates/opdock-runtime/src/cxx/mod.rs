@@ -1,4 +1,4 @@
-//! The reference's C++ symbols for modules and JSON, which TVM's runtime library imports.
+//! The reference's C++ symbols, which TVM's libraries import.
 //!
 //! The functions are in `bridge.cc`. Their mangled names are given here, because the linker hides
 //! those that C++ defines inside a Rust library.
@@ -6,7 +6,7 @@
 use crate::entry;
 use opdock_abi::*;
 use opdock_core::internal::{guard, prefix_word};
-use opdock_core::{Call, Function, Module, Result, Value, registry};
+use opdock_core::{Call, Function, Module, Result, Value, error, registry};
 use std::ffi::CString;
 
 /// The address of C++ code that only C++ may call.
@@ -29,6 +29,20 @@ macro_rules! cxx_functions {
             "_ZN3tvm3ffi9ModuleObj19GetFunctionMetadataERKNS0_6StringEb" => opdock_cxx_find_metadata,
             "_ZN3tvm3ffi9ModuleObj12ImportModuleERKNS0_6ModuleE" => opdock_cxx_import,
             "_ZN3tvm3ffi9ModuleObj12ClearImportsEv" => opdock_cxx_clear_imports,
+            "_ZN3tvm3ffi8DeepCopyERKNS0_3AnyE" => opdock_cxx_deep_copy,
+            "_ZN3tvm3ffi9ReprPrintERKNS0_3AnyE" => opdock_cxx_repr,
+            "_ZN3tvm3ffi13RecursiveHashERKNS0_3AnyE" => opdock_cxx_hash,
+            "_ZN3tvm3ffi11RecursiveEqERKNS0_3AnyES3_" => opdock_cxx_eq,
+            "_ZN3tvm3ffi11RecursiveLtERKNS0_3AnyES3_" => opdock_cxx_lt,
+            "_ZN3tvm3ffi11RecursiveLeERKNS0_3AnyES3_" => opdock_cxx_le,
+            "_ZN3tvm3ffi11RecursiveGtERKNS0_3AnyES3_" => opdock_cxx_gt,
+            "_ZN3tvm3ffi11RecursiveGeERKNS0_3AnyES3_" => opdock_cxx_ge,
+            "_ZN3tvm3ffi11ToJSONGraphERKNS0_3AnyES3_" => opdock_cxx_to_graph,
+            "_ZN3tvm3ffi13FromJSONGraphERKNS0_3AnyE" => opdock_cxx_from_graph,
+            "_ZN3tvm3ffi14StructuralHash4HashERKNS0_3AnyEbb" => opdock_cxx_structural_hash,
+            "_ZN3tvm3ffi15StructuralEqual5EqualERKNS0_3AnyES4_bb" => opdock_cxx_structural_equal,
+            "_ZN3tvm3ffi15StructuralEqual16GetFirstMismatchERKNS0_3AnyES4_bb" => opdock_cxx_first_mismatch,
+            "_ZN3tvm3ffi17VisitErrorContext15FindAccessPathsERKNS0_9ObjectRefERKS1_b" => opdock_cxx_find_paths,
         }
     };
 }
@@ -163,7 +177,10 @@ unsafe extern "C" fn call_global(
 ) -> c_int {
     // SAFETY: the bridge passes a C string, valid arguments, and an empty result.
     guard(|| unsafe {
-        let function = registry::get(&String::from_utf8_lossy(entry::c_text(name)))?;
+        let name = String::from_utf8_lossy(entry::c_text(name));
+        // The runtime itself has all the others that the bridge calls.
+        let missing = || error!(RuntimeError, "`{name}` needs opdock's `reflect` feature");
+        let function = registry::find(&name).ok_or_else(missing)?;
         result.write(
             function
                 .call_unchecked(Value::borrow_raw(slice_or_empty(args, count as usize)))?

@@ -1,0 +1,85 @@
+//! Deep copies.
+
+use crate::classes::Enum;
+use crate::depth::deeper;
+use crate::node::{
+    ALL_FIELDS, Child, Node, children, container, contents, is_same, put, shallow_copy,
+};
+use foldhash::HashMap;
+use opdock_core::{Dict, List, Object, Result, Value};
+
+/// Copies a value and all that it reaches. Shared parts stay shared, and cycles stay cycles.
+///
+/// Text, numbers, shapes and enum members are kept as they are. Fails for an object whose type
+/// cannot be copied, such as a function or a tensor.
+pub fn deep_copy(value: &Value) -> Result<Value> {
+    let mut copier = Copier::default();
+    let root = copier.copy(value)?;
+    while let Some(record) = copier.unfinished.pop() {
+        for Child { place, value } in children(&record, ALL_FIELDS)? {
+            let copy = copier.copy(&value)?;
+            if !is_same(&copy, &value) {
+                // SAFETY: only other copies refer to the record, and the caller has none of them yet.
+                unsafe { put(&record, Child { place, value: copy }) }?;
+            }
+        }
+    }
+    Ok(root)
+}
+
+#[derive(Default)]
+struct Copier {
+    copies: HashMap<Object, Value>,
+    /// Copies whose fields still refer to originals. They wait, so that a setter never sees a
+    /// container that is half filled.
+    unfinished: Vec<Value>,
+}
+
+impl Copier {
+    fn copy(&mut self, value: &Value) -> Result<Value> {
+        let node = Node::of(value);
+        let copyable =
+            node.branch().or(value.as_object().filter(|_| matches!(node, Node::Tensor(_))));
+        let Some(object) = copyable.filter(|object| !Enum::includes(object)) else {
+            return Ok(value.clone());
+        };
+        if let Some(copy) = self.copies.get(object) {
+            return Ok(copy.clone());
+        }
+        if let Node::Sequence(_) | Node::Mapping(_) = node {
+            return deeper(|| self.copy_container(value, object));
+        }
+        let copy = shallow_copy(value)?;
+        self.unfinished.push(copy.clone());
+        Ok(self.remember(object, copy))
+    }
+
+    /// The first copy of an object is the one that counts.
+    fn remember(&mut self, original: &Object, copy: Value) -> Value {
+        self.copies.entry(original.clone()).or_insert(copy).clone()
+    }
+
+    fn copy_contents(&mut self, original: &Value) -> Result<Vec<Value>> {
+        contents(children(original, ALL_FIELDS)?).map(|part| self.copy(&part)).collect()
+    }
+
+    /// A list or a dict exists before its contents, which may lead back to it.
+    fn copy_container(&mut self, original: &Value, object: &Object) -> Result<Value> {
+        if original.downcast_ref::<List>().is_some() {
+            let list = List::new();
+            self.remember(object, list.clone().into());
+            list.splice(.., self.copy_contents(original)?)?;
+            return Ok(list.into());
+        }
+        if original.downcast_ref::<Dict>().is_some() {
+            let dict = Dict::new();
+            self.remember(object, dict.clone().into());
+            for [key, value] in self.copy_contents(original)?.as_chunks().0 {
+                dict.insert(key.clone(), value.clone())?;
+            }
+            return Ok(dict.into());
+        }
+        let copy = container(object.type_index(), self.copy_contents(original)?)?;
+        Ok(self.remember(object, copy))
+    }
+}

@@ -1,0 +1,99 @@
+//! Writing a graph.
+
+use super::inline_type;
+use crate::classes::Enum;
+use crate::depth::inside;
+use crate::hooks;
+use crate::node::{ALL_FIELDS, Child, Node, Place, children, contents, type_index};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use opdock_core::abi::STATIC_TYPE_KEYS;
+use opdock_core::{BigInt, Map, Object, Result, Value, ensure, fail};
+
+/// The graph of all that `value` reaches, as a JSON value. Shared parts are written once.
+///
+/// `metadata` is stored beside it, unless that is `None`. Fails for a cycle, and for an object that
+/// could not be made again.
+pub fn to_json_graph(value: &Value, metadata: &Value) -> Result<Value> {
+    let mut writer = Writer::default();
+    let root = writer.position(value)?;
+    let mut graph = Map::from_iter([("root_index", root), ("nodes", writer.nodes.into())]);
+    if !metadata.is_none() {
+        graph.insert("metadata", metadata.clone())?;
+    }
+    Ok(graph.into())
+}
+
+#[derive(Default)]
+struct Writer {
+    nodes: Vec<Value>,
+    positions: Map,
+}
+
+impl Writer {
+    /// Writes a value after its children, unless it is there already.
+    fn position(&mut self, value: &Value) -> Result<Value> {
+        if let Some(known) = self.positions.lookup(value)? {
+            return Ok(known.clone());
+        }
+        let fixed = STATIC_TYPE_KEYS.iter().find(|(index, _)| *index == type_index(value));
+        let key = match fixed {
+            Some((_, key)) => key,
+            None => value.get::<Object>()?.type_info()?.key(),
+        };
+        let mut node = Map::from_iter([("type", key)]);
+        if !value.is_none() {
+            node.insert("data", self.data(value)?)?;
+        }
+        let position = Value::from(self.nodes.len());
+        self.nodes.push(node.into());
+        self.positions.insert(value.clone(), position.clone())?;
+        Ok(position)
+    }
+
+    fn data(&mut self, value: &Value) -> Result<Value> {
+        Ok(match Node::of(value) {
+            Node::None | Node::Bool(_) | Node::Integer([_]) | Node::Float(_) | Node::String(_) => {
+                value.clone()
+            }
+            Node::Integer(words) => BigInt::from_words(words).to_string().into(),
+            Node::Bytes(bytes) => BASE64_STANDARD.encode(bytes).into(),
+            Node::DType(dtype) => dtype.to_string().into(),
+            Node::Device(device) => [device.kind(), device.index()].into(),
+            Node::Shape(dims) => dims.into(),
+            Node::Opaque => fail!(RuntimeError, "cannot serialize a `{}`", value.type_name()),
+            Node::Sequence(object) | Node::Mapping(object) => inside(self, object, || {
+                let parts = contents(children(value, ALL_FIELDS)?);
+                parts.map(|part| self.position(&part)).collect::<Result<Vec<_>>>()
+            })?
+            .into(),
+            Node::Tensor(_) | Node::Record(_) => self.record(value, &value.get()?)?,
+        })
+    }
+
+    fn record(&mut self, value: &Value, object: &Object) -> Result<Value> {
+        if let Some(hook) = hooks::TO_JSON.of(object)? {
+            return hook.call((object,));
+        }
+        if Enum::includes(object) {
+            return Enum::stored_form(object);
+        }
+        let info = object.type_info()?;
+        let has_creator = info.raw_metadata().is_some_and(|metadata| metadata.creator.is_some());
+        ensure!(
+            has_creator || hooks::NEW.of(object)?.is_some(),
+            TypeError,
+            "cannot serialize a `{}`: its type has neither a creator nor `__data_to_json__`",
+            info.key()
+        );
+        inside(self, object, || {
+            let mut fields = Map::default();
+            for Child { place, value } in children(value, ALL_FIELDS)? {
+                let Place::Field(field) = place else { continue };
+                let is_inline = inline_type(field).is_some();
+                let data = if is_inline { self.data(&value) } else { self.position(&value) };
+                fields.insert(field.name(), data?)?;
+            }
+            Ok(fields.into())
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! A hash by content that agrees with [`equal`](crate::equal).
+
+use crate::depth::deeper;
+use crate::node::{Child, Node, Place, children, type_index};
+use crate::{hooks, lock};
+use foldhash::HashMap;
+use opdock_core::abi::*;
+use opdock_core::internal::{bytes_hash, combine_hashes};
+use opdock_core::{Function, Object, Result, Value, ensure};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+/// A hash of a value's content. Values that are [`equal`](crate::equal) have the same, cycles too.
+pub fn hash(value: &Value) -> Result<u64> {
+    Arc::<Hasher>::default().value(value).map(|hashed| hashed.hash)
+}
+
+/// `seed`, with each of `parts` mixed in.
+pub(crate) fn mix(seed: u64, parts: impl IntoIterator<Item = u64>) -> u64 {
+    parts.into_iter().fold(seed, combine_hashes)
+}
+
+/// The hash of a value that is no object, or is text, an integer or a shape.
+pub(crate) fn hash_plain(value: &Value) -> Result<Option<u64>> {
+    const LONGEST_SMALL_BYTES: usize = 7;
+    let (tag, payload) = match Node::of(value) {
+        Node::Float(number) if number.is_nan() => (kTVMFFIFloat, 0x7ff8 << 48),
+        Node::String(text) => (kTVMFFIStr, bytes_hash(text)),
+        Node::Bytes(bytes) if bytes.len() > LONGEST_SMALL_BYTES => {
+            (kTVMFFIBytes, bytes_hash(bytes))
+        }
+        Node::Bytes(bytes) => (kTVMFFISmallBytes, bytes_hash(bytes)),
+        Node::Integer(words @ [_, _, ..]) => {
+            let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+            (kTVMFFIBigInt, bytes_hash(&bytes))
+        }
+        Node::Shape(dims) => {
+            let seed = mix(value.get::<Object>()?.type_info()?.key_hash(), [dims.len() as u64]);
+            return Ok(Some(mix(seed, dims.iter().map(|dim| dim.cast_unsigned()))));
+        }
+        _ if value.as_object().is_some() => return Ok(None),
+        _ => (type_index(value), value.clone().as_raw().v_uint64),
+    };
+    Ok(Some(combine_hashes(tag as u64, payload)))
+}
+
+/// Equal cycles may be unrolled to different lengths, so a part that leads to one adds nothing.
+#[derive(Clone, Copy)]
+struct Hashed {
+    hash: u64,
+    leads_to_cycle: bool,
+}
+
+const CYCLE: Hashed = Hashed { hash: 0, leads_to_cycle: true };
+
+#[derive(Default)]
+struct Hasher {
+    known: Mutex<HashMap<Object, Hashed>>,
+    /// Counts parts that lead to a cycle, through hooks too.
+    cycles_met: AtomicUsize,
+}
+
+impl Hasher {
+    fn part(self: &Arc<Self>, value: &Value) -> Result<u64> {
+        let hashed = self.value(value)?;
+        self.cycles_met.fetch_add(hashed.leads_to_cycle.into(), Relaxed);
+        Ok(if hashed.leads_to_cycle { CYCLE.hash } else { hashed.hash })
+    }
+
+    fn value(self: &Arc<Self>, value: &Value) -> Result<Hashed> {
+        let is_zero = matches!(Node::of(value), Node::Float(0.0));
+        let plain = if is_zero { hash_plain(&0.0.into()) } else { hash_plain(value) };
+        if let Some(hash) = plain? {
+            return Ok(Hashed { hash, leads_to_cycle: false });
+        }
+        let object: Object = value.get()?;
+        if let Some(known) = lock(&self.known).get(&object) {
+            return Ok(*known);
+        }
+        lock(&self.known).insert(object.clone(), CYCLE);
+        let cycles_before = self.cycles_met.load(Relaxed);
+        let hash = deeper(|| self.object(value, &object))?;
+        let hashed =
+            Hashed { hash, leads_to_cycle: self.cycles_met.load(Relaxed) != cycles_before };
+        lock(&self.known).insert(object, hashed);
+        Ok(hashed)
+    }
+
+    fn object(self: &Arc<Self>, value: &Value, object: &Object) -> Result<u64> {
+        let info = object.type_info()?;
+        if let Some(hook) = hooks::HASH.of(object)? {
+            let this = self.clone();
+            let part = Function::new(move |part: &Value| this.part(part).map(u64::cast_signed));
+            return Ok(hook.call_as::<i128>((value, part))? as u64);
+        }
+        ensure!(
+            hooks::EQUAL.of(object)?.or(hooks::COMPARE.of(object)?).is_none(),
+            ValueError,
+            "cannot hash a `{}`: it has __ffi_eq__ or __ffi_compare__ but not __ffi_hash__",
+            info.key()
+        );
+        let hidden = kTVMFFIFieldFlagBitMaskHashOff | kTVMFFIFieldFlagBitMaskCompareOff;
+        let hash_child = |Child { place, value }: Child| match place {
+            Place::Entry(key) => Ok(mix(self.part(&key)?, [self.part(&value)?])),
+            _ => self.part(&value),
+        };
+        let mut parts =
+            children(value, hidden)?.into_iter().map(hash_child).collect::<Result<Vec<_>>>()?;
+        if let Node::Mapping(_) = Node::of(value) {
+            parts.sort_unstable();
+        }
+        Ok(mix(mix(info.key_hash(), [parts.len() as u64]), parts))
+    }
+}

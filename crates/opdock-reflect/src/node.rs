@@ -1,0 +1,201 @@
+//! The one view of a value that every traversal shares: what it is, and what is below it.
+
+use crate::hooks;
+use opdock_core::abi::*;
+use opdock_core::types::Field;
+use opdock_core::{
+    Array, DType, Device, Dict, List, Map, Object, Result, Shape, TensorRef, Value, ensure, error,
+};
+
+/// What a value is, whichever of its forms it has.
+#[derive(Clone, Copy)]
+pub(crate) enum Node<'a> {
+    None,
+    Bool(bool),
+    /// In two's complement, the lowest word first.
+    Integer(&'a [i64]),
+    Float(f64),
+    String(&'a [u8]),
+    Bytes(&'a [u8]),
+    DType(DType),
+    Device(Device),
+    /// A pointer, or anything else that is only its bits.
+    Opaque,
+    Shape(&'a [i64]),
+    Tensor(&'a TensorRef),
+    /// An array or a list.
+    Sequence(&'a Object),
+    /// A map or a dict.
+    Mapping(&'a Object),
+    /// Any other object. It may have no fields.
+    Record(&'a Object),
+}
+
+impl<'a> Node<'a> {
+    #[allow(non_upper_case_globals, reason = "C names")]
+    pub(crate) fn of(value: &'a Value) -> Self {
+        let bits = value.as_raw().v_uint64;
+        let known = match type_index(value) {
+            kTVMFFINone => Some(Self::None),
+            kTVMFFIBool => Some(Self::Bool(bits != 0)),
+            kTVMFFIFloat => Some(Self::Float(f64::from_bits(bits))),
+            kTVMFFIInt | kTVMFFIBigInt => value.integer_words().map(Self::Integer),
+            kTVMFFIDataType => value.get().ok().map(Self::DType),
+            kTVMFFIDevice => value.get().ok().map(Self::Device),
+            kTVMFFIStr => value.as_string_bytes().map(Self::String),
+            kTVMFFIBytes => value.as_bytes().map(Self::Bytes),
+            kTVMFFIShape => value.downcast_ref::<Shape>().map(|shape| Self::Shape(shape)),
+            kTVMFFITensor => value.as_tensor().map(Self::Tensor),
+            kTVMFFIArray | kTVMFFIList => value.as_object().map(Self::Sequence),
+            kTVMFFIMap | kTVMFFIDict => value.as_object().map(Self::Mapping),
+            _ => value.as_object().map(Self::Record),
+        };
+        known.unwrap_or(Self::Opaque)
+    }
+
+    /// The object, if it is one that can have children.
+    pub(crate) fn branch(self) -> Option<&'a Object> {
+        match self {
+            Self::Sequence(object) | Self::Mapping(object) | Self::Record(object) => Some(object),
+            _ => None,
+        }
+    }
+}
+
+/// The index of a value's type, which is the same for short, long and borrowed text.
+#[allow(non_upper_case_globals, reason = "C names")]
+pub(crate) fn type_index(value: &Value) -> i32 {
+    match value.as_object().map_or(value.type_index(), Object::type_index) {
+        kTVMFFISmallStr | kTVMFFIRawStr => kTVMFFIStr,
+        kTVMFFISmallBytes | kTVMFFIByteArrayPtr => kTVMFFIBytes,
+        index => index,
+    }
+}
+
+/// Whether the two are the same object, or the same bits.
+pub(crate) fn is_same(a: &Value, b: &Value) -> bool {
+    a.as_raw() == b.as_raw()
+}
+
+/// Where a child is in its parent.
+#[derive(Clone)]
+pub(crate) enum Place {
+    Item(usize),
+    Entry(Value),
+    Field(Field),
+}
+
+/// A value that is directly below another.
+pub(crate) struct Child {
+    pub(crate) place: Place,
+    pub(crate) value: Value,
+}
+
+/// With this for `hidden`, every field is a child.
+pub(crate) const ALL_FIELDS: i64 = 0;
+
+/// A sequence's items, a mapping's values, or a record's fields but those with the flag `hidden`.
+pub(crate) fn children(parent: &Value, hidden: i64) -> Result<Vec<Child>> {
+    match Node::of(parent) {
+        Node::Sequence(_) => {
+            let items = parent.items().unwrap_or_default().into_owned().into_iter().enumerate();
+            Ok(items.map(|(at, value)| Child { place: Place::Item(at), value }).collect())
+        }
+        Node::Mapping(_) => {
+            let entries = parent.entries().unwrap_or_default().into_iter();
+            Ok(entries.map(|(key, value)| Child { place: Place::Entry(key), value }).collect())
+        }
+        Node::Record(object) => {
+            let fields = object.type_info()?.fields().filter(|field| !field.has_flag(hidden));
+            fields
+                .map(|field| Ok(Child { place: Place::Field(field), value: field.get(object)? }))
+                .collect()
+        }
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// The value of a key in a map or a dict.
+pub(crate) fn entry(mapping: &Value, key: &Value) -> Result<Option<Value>> {
+    match mapping.downcast_ref::<Map>() {
+        Some(map) => Ok(map.lookup(key)?.cloned()),
+        None => mapping.expect_ref::<Dict>()?.get(key.clone()),
+    }
+}
+
+/// A container of the type with this index. A mapping takes keys and values in turn.
+#[allow(non_upper_case_globals, reason = "C names")]
+pub(crate) fn container(type_index: i32, contents: Vec<Value>) -> Result<Value> {
+    let entries = || {
+        let (pairs, odd) = contents.as_chunks();
+        ensure!(odd.is_empty(), ValueError, "a mapping has a key without a value");
+        Ok(pairs.iter().map(|[key, value]| (key.clone(), value.clone())))
+    };
+    Ok(match type_index {
+        kTVMFFIMap => Map::from_entries(entries()?)?.into(),
+        kTVMFFIDict => Dict::from_entries(entries()?)?.into(),
+        kTVMFFIList => List::from_iter(contents).into(),
+        _ => Array::from_iter(contents).into(),
+    })
+}
+
+/// What [`container`] takes to make a container of these children.
+pub(crate) fn contents(children: Vec<Child>) -> impl Iterator<Item = Value> {
+    children.into_iter().flat_map(|Child { place, value }| match place {
+        Place::Entry(key) => Some(key).into_iter().chain([value]),
+        _ => None.into_iter().chain([value]),
+    })
+}
+
+/// A new object with the same children as `original`.
+pub(crate) fn shallow_copy(original: &Value) -> Result<Value> {
+    let Some(object) = original.as_object() else { return Ok(original.clone()) };
+    if let Node::Sequence(_) | Node::Mapping(_) = Node::of(original) {
+        return container(object.type_index(), contents(children(original, ALL_FIELDS)?).collect());
+    }
+    let key = || original.type_name();
+    let hook = hooks::SHALLOW_COPY.of(object)?.ok_or_else(|| {
+        error!(RuntimeError, "cannot copy a `{}`: its type is not copy-constructible", key())
+    })?;
+    let copy = hook.call((object,))?;
+    let is_new = copy.as_object().is_some_and(Object::is_unique);
+    ensure!(
+        is_new && copy.type_index() == object.type_index(),
+        TypeError,
+        "the shallow copy of a `{}` is not a new object of that type",
+        key()
+    );
+    Ok(copy)
+}
+
+/// Puts `child` in its place.
+///
+/// # Safety
+/// Nothing else is using `parent`.
+pub(crate) unsafe fn put(parent: &Value, child: Child) -> Result<()> {
+    let Child { place, value } = child;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match place {
+            Place::Field(field) => field.set(&parent.get()?, &value),
+            Place::Item(at) => match parent.downcast_ref::<List>() {
+                Some(list) => list.set(at, value).map(drop),
+                None => {
+                    parent.expect_ref().map(|all| drop(Array::replace_in_place(all, at, value)))
+                }
+            },
+            Place::Entry(key) => match parent.downcast_ref::<Dict>() {
+                Some(dict) => dict.insert(key, value).map(drop),
+                None => parent.expect_ref::<Map>()?.replace_in_place(key, value).map(drop),
+            },
+        }
+    }
+}
+
+/// A copy of `original` in which `changes` take their places.
+pub(crate) fn with_changes(original: &Value, changes: Vec<Child>) -> Result<Value> {
+    let copy = shallow_copy(original)?;
+    // SAFETY: nobody else has the copy yet.
+    changes.into_iter().try_for_each(|child| unsafe { put(&copy, child) })?;
+    Ok(copy)
+}

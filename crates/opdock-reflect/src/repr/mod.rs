@@ -1,0 +1,172 @@
+//! Values as text, in the manner of Python.
+
+mod literals;
+
+use crate::classes::Enum;
+use crate::depth::deeper;
+use crate::node::{Child, Node, Place, children};
+use crate::{hooks, lock};
+use foldhash::{HashMap, HashSet};
+use opdock_core::abi::*;
+use opdock_core::{BigInt, Function, Object, Result, Value, ensure, registry};
+use std::fmt::{Display, Write};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock};
+
+/// A few shared parts can stand for more text than there is memory.
+const MAX_BYTES: usize = 256 << 20;
+
+/// A value as text. Where an object contains itself, that is `...`.
+///
+/// Objects show their addresses if `TVM_FFI_REPR_WITH_ADDR=1`.
+pub fn repr(value: &Value) -> Result<String> {
+    let with_addresses = std::env::var_os("TVM_FFI_REPR_WITH_ADDR").is_some_and(|on| on == "1");
+    Arc::new(Printing { with_addresses, entered: Mutex::default() }).text(value)
+}
+
+/// What the texts of one value share, when hooks ask for those of its parts.
+struct Printing {
+    with_addresses: bool,
+    entered: Mutex<HashSet<Object>>,
+}
+
+impl Printing {
+    fn text(self: &Arc<Self>, value: &Value) -> Result<String> {
+        let mut printer =
+            Printer { printing: self, text: String::new(), spans: HashMap::default() };
+        printer.value(value).map(|()| printer.text)
+    }
+}
+
+struct Printer<'a> {
+    printing: &'a Arc<Printing>,
+    text: String,
+    /// Where in the text each object is.
+    spans: HashMap<Object, Range<usize>>,
+}
+
+/// The name of an object that stands for the absence of a value, or for the start of keywords.
+fn marker_name(object: &Object) -> Option<&'static str> {
+    static MARKERS: OnceLock<[(Option<Object>, &str); 2]> = OnceLock::new();
+    let fetch = |name| registry::find(name)?.call_as(()).ok();
+    let markers = MARKERS.get_or_init(|| {
+        [(fetch("ffi.GetInvalidObject"), "<MISSING>"), (fetch("ffi.GetKwargsObject"), "<KWARGS>")]
+    });
+    markers.iter().find(|(marker, _)| marker.as_ref() == Some(object)).map(|(_, name)| *name)
+}
+
+fn joined(numbers: &[impl ToString]) -> String {
+    numbers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+impl Printer<'_> {
+    fn write(&mut self, text: impl Display) {
+        // Writing to a string cannot fail.
+        let _ = write!(self.text, "{text}");
+    }
+
+    fn address(&mut self, value: &Value) {
+        if let Some(object) = value.as_object().filter(|_| self.printing.with_addresses) {
+            self.write(format_args!("@{:p}", object.as_raw()));
+        }
+    }
+
+    fn value(&mut self, value: &Value) -> Result<()> {
+        match Node::of(value) {
+            Node::None => self.write("None"),
+            Node::Bool(flag) => self.write(if flag { "True" } else { "False" }),
+            Node::Integer([small]) => self.write(small),
+            Node::Integer(words) => self.write(BigInt::from_words(words)),
+            Node::Float(number) => self.write(literals::float(number)),
+            Node::String(text) => self.write(literals::string(text)),
+            Node::Bytes(bytes) => self.write(literals::bytes(bytes)),
+            Node::DType(dtype) => self.write(dtype),
+            Node::Device(device) => self.write(device),
+            Node::Opaque => self.write(value.type_name()),
+            Node::Shape(dims) => self.write(format_args!("Shape({})", joined(dims))),
+            Node::Tensor(tensor) => {
+                let (dtype, dims, device) =
+                    (tensor.dtype(), joined(tensor.shape()), tensor.device());
+                self.write(format_args!("{dtype}[{dims}]@{device}"));
+                self.address(value);
+            }
+            Node::Sequence(object) | Node::Mapping(object) | Node::Record(object) => {
+                self.once(value, object)?;
+            }
+        }
+        ensure!(
+            self.text.len() <= MAX_BYTES,
+            ValueError,
+            "the value's text is over {MAX_BYTES} bytes"
+        );
+        Ok(())
+    }
+
+    fn once(&mut self, value: &Value, object: &Object) -> Result<()> {
+        if let Some(span) = self.spans.get(object) {
+            self.text.extend_from_within(span.clone());
+            return Ok(());
+        }
+        if !lock(&self.printing.entered).insert(object.clone()) {
+            self.write("...");
+            self.address(value);
+            return Ok(());
+        }
+        let start = self.text.len();
+        let outcome = deeper(|| self.object(value, object));
+        lock(&self.printing.entered).remove(object);
+        self.spans.insert(object.clone(), start..self.text.len());
+        outcome
+    }
+
+    #[allow(non_upper_case_globals, reason = "C names")]
+    fn object(&mut self, value: &Value, object: &Object) -> Result<()> {
+        if let Some(text) = self.own_text(object)? {
+            self.write(text);
+            return Ok(());
+        }
+        let children = children(value, kTVMFFIFieldFlagBitMaskReprOff)?;
+        let (open, close) = match object.type_index() {
+            kTVMFFIArray => ("(", if children.len() == 1 { ",)" } else { ")" }),
+            kTVMFFIList => ("[", "]"),
+            kTVMFFIMap | kTVMFFIDict => ("{", "}"),
+            _ => {
+                self.write(object.type_info()?.key());
+                self.address(value);
+                return if children.is_empty() { Ok(()) } else { self.list("(", &children, ")") };
+            }
+        };
+        self.list(open, &children, close)?;
+        self.address(value);
+        Ok(())
+    }
+
+    /// The text of an object that is not shown by its children.
+    fn own_text(&self, object: &Object) -> Result<Option<String>> {
+        if let Some(hook) = hooks::REPR.of(object)? {
+            let printing = self.printing.clone();
+            let part = Function::new(move |part: &Value| printing.text(part));
+            return hook.call_as((object, part)).map(Some);
+        }
+        if Enum::includes(object) {
+            let member = object.field("_str_index")?.get::<Option<String>>()?.unwrap_or_default();
+            return Ok(Some(format!("{}.{member}", object.type_info()?.key())));
+        }
+        Ok(marker_name(object).map(str::to_owned))
+    }
+
+    fn list(&mut self, open: &str, children: &[Child], close: &str) -> Result<()> {
+        self.write(open);
+        for (at, Child { place, value }) in children.iter().enumerate() {
+            self.write(if at == 0 { "" } else { ", " });
+            match place {
+                Place::Item(_) => {}
+                Place::Field(field) => self.write(format_args!("{}=", field.name())),
+                Place::Entry(key) => self.value(key).map(|()| self.write(": "))?,
+            }
+            self.value(value)?;
+        }
+        self.write(close);
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! Choosing a callback by the type of a value.
+
+use super::driver::outcome;
+use crate::node::type_index;
+use crate::structural::Region;
+use opdock_core::abi::kTVMFFIAny;
+use opdock_core::{Described, FromValue, Function, Result, TypeSchema, Value, fail};
+
+/// Whether a callback runs before a value's children are traversed, or after.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Order {
+    Before,
+    After,
+}
+
+impl Described for Order {
+    fn schema() -> TypeSchema {
+        i32::schema()
+    }
+}
+
+impl FromValue for Order {
+    fn from_value(value: &Value) -> Result<Self> {
+        match value.get::<i64>()? {
+            0 => Ok(Self::Before),
+            1 => Ok(Self::After),
+            other => fail!(ValueError, "{other} is not an order of traversal: expected 0 or 1"),
+        }
+    }
+}
+
+/// Functions, each with the index of the type that it takes.
+pub(super) type Typed = Vec<(i32, Function)>;
+
+/// The same, each with whether it takes one more argument. The first that suits a value is used.
+pub(super) struct Callbacks(pub(super) Vec<(i32, Function, bool)>);
+
+impl Callbacks {
+    pub(super) fn new(plain: Typed, with_more: Typed) -> Self {
+        let marked = |all: Typed, more| {
+            all.into_iter().map(move |(index, function)| (index, function, more))
+        };
+        Self(marked(plain, false).chain(marked(with_more, true)).collect())
+    }
+
+    pub(super) fn choose(&self, value: &Value) -> Option<(&Function, bool)> {
+        let info = value.as_object().and_then(|object| object.type_info().ok());
+        let suits = |wanted: i32| {
+            [kTVMFFIAny, type_index(value), value.type_index()].contains(&wanted)
+                || info.is_some_and(|info| info.lineage().any(|base| base.index() == wanted))
+        };
+        self.0
+            .iter()
+            .find(|(wanted, ..)| suits(*wanted))
+            .map(|(_, function, more)| (function, *more))
+    }
+
+    /// Runs the callback for `value`, if there is one. The further argument is the region.
+    pub(super) fn run(&self, value: &Value, region: Region) -> Result<Option<Value>> {
+        let call = |(function, more): (&Function, bool)| match more {
+            true => function.call((value, region)),
+            false => function.call((value,)),
+        };
+        self.choose(value).map(|chosen| call(chosen).and_then(outcome)).transpose()
+    }
+}

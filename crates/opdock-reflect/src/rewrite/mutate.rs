@@ -1,0 +1,204 @@
+//! Rewriting. Each step gives a replacement, or says that its input stays.
+
+use super::callbacks::{Callbacks, Order, Typed};
+use super::driver::{Mutator, Native, Subject, is_unchanged, outcome, unchanged};
+use super::trail::{enriched, passing};
+use crate::classes::Definition;
+use crate::depth::{deeper, inside};
+use crate::hooks;
+use crate::node::{Child, is_same, put, with_changes};
+use crate::structural::{Region, Role, parts};
+use opdock_core::abi::*;
+use opdock_core::registry::{Global, register as define};
+use opdock_core::{Call, Function, Object, Result, Value};
+use std::mem::ManuallyDrop;
+
+fn resolved(result: Value, original: &Value) -> Value {
+    if is_unchanged(&result) { original.clone() } else { result }
+}
+
+fn replaces(result: &Value, original: &Value) -> bool {
+    !is_unchanged(result) && !is_same(result, original)
+}
+
+/// A copy of `value` with its parts mutated, if any of them changes.
+fn mutate_parts(mutator: &Mutator, value: &Value) -> Result<Value> {
+    let Some(object) = value.as_object() else { return Ok(unchanged()) };
+    inside(mutator.as_object().as_raw(), object, || {
+        let mut changes = Vec::new();
+        for (part, region) in parts(value, mutator.region())? {
+            let result =
+                mutator.in_region(region, || mutator.step(Subject::Shared(&part.value)))?;
+            changes
+                .extend(replaces(&result, &part.value).then_some(Child { value: result, ..part }));
+        }
+        if changes.is_empty() { Ok(unchanged()) } else { with_changes(value, changes) }
+    })
+}
+
+/// Mutates the parts of a container where they are.
+///
+/// # Safety
+/// Nothing else uses the container during the call.
+unsafe fn mutate_parts_in_place(mutator: &Mutator, container: &Value) -> Result<Value> {
+    for (Child { place, value }, _) in parts(container, mutator.region())? {
+        // SAFETY: the container keeps the part alive. Our own reference to it is given up, so that
+        // a part which nothing else refers to can be changed in place too.
+        let mut part = ManuallyDrop::new(unsafe { std::ptr::read(&value) });
+        drop(value);
+        let result = deeper(|| mutator.step(Subject::Owned(&mut part)))?;
+        if replaces(&result, &part) {
+            // SAFETY: the caller's promise.
+            unsafe { put(container, Child { place, value: result }) }?;
+        }
+    }
+    Ok(unchanged())
+}
+
+/// A variable is mutated where it is defined, and a shared node where it is first met. Later
+/// occurrences get the same result.
+fn mutate_by_reflection(mutator: &Mutator, value: &Value) -> Result<Value> {
+    let role = value.as_object().map_or(Ok(Role::Undeclared), Role::of)?;
+    if !matches!(role, Role::Variable | Role::Shared) {
+        return mutate_parts(mutator, value);
+    }
+    match (mutator.substitution(value)?, role, mutator.region()) {
+        (earlier, ..) if !earlier.is_none() => Ok(earlier),
+        (_, Role::Variable, Region::Use) => Ok(unchanged()),
+        (_, _, region) => {
+            let result = mutate_parts(mutator, value)?;
+            let is_defined_once = role == Role::Variable && region == Region::Simple;
+            if !(is_defined_once && is_unchanged(&result)) {
+                mutator.substitute(value, &result)?;
+            }
+            Ok(result)
+        }
+    }
+}
+
+/// Mutates what is below a value, as its type's hooks do, or else by reflection.
+fn descend(mutator: &Mutator, subject: Subject<'_>) -> Result<Value> {
+    let has = |hook: &&hooks::Hook| hook.0.of_index(subject.type_index()).is_some();
+    let in_place = subject.may_change().then_some(&hooks::MUTATE_IN_PLACE);
+    let result = match in_place.into_iter().chain([&hooks::MUTATE]).find(has) {
+        // SAFETY: both take a mutator, and the first is chosen only for a value that may change.
+        Some(hook) => unsafe {
+            deeper(|| mutator.run_hook(hook, &subject).unwrap_or(Ok(unchanged())))
+        },
+        None => mutate_by_reflection(mutator, &subject),
+    };
+    result.map_err(passing(&subject))
+}
+
+/// Mutates a call's first argument with a mutator that gives each value to `policy`.
+fn run(
+    call: Call<'_>,
+    policy: impl Fn(&Mutator, Subject<'_>) -> Result<Value> + Send + Sync + 'static,
+) -> Result<Value> {
+    let mut root: Value = call.arg(0)?;
+    if call[0].type_index() == kTVMFFIObjectRValueRef && !call.is_from_safe_code() {
+        // SAFETY: by passing this form, the caller gives up its reference and lets us clear it.
+        drop(unsafe { call[0].as_raw().ptr::<Option<Object>>().replace(None) });
+    }
+    let result = Mutator::new(policy)?.step(Subject::Owned(&mut root));
+    Ok(resolved(result.map_err(enriched(&root))?, &root))
+}
+
+/// Callbacks replace values, and the traversal descends.
+fn map(call: Call<'_>) -> Result<Value> {
+    let callbacks = Callbacks::new(call.arg::<Typed>(1)?, call.arg::<Typed>(2)?);
+    let order: Order = call.arg(3)?;
+    run(call, move |mutator, mut subject| {
+        let apply = |stage: Order, subject: Subject<'_>| match stage == order {
+            true => {
+                let result =
+                    callbacks.run(&subject, mutator.region()).map_err(passing(&subject))?;
+                Ok(result.filter(|result| replaces(result, &subject)).unwrap_or_else(unchanged))
+            }
+            false => descend(mutator, subject),
+        };
+        let mut first = apply(Order::Before, subject.reborrow())?;
+        if is_unchanged(&first) {
+            return apply(Order::After, subject);
+        }
+        let second = apply(Order::After, Subject::Owned(&mut first))?;
+        Ok(if is_unchanged(&second) { first } else { second })
+    })
+}
+
+/// A callback descends by itself, if it wants to.
+fn delegate(call: Call<'_>) -> Result<Value> {
+    let callbacks = Callbacks(call.arg(1)?);
+    run(call, move |mutator, subject| {
+        let Some((callback, takes_mode)) = callbacks.choose(&subject) else {
+            return descend(mutator, subject);
+        };
+        let (value, driver, mode) =
+            (&*subject, mutator.as_object(), i32::from(subject.may_change()));
+        let result = deeper(|| match takes_mode {
+            true => callback.call((value, driver, mode)),
+            false => callback.call((value, driver)),
+        });
+        result.and_then(outcome).map_err(passing(value))
+    })
+}
+
+unsafe extern "C" fn mutate_builtin(mutator: TVMFFIObjectHandle, value: TVMFFIAny) -> TVMFFIAny {
+    // SAFETY: this is a mutator's hook, whose callers keep to the ABI.
+    unsafe { Mutator::serve(mutator, value, |mutator, value| mutate_parts(mutator, value)) }
+}
+
+unsafe extern "C" fn mutate_builtin_in_place(
+    mutator: TVMFFIObjectHandle,
+    value: TVMFFIAny,
+) -> TVMFFIAny {
+    // SAFETY: as above, and this hook's caller vouches that the value may change.
+    unsafe {
+        Mutator::serve(mutator, value, |mutator, value| mutate_parts_in_place(mutator, value))
+    }
+}
+
+pub(super) fn register() -> Result<()> {
+    Definition::new::<Mutator>(40).open().mutable().describe()?;
+    let pointer = |native: Native| Value::from(native as *mut c_void);
+    for index in [
+        kTVMFFIArray,
+        kTVMFFIList,
+        kTVMFFIMap,
+        kTVMFFIDict,
+        kTVMFFIStr,
+        kTVMFFIBytes,
+        kTVMFFIBigInt,
+    ] {
+        // SAFETY: they are native functions that take a mutator, and only the second writes.
+        unsafe {
+            hooks::MUTATE.0.set(index, &pointer(mutate_builtin))?;
+            hooks::MUTATE_IN_PLACE.0.set(index, &pointer(mutate_builtin_in_place))?;
+        }
+    }
+
+    Global::from_function("ffi.StructuralMap", Function::variadic(map)).register()?;
+    Global::from_function("ffi.StructuralMutate", Function::variadic(delegate)).register()?;
+    define("ffi.StructuralMutatorMutate", |mutator: Mutator, value: Value| {
+        mutator.step(Subject::Shared(&value)).map(|result| resolved(result, &value))
+    })?;
+    define("ffi.StructuralMutatorDefaultMutate", |mutator: Mutator, value: Value| {
+        descend(&mutator, Subject::Shared(&value)).map(|result| resolved(result, &value))
+    })?;
+    define("ffi.StructuralMutatorVarRemapGet", |mutator: Mutator, original: Value| {
+        mutator.substitution(&original).map(|result| resolved(result, &original))
+    })?;
+    define(
+        "ffi.StructuralMutatorVarRemapSet",
+        |mutator: Mutator, original: Value, replacement: Value| {
+            mutator.substitute(&original, &replacement)
+        },
+    )?;
+    define("ffi.StructuralMutatorDefRegionKind", |mutator: Mutator| mutator.region())?;
+    define(
+        "ffi.StructuralMutatorWithDefRegionKind",
+        |mutator: Mutator, region: Region, body: &Function| {
+            mutator.in_region(region, || body.call(()))
+        },
+    )
+}

@@ -1,0 +1,191 @@
+//! Finding the first structural difference.
+
+use super::{Region, Role, Structural, parts, with_content};
+use crate::depth::inside;
+use crate::node::{Child, Node, Place, entry, type_index};
+use crate::path::Step;
+use crate::{hooks, lock};
+use foldhash::HashMap;
+use opdock_core::{Function, Object, Result, TensorRef, Value};
+use std::sync::{Arc, Mutex};
+
+/// Nothing for equal values. Otherwise the steps to the difference on both sides, the last first.
+type Mismatch = Option<Vec<[Step; 2]>>;
+
+fn unless(are_equal: bool) -> Mismatch {
+    (!are_equal).then(Vec::new)
+}
+
+fn below(steps: [Step; 2], mut rest: Vec<[Step; 2]>) -> Mismatch {
+    rest.push(steps);
+    Some(rest)
+}
+
+pub(super) fn mismatch(
+    options: Structural,
+    needs_path: bool,
+    a: &Value,
+    b: &Value,
+) -> Result<Mismatch> {
+    let comparison = Comparison { options, needs_path, partners: Mutex::default() };
+    Arc::new(comparison).values(a, b, options.outermost_region())
+}
+
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+
+struct Comparison {
+    options: Structural,
+    needs_path: bool,
+    /// For each side, what its variables and shared nodes are matched with on the other.
+    partners: Mutex<[HashMap<Object, Object>; 2]>,
+}
+
+impl Comparison {
+    fn values(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
+        if type_index(a) != type_index(b) {
+            return Ok(unless(false));
+        }
+        Ok(unless(match (Node::of(a), Node::of(b)) {
+            (Node::Float(a), Node::Float(b)) => {
+                a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan()
+            }
+            (Node::String(a), Node::String(b)) | (Node::Bytes(a), Node::Bytes(b)) => a == b,
+            (Node::Integer(a), Node::Integer(b)) | (Node::Shape(a), Node::Shape(b)) => a == b,
+            (Node::Tensor(a), Node::Tensor(b)) => self.tensors(a, b)?,
+            (Node::Sequence(object), _) => {
+                return inside(Arc::as_ptr(self), object, || self.in_order(a, b, region));
+            }
+            (Node::Mapping(object), _) => {
+                return inside(Arc::as_ptr(self), object, || self.by_key(a, b, region));
+            }
+            (Node::Record(left), Node::Record(right)) => {
+                return self.records([a, b], [left, right], region);
+            }
+            _ => a.clone().as_raw() == b.clone().as_raw(),
+        }))
+    }
+
+    fn tensors(&self, a: &TensorRef, b: &TensorRef) -> Result<bool> {
+        let alike = a.shape() == b.shape() && a.dtype() == b.dtype();
+        if !alike || self.options.skip_tensor_content || std::ptr::eq(a, b) {
+            return Ok(alike);
+        }
+        with_content(a, |a| with_content(b, |b| Ok(a == b)))
+    }
+
+    fn in_order(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
+        let (mut ours, mut theirs) = (parts(a, region)?, parts(b, region)?);
+        if ours.len() != theirs.len() && !self.needs_path {
+            return Ok(unless(false));
+        }
+        loop {
+            let steps = match (ours.next(), theirs.next()) {
+                (None, None) => return Ok(None),
+                (Some((a, region)), Some((b, _))) => match self
+                    .values(&a.value, &b.value, region)?
+                {
+                    None => continue,
+                    Some(rest) => return Ok(below([Step::to(&a.place), Step::to(&b.place)], rest)),
+                },
+                (Some((extra, _)), None) => {
+                    [Step::to(&extra.place), Step::to(&extra.place).missing()]
+                }
+                (None, Some((extra, _))) => {
+                    [Step::to(&extra.place).missing(), Step::to(&extra.place)]
+                }
+            };
+            return Ok(Some(vec![steps]));
+        }
+    }
+
+    /// The place on the other side of an entry on `side`, and the value there.
+    fn counterpart(
+        &self,
+        side: usize,
+        child: &Child,
+        other: &Value,
+    ) -> Result<(Place, Option<Value>)> {
+        let Place::Entry(key) = &child.place else { return Ok((child.place.clone(), None)) };
+        let partner = key.as_object().and_then(|key| lock(&self.partners)[side].get(key).cloned());
+        let key = partner.map_or_else(|| key.clone(), Value::from);
+        entry(other, &key).map(|value| (Place::Entry(key), value))
+    }
+
+    fn by_key(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
+        let (ours, theirs) = (parts(a, region)?, parts(b, region)?);
+        let same_size = ours.len() == theirs.len();
+        if !same_size && !self.needs_path {
+            return Ok(unless(false));
+        }
+        for (child, region) in ours {
+            let (place, value) = self.counterpart(LEFT, &child, b)?;
+            let Some(value) = value else {
+                return Ok(Some(vec![[Step::to(&child.place), Step::to(&place).missing()]]));
+            };
+            if let Some(rest) = self.values(&child.value, &value, region)? {
+                return Ok(below([Step::to(&child.place), Step::to(&place)], rest));
+            }
+        }
+        for (child, _) in theirs.filter(|_| !same_size) {
+            if let (place, None) = self.counterpart(RIGHT, &child, a)? {
+                return Ok(Some(vec![[Step::to(&place).missing(), Step::to(&child.place)]]));
+            }
+        }
+        Ok(unless(same_size))
+    }
+
+    fn records(
+        self: &Arc<Self>,
+        [a, b]: [&Value; 2],
+        [left, right]: [&Object; 2],
+        region: Region,
+    ) -> Result<Mismatch> {
+        let role = Role::declared(left)?;
+        let has_identity = matches!(role, Role::Variable | Role::Shared);
+        if role == Role::Singleton || role == Role::ConstantTree && left == right {
+            return Ok(unless(left == right));
+        }
+        if has_identity {
+            let partners = lock(&self.partners);
+            let partner = partners[LEFT].get(left);
+            if partner.is_some() || partners[RIGHT].contains_key(right) {
+                return Ok(unless(partner == Some(right)));
+            }
+        }
+        let mismatch =
+            inside(Arc::as_ptr(self), left, || match hooks::STRUCTURAL_EQUAL.of(left)? {
+                Some(hook) => self.ask(&hook, a, b, region.within(role)),
+                None => self.in_order(a, b, region),
+            })?;
+        if mismatch.is_some() || !has_identity {
+            return Ok(mismatch);
+        }
+        if role == Role::Variable && region == Region::Use && left != right {
+            return Ok(unless(false));
+        }
+        let mut partners = lock(&self.partners);
+        partners[LEFT].insert(left.clone(), right.clone());
+        partners[RIGHT].insert(right.clone(), left.clone());
+        Ok(None)
+    }
+
+    fn ask(
+        self: &Arc<Self>,
+        hook: &Function,
+        a: &Value,
+        b: &Value,
+        region: Region,
+    ) -> Result<Mismatch> {
+        let last_found = Arc::new(Mutex::new(unless(false)));
+        let (this, found) = (self.clone(), last_found.clone());
+        let part =
+            Function::new(move |a: &Value, b: &Value, mark: Region, name: Value| -> Result<bool> {
+                let Some(rest) = this.values(a, b, region.of_part(mark))? else { return Ok(true) };
+                let step = Step::attribute(name);
+                *lock(&found) = below([step.clone(), step], rest);
+                Ok(false)
+            });
+        Ok(if hook.call_as((a, b, part))? { None } else { lock(&last_found).take() })
+    }
+}
