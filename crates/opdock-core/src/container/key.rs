@@ -1,8 +1,8 @@
 //! Hashing and equality of map keys. C++ searches our maps, so these match it bit for bit.
 
-use crate::types::Attribute;
+use super::key_hooks;
 use crate::value::same_bytes;
-use crate::{Error, Function, Result, Value};
+use crate::{Result, Value};
 use opdock_abi::*;
 
 /// `word % (2^31 - 1)`, in half the time of the compiler's way.
@@ -78,12 +78,8 @@ pub fn key_eq(a: &Value, b: &Value) -> Result<bool> {
 }
 
 fn hash_by_identity(key: &Value) -> Result<u64> {
-    static HOOKS: Attribute<'_> = Attribute::new("__any_hash__");
     let (type_index, bits) = identity(key);
-    let payload = match hook(&HOOKS, type_index) {
-        None => bits,
-        Some(hook) => run_hook(&hook, key, None)?.get::<i64>()?.cast_unsigned(),
-    };
+    let payload = key_hooks::hash(type_index, key).unwrap_or(Ok(bits))?;
     Ok(combine_hashes(type_index as u64, payload))
 }
 
@@ -97,39 +93,11 @@ fn identity(key: &Value) -> (i32, u64) {
 }
 
 fn equal_by_identity(a: &Value, b: &Value) -> Result<bool> {
-    static HOOKS: Attribute<'_> = Attribute::new("__any_equal__");
     let (ours, theirs) = (identity(a), identity(b));
     if ours.0 != theirs.0 || ours == theirs {
         return Ok(ours == theirs);
     }
-    hook(&HOOKS, ours.0).map_or(Ok(false), |hook| run_hook(&hook, a, Some(b))?.get())
-}
-
-#[inline]
-fn hook(hooks: &Attribute<'_>, type_index: i32) -> Option<Value> {
-    if type_index < kTVMFFIStaticObjectBegin {
-        return None;
-    }
-    hooks.of_index(type_index)
-}
-
-/// A hook is a function object, or the address of a C function that returns its error.
-fn run_hook(hook: &Value, a: &Value, b: Option<&Value>) -> Result<Value> {
-    type Unary = unsafe extern "C" fn(&Value) -> TVMFFIAny;
-    type Binary = unsafe extern "C" fn(&Value, &Value) -> TVMFFIAny;
-    if let Some(function) = hook.downcast_ref::<Function>() {
-        return b.map_or_else(|| function.call((a,)), |b| function.call((a, b)));
-    }
-    let address: *mut c_void = hook.get()?;
-    ensure!(!address.is_null(), TypeError, "{} has a null hash or equality hook", a.type_name());
-    // SAFETY: the ABI gives these two attributes these signatures, and the result is owned.
-    let result = unsafe {
-        Value::from_raw(match b {
-            None => std::mem::transmute::<*mut c_void, Unary>(address)(&a.clone()),
-            Some(b) => std::mem::transmute::<*mut c_void, Binary>(address)(&a.clone(), &b.clone()),
-        })
-    };
-    result.downcast_ref::<Error>().cloned().map_or(Ok(result), Err)
+    key_hooks::equal(ours.0, a, b).unwrap_or(Ok(false))
 }
 
 #[cfg(test)]

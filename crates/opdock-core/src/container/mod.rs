@@ -3,6 +3,7 @@
 mod array;
 mod dense;
 mod key;
+mod key_hooks;
 mod list;
 mod map;
 mod table;

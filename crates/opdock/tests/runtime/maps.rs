@@ -189,3 +189,25 @@ fn rust_and_cpp_change_one_map_in_turn() {
 fn rust_and_cpp_change_one_dict_in_turn() {
     play_games("dict", &RELEASES[2..]);
 }
+
+#[test]
+fn key_hooks_in_c_work_in_the_form_of_each_release() {
+    for release in ["0.1.12", "0.1.16"] {
+        let Some(headers) = opdock_testkit::prerequisite(&format!("headers/{release}")) else {
+            return;
+        };
+        let flags = [format!("-I{}", headers.display()), format!("-DKEY=\"keyed.{release}\"")];
+        let path =
+            opdock_testkit::cached_plugin("tests/fixtures/keyed.cc", &[&flags[0], &flags[1]]);
+        // SAFETY: the plugin is ours.
+        let make = unsafe { opdock::Module::load(path) }.unwrap().function("make_key").unwrap();
+        // The hashes include the tags of an integer and of an error.
+        let entries = (-2..100).map(|number| (make.call((number,)).unwrap(), number.into()));
+        let map = Map::from_entries(entries).unwrap();
+        for number in -5..105 {
+            let found =
+                map.get(make.call((number,)).unwrap()).unwrap().map(|found| found.get().unwrap());
+            assert_eq!(found, (-2..100).contains(&number).then_some(number), "{release}");
+        }
+    }
+}
