@@ -2,6 +2,7 @@
 
 use crate::{Described, Error, FromValue, Result, Value, registry};
 use opdock_abi::*;
+use std::borrow::Cow;
 use std::fmt;
 
 const INT: u8 = 0;
@@ -121,6 +122,7 @@ impl DType {
             return Some(Self::VOID);
         }
         let (scalar, lanes) = split_lanes(text)?;
+        let scalar = &*spell_out(scalar);
         if let Some(&(_, code, bits)) = FIXED.iter().find(|fixed| fixed.0 == scalar) {
             return Some(Self::new(code, bits, lanes));
         }
@@ -143,6 +145,18 @@ impl DType {
             digits => digits.parse().ok().filter(|bits| *bits != 0)?,
         };
         Some(Self::new(code, bits, lanes))
+    }
+}
+
+/// The long form of a name such as `f32` or `fp8_e4m3`.
+fn spell_out(scalar: &str) -> Cow<'_, str> {
+    let (letters, rest) = scalar.split_at(scalar.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
+    match letters {
+        "i" => format!("int{rest}").into(),
+        "u" => format!("uint{rest}").into(),
+        "f" | "fp" => format!("float{rest}").into(),
+        "bf" => format!("bfloat{rest}").into(),
+        _ => scalar.into(),
     }
 }
 

@@ -109,3 +109,12 @@ fn what_threads_need_is_send_and_sync() {
     assert_eq!(crosses_threads(None::<opdock::Module>), "None");
     assert_eq!(crosses_threads(None::<opdock::Object>), "None");
 }
+
+#[test]
+fn a_dtype_may_have_its_short_name() {
+    let names = [("i8", "int8"), ("u64", "uint64"), ("bf16", "bfloat16"), ("f32x4", "float32x4")];
+    for (short, long) in names.into_iter().chain([("fp4_e2m1fn_x2", "float4_e2m1fnx2")]) {
+        assert_eq!(short.parse::<opdock::DType>().unwrap().to_string(), long);
+    }
+    opdock_testkit::assert_fails("f".parse::<opdock::DType>(), &["unknown dtype `f`"]);
+}
