@@ -16,6 +16,18 @@ fn raise_text(kind: &[u8], message: &[u8]) {
     });
 }
 
+/// The frames that are above `TVMFFIBacktrace`. Unless they may cross it, they end at the call that
+/// came through the ABI, whose caller adds its own.
+fn callers(frames: &str, first_is_known: bool, cross_boundary: bool) -> String {
+    let frames: Vec<&str> = frames.split_inclusive('\n').collect();
+    let own = frames.iter().rposition(|frame| frame.ends_with("TVMFFIBacktrace\n"));
+    // The call is a jump that may leave no frame, so the interpreter's marks the boundary too.
+    let is_boundary =
+        |frame: &&str| frame.ends_with("TVMFFIFunctionCall\n") || frame.contains(", in _Py");
+    let above = frames.into_iter().skip(own.map_or(0, |at| at + 1 + usize::from(first_is_known)));
+    above.take_while(|frame| cross_boundary || !is_boundary(frame)).collect()
+}
+
 c_functions! {
     fn TVMFFIErrorMoveFromRaised(out: *mut TVMFFIObjectHandle) {
         returning(out, || Ok(Object::from(take_local()).into_raw()));
@@ -65,9 +77,9 @@ c_functions! {
         file: *const c_char,
         line: c_int,
         function: *const c_char,
-        _cross_boundary: c_int,
+        cross_boundary: c_int,
     ) -> *const TVMFFIByteArray {
-        let mut text = Error::capture();
+        let mut text = callers(&Error::capture(), !file.is_null(), cross_boundary != 0);
         if !file.is_null() {
             let [file, function] = [file, function].map(|name| String::from_utf8_lossy(c_text(name)));
             text.insert_str(0, &format!("  File \"{file}\", line {line}, in {function}\n"));
