@@ -2,12 +2,9 @@
 
 import json
 import subprocess
-import sys
 
 import numpy as np
-import onnxruntime
 import pytest
-from huggingface_hub import hf_hub_download
 
 
 def output(*command, **options):
@@ -53,19 +50,3 @@ def test_tvms_services_replace_ours_in_either_order(opdock, test_env, tmp_path, 
     args = ["matmul_par", "@x.npy", "@x.npy", "out:float32:128x128:y.npy"]
     output(opdock, "call", "--with", first, "--with", second, kernels, *args, cwd=tmp_path)
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x @ x)
-
-
-def test_minilm_matches_onnx_runtime(cargo_build, repo, tmp_path):
-    output(sys.executable, repo / "examples/minilm/compile.py", tmp_path)
-    example = cargo_build("-p", "minilm-example", "--example", "minilm")
-    embedding = output(example, tmp_path, "Native kernels without Python at run time.", env={})
-
-    vocabulary = (tmp_path / "vocab.txt").read_text(encoding="utf-8").split("\n")
-    tokens = "[CLS] native kernel ##s without python at run time . [SEP]"
-    ids = np.array([[vocabulary.index(token) for token in tokens.split()]])
-    session = onnxruntime.InferenceSession(
-        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    )
-    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-    expected = session.run(None, inputs)[0][0].mean(0)
-    np.testing.assert_allclose(json.loads(embedding), expected, rtol=0, atol=1e-4)

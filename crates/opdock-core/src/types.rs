@@ -322,10 +322,20 @@ impl Field {
     /// # Safety
     /// Nothing else is using the field, and the object's type can cope with the change.
     pub unsafe fn set(self, object: &Object, value: &Value) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.call_setter(object, value) }.map_err(|error| error.prefixed(self))
+    }
+
+    /// Like `set`, for a caller that names the field in its own error.
+    ///
+    /// # Safety
+    /// As for `set`.
+    #[doc(hidden)]
+    pub unsafe fn call_setter(self, object: &Object, value: &Value) -> Result<()> {
         let (address, setter) = (self.address(object)?, self.raw.setter);
-        ensure!(!setter.is_null(), AttributeError, "{self} is read-only");
+        ensure!(!setter.is_null(), AttributeError, "the field has no setter");
         // SAFETY: the flag says what the setter is, and the caller vouches for the write.
-        let outcome = unsafe {
+        unsafe {
             if self.has_flag(kTVMFFIFieldFlagBitSetterIsFunctionObj) {
                 let function = Value::borrow_raw(&[TVMFFIAny::from_ptr(kTVMFFIFunction, setter)])
                     [0]
@@ -337,8 +347,7 @@ impl Field {
                     value.as_raw(),
                 ))
             }
-        };
-        outcome.map_err(|error| error.prefixed(self))
+        }
     }
 
     /// The value that the field has when a constructor is given none.

@@ -131,7 +131,7 @@ impl Comparison {
         orders.find(|order| !matches!(order, Ok(Equal))).unwrap_or(Ok(by_length))
     }
 
-    fn has_entries(self: &Arc<Self>, entries: &[Child], mapping: &Value) -> Result<bool> {
+    fn has_entries(self: &Arc<Self>, entries: &[Child<'_>], mapping: &Value) -> Result<bool> {
         for Child { place, value } in entries {
             let Place::Entry(key) = place else { continue };
             match entry(mapping, key)? {

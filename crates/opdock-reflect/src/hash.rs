@@ -100,7 +100,7 @@ impl Hasher {
             info.key()
         );
         let hidden = kTVMFFIFieldFlagBitMaskHashOff | kTVMFFIFieldFlagBitMaskCompareOff;
-        let hash_child = |Child { place, value }: Child| match place {
+        let hash_child = |Child { place, value }: Child<'_>| match place {
             Place::Entry(key) => Ok(mix(self.part(&key)?, [self.part(&value)?])),
             _ => self.part(&value),
         };

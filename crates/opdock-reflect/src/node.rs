@@ -6,6 +6,7 @@ use opdock_core::types::Field;
 use opdock_core::{
     Array, DType, Device, Dict, List, Map, Object, Result, Shape, TensorRef, Value, ensure, error,
 };
+use std::borrow::Cow;
 
 /// What a value is, whichever of its forms it has.
 #[derive(Clone, Copy)]
@@ -72,6 +73,13 @@ pub(crate) fn type_index(value: &Value) -> i32 {
     }
 }
 
+/// The key of the type that [`type_index`] gives.
+pub(crate) fn type_key(value: &Value) -> &'static str {
+    let fixed = STATIC_TYPE_KEYS.iter().find(|(index, _)| *index == type_index(value));
+    let registered = || Some(value.as_object()?.type_info().ok()?.key());
+    fixed.map(|(_, key)| *key).or_else(registered).unwrap_or("unknown")
+}
+
 /// Whether the two are the same object, or the same bits.
 pub(crate) fn is_same(a: &Value, b: &Value) -> bool {
     a.as_raw() == b.as_raw()
@@ -85,34 +93,42 @@ pub(crate) enum Place {
     Field(Field),
 }
 
-/// A value that is directly below another.
-pub(crate) struct Child {
+/// A value that is directly below another. It is borrowed where its parent cannot change.
+pub(crate) struct Child<'a> {
     pub(crate) place: Place,
-    pub(crate) value: Value,
+    pub(crate) value: Cow<'a, Value>,
+}
+
+impl<'a> Child<'a> {
+    pub(crate) fn new(place: Place, value: Value) -> Self {
+        Self { place, value: Cow::Owned(value) }
+    }
+
+    fn borrowed(place: Place, value: &'a Value) -> Self {
+        Self { place, value: Cow::Borrowed(value) }
+    }
 }
 
 /// With this for `hidden`, every field is a child.
 pub(crate) const ALL_FIELDS: i64 = 0;
 
 /// A sequence's items, a mapping's values, or a record's fields but those with the flag `hidden`.
-pub(crate) fn children(parent: &Value, hidden: i64) -> Result<Vec<Child>> {
-    match Node::of(parent) {
-        Node::Sequence(_) => {
-            let items = parent.items().unwrap_or_default().into_owned().into_iter().enumerate();
-            Ok(items.map(|(at, value)| Child { place: Place::Item(at), value }).collect())
-        }
-        Node::Mapping(_) => {
-            let entries = parent.entries().unwrap_or_default().into_iter();
-            Ok(entries.map(|(key, value)| Child { place: Place::Entry(key), value }).collect())
-        }
-        Node::Record(object) => {
-            let fields = object.type_info()?.fields().filter(|field| !field.has_flag(hidden));
-            fields
-                .map(|field| Ok(Child { place: Place::Field(field), value: field.get(object)? }))
-                .collect()
-        }
-        _ => Ok(Vec::new()),
-    }
+pub(crate) fn children(parent: &Value, hidden: i64) -> Result<Vec<Child<'_>>> {
+    let Some(object) = parent.as_object() else { return Ok(Vec::new()) };
+    let items = (0..).map(Place::Item);
+    Ok(if let Some(array) = object.downcast_ref::<Array>() {
+        array.iter().zip(items).map(|(item, place)| Child::borrowed(place, item)).collect()
+    } else if let Some(list) = object.downcast_ref::<List>() {
+        list.to_vec().into_iter().zip(items).map(|(item, place)| Child::new(place, item)).collect()
+    } else if let Some(map) = object.downcast_ref::<Map>() {
+        map.iter().map(|(key, value)| Child::borrowed(Place::Entry(key.clone()), value)).collect()
+    } else if let Some(dict) = object.downcast_ref::<Dict>() {
+        dict.to_vec().into_iter().map(|(key, value)| Child::new(Place::Entry(key), value)).collect()
+    } else {
+        let fields = object.type_info()?.fields().filter(|field| !field.has_flag(hidden));
+        let read = |field: Field| Ok(Child::new(Place::Field(field), field.get(object)?));
+        fields.map(read).collect::<Result<_>>()?
+    })
 }
 
 /// The value of a key in a map or a dict.
@@ -140,10 +156,10 @@ pub(crate) fn container(type_index: i32, contents: Vec<Value>) -> Result<Value> 
 }
 
 /// What [`container`] takes to make a container of these children.
-pub(crate) fn contents(children: Vec<Child>) -> impl Iterator<Item = Value> {
+pub(crate) fn contents(children: Vec<Child<'_>>) -> impl Iterator<Item = Value> {
     children.into_iter().flat_map(|Child { place, value }| match place {
-        Place::Entry(key) => Some(key).into_iter().chain([value]),
-        _ => None.into_iter().chain([value]),
+        Place::Entry(key) => Some(key).into_iter().chain([value.into_owned()]),
+        _ => None.into_iter().chain([value.into_owned()]),
     })
 }
 
@@ -172,8 +188,8 @@ pub(crate) fn shallow_copy(original: &Value) -> Result<Value> {
 ///
 /// # Safety
 /// Nothing else is using `parent`.
-pub(crate) unsafe fn put(parent: &Value, child: Child) -> Result<()> {
-    let Child { place, value } = child;
+pub(crate) unsafe fn put(parent: &Value, child: Child<'_>) -> Result<()> {
+    let (place, value) = (child.place, child.value.into_owned());
     // SAFETY: the caller's promise.
     unsafe {
         match place {
@@ -193,7 +209,7 @@ pub(crate) unsafe fn put(parent: &Value, child: Child) -> Result<()> {
 }
 
 /// A copy of `original` in which `changes` take their places.
-pub(crate) fn with_changes(original: &Value, changes: Vec<Child>) -> Result<Value> {
+pub(crate) fn with_changes(original: &Value, changes: Vec<Child<'_>>) -> Result<Value> {
     let copy = shallow_copy(original)?;
     // SAFETY: nobody else has the copy yet.
     changes.into_iter().try_for_each(|child| unsafe { put(&copy, child) })?;

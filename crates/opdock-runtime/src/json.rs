@@ -161,19 +161,18 @@ impl Parser<'_> {
                 .filter(|digits| !digits.starts_with('+'))?;
             u16::from_str_radix(digits, 16).ok()
         };
-        let first = unit(0).ok_or_else(|| {
-            self.error(if letter == Some(b'u') {
-                "Invalid \\uXXXX escape"
-            } else {
-                "Invalid \\escape"
-            })
-        })?;
-        let character =
-            char::decode_utf16([first].into_iter().chain(unit(6))).next().and_then(Result::ok);
-        let character =
-            character.ok_or_else(|| self.error("Invalid surrogate pair of \\uXXXX escapes"))?;
-        self.at += 6 * character.len_utf16();
-        Ok(character)
+        let units = unit(0).map(|first| [first].into_iter().chain(unit(6)));
+        let problem = match units.and_then(|units| char::decode_utf16(units).next()) {
+            Some(Ok(character)) => {
+                self.at += 6 * character.len_utf16();
+                return Ok(character);
+            }
+            Some(Err(_)) => "Invalid surrogate pair of \\uXXXX escapes",
+            None if letter == Some(b'u') => "Invalid \\uXXXX escape",
+            None => "Invalid \\escape",
+        };
+        self.at += 1;
+        Err(self.error(problem))
     }
 }
 

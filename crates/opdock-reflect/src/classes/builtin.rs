@@ -2,6 +2,7 @@
 
 use super::{Class, Definition, FieldSpec, construct};
 use crate::hooks;
+use crate::node::type_key;
 use crate::structural::Role;
 use opdock_core::abi::*;
 use opdock_core::types::TypeInfo;
@@ -64,11 +65,16 @@ fn register_enums() -> Result<()> {
 
 /// Gives the type that `T` refers to the hook that turns a value into a `V`.
 fn convert_to<T: Described, V: FromValue + Into<Value> + 'static>() -> Result<()> {
-    Class(TypeInfo::get(T::schema().name())?).hook(&hooks::CONVERT, |value: V| value)
+    let target = TypeInfo::get(T::schema().name())?;
+    Class(target).hook(&hooks::CONVERT, move |value: &Value| {
+        value.get::<V>().map_err(|cause| {
+            error!(TypeError, "Cannot cast from `{}` to `{target:?}`: {cause}", type_key(value))
+        })
+    })
 }
 
 pub(super) fn register() -> Result<()> {
-    Definition::new::<Object>(24).open().describe()?;
+    Definition::new::<Object>(24).describe_root()?;
     Definition::new::<Module>(48).mutable().describe()?;
     Definition::new::<BigInt>(32).describe()?;
     register_enums()?;

@@ -101,20 +101,30 @@ impl Definition {
         Self { base: base.0.index(), ..self }
     }
 
-    /// Registers a class whose objects are made by other means.
-    pub(crate) fn describe(self) -> Result<Class> {
-        let key = self.schema.name();
+    fn set_metadata(&self, type_index: i32) -> Result<()> {
         let metadata = TVMFFITypeMetadata {
             doc: TVMFFIByteArray::EMPTY,
             creator: None,
             total_size: self.size,
             structural_eq_hash_kind: self.role as i32,
         };
+        // SAFETY: the runtime copies what it keeps.
+        status(unsafe { TVMFFITypeRegisterMetadata(type_index, &metadata) }?)
+    }
+
+    /// Describes the base of all classes, of which only the size is known.
+    pub(crate) fn describe_root(self) -> Result<()> {
+        self.set_metadata(kTVMFFIObject)
+    }
+
+    /// Registers a class whose objects are made by other means.
+    pub(crate) fn describe(self) -> Result<Class> {
+        let key = self.schema.name();
         // SAFETY: the runtime copies what it keeps, and both attributes are flags.
         unsafe {
-            let base = if key == "ffi.Object" { -1 } else { self.base };
-            let index = TVMFFITypeGetOrAllocIndex(&TVMFFIByteArray::new(key), -1, 0, 0, 1, base)?;
-            status(TVMFFITypeRegisterMetadata(index, &metadata)?)?;
+            let index =
+                TVMFFITypeGetOrAllocIndex(&TVMFFIByteArray::new(key), -1, 0, 0, 1, self.base)?;
+            self.set_metadata(index)?;
             Attribute::new("__ffi_type_final__").set(index, &self.is_final.into())?;
             Attribute::new("__ffi_type_mutable__").set(index, &self.is_mutable.into())?;
         }

@@ -4,9 +4,8 @@ use super::inline_type;
 use crate::classes::Enum;
 use crate::depth::inside;
 use crate::hooks;
-use crate::node::{ALL_FIELDS, Child, Node, Place, children, contents, type_index};
+use crate::node::{ALL_FIELDS, Child, Node, Place, children, contents, type_key};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use opdock_core::abi::STATIC_TYPE_KEYS;
 use opdock_core::{BigInt, Map, Object, Result, Value, ensure, fail};
 
 /// The graph of all that `value` reaches, as a JSON value. Shared parts are written once.
@@ -35,12 +34,7 @@ impl Writer {
         if let Some(known) = self.positions.lookup(value)? {
             return Ok(known.clone());
         }
-        let fixed = STATIC_TYPE_KEYS.iter().find(|(index, _)| *index == type_index(value));
-        let key = match fixed {
-            Some((_, key)) => key,
-            None => value.get::<Object>()?.type_info()?.key(),
-        };
-        let mut node = Map::from_iter([("type", key)]);
+        let mut node = Map::from_iter([("type", type_key(value))]);
         if !value.is_none() {
             node.insert("data", self.data(value)?)?;
         }

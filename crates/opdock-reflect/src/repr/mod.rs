@@ -155,7 +155,7 @@ impl Printer<'_> {
         Ok(marker_name(object).map(str::to_owned))
     }
 
-    fn list(&mut self, open: &str, children: &[Child], close: &str) -> Result<()> {
+    fn list(&mut self, open: &str, children: &[Child<'_>], close: &str) -> Result<()> {
         self.write(open);
         for (at, Child { place, value }) in children.iter().enumerate() {
             self.write(if at == 0 { "" } else { ", " });

@@ -30,7 +30,7 @@ fn mutate_parts(mutator: &Mutator, value: &Value) -> Result<Value> {
             let result =
                 mutator.in_region(region, || mutator.step(Subject::Shared(&part.value)))?;
             changes
-                .extend(replaces(&result, &part.value).then_some(Child { value: result, ..part }));
+                .extend(replaces(&result, &part.value).then_some(Child::new(part.place, result)));
         }
         if changes.is_empty() { Ok(unchanged()) } else { with_changes(value, changes) }
     })
@@ -41,15 +41,17 @@ fn mutate_parts(mutator: &Mutator, value: &Value) -> Result<Value> {
 /// # Safety
 /// Nothing else uses the container during the call.
 unsafe fn mutate_parts_in_place(mutator: &Mutator, container: &Value) -> Result<Value> {
-    for (Child { place, value }, _) in parts(container, mutator.region())? {
-        // SAFETY: the container keeps the part alive. Our own reference to it is given up, so that
-        // a part which nothing else refers to can be changed in place too.
-        let mut part = ManuallyDrop::new(unsafe { std::ptr::read(&value) });
-        drop(value);
+    let uncounted = |(part, _): (Child<'_>, Region)| {
+        // SAFETY: the container keeps the part alive. We hold no reference of our own, so that a
+        // part which nothing else refers to can be changed in place too.
+        (part.place, ManuallyDrop::new(unsafe { std::ptr::read(&*part.value) }))
+    };
+    let parts: Vec<_> = parts(container, mutator.region())?.map(uncounted).collect();
+    for (place, mut part) in parts {
         let result = deeper(|| mutator.step(Subject::Owned(&mut part)))?;
         if replaces(&result, &part) {
             // SAFETY: the caller's promise.
-            unsafe { put(container, Child { place, value: result }) }?;
+            unsafe { put(container, Child::new(place, result)) }?;
         }
     }
     Ok(unchanged())

@@ -6,6 +6,7 @@ use super::trail::{enriched, passing};
 use crate::classes::{Definition, FieldSpec, construct};
 use crate::depth::{deeper, inside};
 use crate::hooks;
+use crate::node::Child;
 use crate::structural::{Region, parts};
 use opdock_core::abi::*;
 use opdock_core::registry::register as define;
@@ -25,7 +26,7 @@ fn visit(visitor: &Visitor, value: &Value) -> Result<Flow> {
 fn visit_parts(visitor: &Visitor, value: &Value) -> Result<Flow> {
     let Some(object) = value.as_object() else { return Ok(None) };
     inside(visitor.as_object().as_raw(), object, || {
-        let visit_part = |(part, region): (crate::node::Child, Region)| {
+        let visit_part = |(part, region): (Child<'_>, Region)| {
             visitor.in_region(region, || visit(visitor, &part.value))
         };
         parts(value, visitor.region())?

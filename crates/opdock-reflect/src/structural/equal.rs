@@ -103,7 +103,7 @@ impl Comparison {
     fn counterpart(
         &self,
         side: usize,
-        child: &Child,
+        child: &Child<'_>,
         other: &Value,
     ) -> Result<(Place, Option<Value>)> {
         let Place::Entry(key) = &child.place else { return Ok((child.place.clone(), None)) };

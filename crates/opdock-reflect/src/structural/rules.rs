@@ -101,7 +101,7 @@ impl From<Region> for Value {
 pub(crate) fn parts(
     value: &Value,
     region: Region,
-) -> Result<impl ExactSizeIterator<Item = (Child, Region)> + use<>> {
+) -> Result<impl ExactSizeIterator<Item = (Child<'_>, Region)>> {
     let region = match Node::of(value) {
         Node::Record(object) if region == Region::Simple => region.within(Role::of(object)?),
         _ => region,

@@ -6,7 +6,7 @@ use crate::types;
 use opdock_abi::*;
 use opdock_core::internal::{combine_hashes, did_you_mean, new_object, status};
 use opdock_core::types::{Field, TypeInfo};
-use opdock_core::{BigInt, Call, Function, Object, Result, Value, ensure, error, fail};
+use opdock_core::{BigInt, Call, Error, Function, Object, Result, Value, ensure, error, fail};
 use std::sync::LazyLock;
 
 fn sentinel() -> Object {
@@ -111,7 +111,14 @@ impl<'a> Assignment<'a> {
             let default = if given.is_none() { field.default_value()? } else { None };
             match given.or(default.as_ref()) {
                 // SAFETY: nobody else has the object yet.
-                Some(value) => unsafe { field.set(&object, value) }?,
+                Some(value) => unsafe { field.call_setter(&object, value) }.map_err(|error| {
+                    let what = if given.is_some() { "field" } else { "default for field" };
+                    let (name, reason) = (field.name(), error.message().replace('\n', "\n  "));
+                    Error::new(
+                        error.kind(),
+                        &format!("{key}.__ffi_init__() {what} '{name}':\n  {reason}"),
+                    )
+                })?,
                 None if field.has_flag(kTVMFFIFieldFlagBitMaskInitOff) => {}
                 None => {
                     let by_name = field.has_flag(kTVMFFIFieldFlagBitMaskKwOnly);

@@ -95,7 +95,7 @@ c_functions! {
     fn TVMFFIBigIntFromByteArray(input: *const TVMFFIByteArray, out: *mut TVMFFIAny) -> c_int {
         returning(out, || {
             let (words, []) = bytes(input)?.as_chunks() else {
-                fail!(ValueError, "an integer's bytes must be a multiple of eight");
+                fail!(ValueError, "an integer's bytes must be whole 64-bit words");
             };
             let words: Vec<i64> = words.iter().copied().map(i64::from_ne_bytes).collect();
             Ok(Value::from(BigInt::from_words(&words)).into_raw())

@@ -108,7 +108,8 @@ pub(crate) fn declare(declaration: Declaration<'_>) -> Result<i32> {
         let index = known.map_or_else(|| store.allocate(declaration), Ok)?;
         (index, store.record(index)?.parent)
     };
-    if parent != declaration.parent && index >= kTVMFFIDynObjectBegin {
+    // TVM has a class that takes the key of its own base.
+    if ![parent, index].contains(&declaration.parent) && index >= kTVMFFIDynObjectBegin {
         let key = declaration.key.escape_ascii();
         let clash =
             error!(RuntimeError, "the type `{key}` is already registered with another base type");

@@ -135,7 +135,10 @@ fn objects_are_made_from_their_reflected_fields() -> Result<()> {
 
     assert_fails(Object::construct(key, ()), &["missing", "'name'"]);
     assert_fails(Object::construct(key, ("n", 1, 2)), &["at most 2"]);
-    assert_fails(Object::construct(key, ("n", "big")), &["record.Record.size"]);
+    assert_fails(
+        Object::construct(key, ("n", "big")),
+        &["record.Record.__ffi_init__() field 'size'"],
+    );
     assert_fails(Object::construct(key, ("n", &by_name, "name", "m")), &["multiple values"]);
     assert_fails(Object::construct(key, ("n", &by_name, "sise", 1)), &["'sise'", "`size`"]);
     Ok(())

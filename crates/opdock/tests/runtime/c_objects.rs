@@ -75,7 +75,7 @@ fn big_integers_take_their_shortest_form() -> Result<()> {
             assert_eq!(value.type_index(), type_index);
             assert_eq!(TVMFFIBigIntGetContentByteArray(value.as_raw()).as_slice(), bytes(kept));
         }
-        assert_fails(make(&[1, 2, 3]), &["multiple of eight"]);
+        assert_fails(make(&[1, 2, 3]), &["whole 64-bit words"]);
     }
     Ok(())
 }
