@@ -231,7 +231,7 @@ impl Manifest {
             );
         }
         let mut fields = Fields::new(table, &["format", "name", "version", "library", "op"])?;
-        let format = fields.take("format", "1", |value| {
+        let format = fields.take("format", "the number 1, without quotes", |value| {
             value.as_integer().filter(|format| *format == Self::FORMAT)
         })?;
         ensure!(

@@ -78,6 +78,7 @@ fn a_wrong_manifest_is_refused_with_its_cause() {
             "it has format 2, and this opdock reads format 1",
         ),
         ("format = 1", "", "start with `format = 1`"),
+        ("format = 1", "format = '1'", "must be the number 1, without quotes"),
         ("version", "verison", "unknown key `verison`; did you mean `version`?"),
         ("'1.0.0'", "1.0", "`version` must be text in quotes"),
         ("'demo'", "'a.b'", "cannot be a plugin's name"),
