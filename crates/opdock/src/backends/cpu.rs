@@ -1,11 +1,11 @@
 //! The `cpu` backend.
 
 use super::{Backend, DeviceInfo, Options};
+use crate::internal::PerThread;
 use crate::{Device, Result, TensorRef, error};
 use opdock_ops::Isa;
 use opdock_runtime::{parallel_threads, set_thread_limit};
 use std::alloc::{Layout, alloc_zeroed, dealloc};
-use std::cell::RefCell;
 use std::ffi::c_void;
 use std::num::NonZero;
 
@@ -16,7 +16,8 @@ pub(super) struct Cpu {
 
 thread_local! {
     /// The limit that was in force before each `enter`.
-    static OUTER_LIMITS: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+    static OUTER_LIMITS: PerThread<Vec<usize>> =
+        const { PerThread::new(Vec::new(), || OUTER_LIMITS.with(PerThread::clear)) };
 }
 
 impl Cpu {
@@ -84,11 +85,12 @@ unsafe impl Backend for Cpu {
     }
 
     fn enter(&self) -> Result<()> {
-        OUTER_LIMITS.with_borrow_mut(|limits| limits.push(set_thread_limit(self.threads)));
+        OUTER_LIMITS.with(|limits| limits.borrow_mut().push(set_thread_limit(self.threads)));
         Ok(())
     }
 
     unsafe fn leave(&self) {
-        set_thread_limit(OUTER_LIMITS.with_borrow_mut(Vec::pop).unwrap_or(usize::MAX));
+        let outer = OUTER_LIMITS.with(|limits| limits.borrow_mut().pop());
+        set_thread_limit(outer.unwrap_or(usize::MAX));
     }
 }
