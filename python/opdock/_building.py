@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from opdock import _native, _runtime
+from opdock import _cache, _native, _runtime
 
 _Path = str | os.PathLike[str]
 _ENDINGS = {"c": "c", "c++": "cc", "cuda": "cu", "rust": "rs"}
@@ -52,10 +52,8 @@ def include_dir() -> Path:
 
 def _cached(name: str, text: str) -> Path:
     """A file with this text, at a path that depends on nothing else, so that builds are reused."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = Path(os.environ.get("OPDOCK_CACHE_DIR") or caches / "opdock")
     contents = text.encode()
-    file = cache / "sources" / hashlib.sha256(contents).hexdigest()[:32] / name
+    file = _cache.folder() / "sources" / hashlib.sha256(contents).hexdigest()[:32] / name
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         # Another process may be building the same text, so the file appears whole.

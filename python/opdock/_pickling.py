@@ -9,7 +9,7 @@ from pathlib import Path
 from pickle import PicklingError, UnpicklingError
 from typing import Any
 
-from . import _native
+from . import _cache, _native
 from ._native import Function, Module, Op, Plugin
 
 _FORMAT = 1
@@ -79,10 +79,7 @@ def _describe(path: Path) -> _File:
 
 def _private_folder() -> Path:
     """Where received files go. They get loaded, so nobody else may have a way in."""
-    shared = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    shared = shared if shared.is_absolute() else Path.home() / ".cache"
-    folder = Path(os.environ.get("OPDOCK_CACHE_DIR") or shared / "opdock").absolute()
-    folder /= f"received-v{_FORMAT}"
+    folder = _cache.folder() / f"received-v{_FORMAT}"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.lstat()
     if status.st_uid != os.geteuid() or status.st_mode & 0o077:

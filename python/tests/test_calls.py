@@ -159,3 +159,11 @@ def test_the_command_can_start_itself_again(clamp_path):
     assert check.returncode == 0, check.stderr
     assert "clamp" in check.stdout
     assert subprocess.run([*command, "inspect", "absent.so"], capture_output=True).returncode == 1
+
+
+def test_a_relative_cache_home_is_ignored(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("OPDOCK_CACHE_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert opdock.include_dir().is_relative_to(tmp_path / "home/.cache/opdock")

@@ -127,6 +127,12 @@ def test_an_op_runs_on_a_backend(nn, config):
     assert np.asarray(backend.download(backend.zeros([2], "int8"))).tolist() == [0, 0]
 
 
+def test_an_op_keeps_its_setting_on_a_backend(nn):
+    op = opdock.ops.nn.rms_norm.on(opdock.backend("cpu"))
+    op.release_gil = False
+    assert op.on(opdock.backend("cpu")).release_gil is False
+
+
 def test_both_device_backends_are_inside():
     assert {"cpu", "cuda", "opencl"} <= set(opdock.backends())
     with pytest.raises(LookupError, match="opencl"):

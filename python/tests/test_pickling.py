@@ -1,11 +1,13 @@
 """Modules, functions, plugins and ops in other processes."""
 
+import hashlib
 import multiprocessing
 import operator
 import os
 import pickle
 import shutil
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy
 import pytest
@@ -173,6 +175,15 @@ def test_another_build_under_the_same_name_is_refused(travelling):
 def test_a_global_function_goes_by_name(elsewhere):
     data = pickle.dumps(opdock.get_function("ffi.Array"))
     assert elsewhere(data, "list(it(1, 2))") == "[1, 2]"
+
+
+def test_a_stored_pickle_of_each_kind_loads(clamp_path, elsewhere):
+    """Protocol 0 is text, so the fixture has gaps for the library that is built here."""
+    stored = Path(__file__).with_name("format-1.pickle").read_text()
+    sha256 = hashlib.sha256(clamp_path.read_bytes()).hexdigest()
+    data = stored.format(path=clamp_path, sha256=sha256).encode()
+    uses = "it[0](7), it[1].__name__, it[1].release_gil, it[2].name, it[2](x).tolist()"
+    assert elsewhere(data, uses) == "(7,) clamp False stored.clamp [-1.0, 0.5, 1.0]"
 
 
 def test_a_later_format_is_refused():

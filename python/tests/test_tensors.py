@@ -159,3 +159,10 @@ def test_the_exchange_apis_stream_is_current_during_the_call(probes):
 
     assert probes.stream(DeviceArray()) == 1003
     assert probes.stream(opdock.Tensor(DeviceArray())) == 0
+
+
+def test_numpy_gets_no_copy_that_it_forbade():
+    tensor = opdock.Tensor(x := np.zeros(2, "float32"))
+    assert np.shares_memory(np.asarray(tensor, "float32", copy=False), x)
+    with pytest.raises(ValueError, match="cannot be float64 without a copy"):
+        np.asarray(tensor, "float64", copy=False)

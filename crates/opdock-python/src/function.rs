@@ -2,7 +2,7 @@
 
 use crate::convert::{Converter, Values, native, scalar};
 use crate::errors::Raise;
-use crate::vectorcall::{Entry, Vectorcall, call_slowly};
+use crate::vectorcall::{Entry, Vectorcall, callable_methods};
 use crate::{callback, module, plugin};
 use opdock::abi::TVMFFIAny;
 use opdock::{Args, Value};
@@ -10,8 +10,6 @@ use opdock_cli::signature::Signature;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Arguments that the callee may write, as Python has no way to lend an array only for reading.
 /// Those that are marked read-only are still refused.
@@ -71,13 +69,12 @@ impl About {
 pub struct Function {
     entry: Entry,
     pub inner: opdock::Function,
-    release_gil: AtomicBool,
     pub about: About,
 }
 
 impl Function {
     pub fn new(inner: opdock::Function, about: About) -> Self {
-        Self { entry: Entry::of::<Self>(), inner, release_gil: true.into(), about }
+        Self { entry: Entry::of::<Self>(), inner, about }
     }
 
     pub fn anonymous(inner: opdock::Function) -> Self {
@@ -106,7 +103,7 @@ impl Function {
         let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         converter.arguments(args, &mut values)?;
         let values = &*values;
-        let result = converter.run(self.release_gil.load(Relaxed), || self.invoke(values))?;
+        let result = converter.run(self.entry.releases_gil(), || self.invoke(values))?;
         converter.result(&result, args, values)
     }
 }
@@ -136,10 +133,12 @@ impl Vectorcall for Function {
         }
         // SAFETY: scalars point to nothing.
         let values = unsafe { Value::borrow_raw(&raw[..args.len()]) };
-        let result = native(py, self.release_gil.load(Relaxed), || self.invoke(values))?;
+        let result = native(py, self.entry.releases_gil(), || self.invoke(values))?;
         Converter::new(py).result(&result, &[], &[])
     }
 }
+
+callable_methods!(Function);
 
 #[pymethods]
 impl Function {
@@ -153,35 +152,6 @@ impl Function {
         }
         function.about.doc = callable.getattr("__doc__")?.extract().ok();
         function.into_object(callable.py())
-    }
-
-    #[pyo3(signature = (*args, **kwargs))]
-    fn __call__<'py>(
-        &self,
-        args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        call_slowly(self, args, kwargs)
-    }
-
-    /// With this, `inspect` and `help` take it for a function.
-    fn __get__(
-        this: Py<Self>,
-        _instance: &Bound<'_, PyAny>,
-        _class: &Bound<'_, PyAny>,
-    ) -> Py<Self> {
-        this
-    }
-
-    /// Whether other threads run during a call. Turn it off for a short function.
-    #[getter]
-    fn release_gil(&self) -> bool {
-        self.release_gil.load(Relaxed)
-    }
-
-    #[setter]
-    fn set_release_gil(&self, release: bool) {
-        self.release_gil.store(release, Relaxed);
     }
 
     /// Where `__name__` finds it: a module, a plugin, `"registry"` or `None`.

@@ -7,13 +7,12 @@ use crate::function::Writable;
 use crate::namespace::shared_op;
 use crate::param::Param;
 use crate::tensor::{DType, Device};
-use crate::vectorcall::{Entry, Vectorcall, call_slowly};
+use crate::vectorcall::{Entry, Vectorcall, callable_methods};
 use opdock::ops::{self, Invocation};
 use opdock::{Arg, Value};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 // A doc comment would take the place of each instance's own `__doc__`.
 #[pyclass(frozen, weakref, module = "opdock")]
@@ -23,7 +22,6 @@ pub struct Op {
     /// The backend that runs it, if `on` gave it one.
     #[pyo3(get)]
     backend: Option<Py<Backend>>,
-    release_gil: AtomicBool,
 }
 
 fn texts<'a>(names: &'a [Bound<'_, PyAny>]) -> PyResult<Vec<&'a str>> {
@@ -42,7 +40,7 @@ fn pack<'py>(py: Python<'py>, outputs: &[Bound<'py, PyAny>]) -> PyResult<Bound<'
 
 impl Op {
     pub fn new(inner: ops::Op, backend: Option<Py<Backend>>) -> Self {
-        Self { entry: Entry::of::<Self>(), inner, backend, release_gil: true.into() }
+        Self { entry: Entry::of::<Self>(), inner, backend }
     }
 
     /// The op, unless it is tied to a backend.
@@ -81,7 +79,7 @@ impl Vectorcall for Op {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         converter.arguments(args, &mut values)?;
-        let (schema, release_gil) = (self.inner.schema(), self.release_gil.load(Relaxed));
+        let (schema, release_gil) = (self.inner.schema(), self.entry.releases_gil());
         if names.is_empty() && self.backend.is_none() && args.len() == schema.params().len() {
             let (inputs, outputs) = values.split_at(schema.inputs().len());
             if !outputs.iter().any(Value::is_none) {
@@ -98,26 +96,10 @@ impl Vectorcall for Op {
     }
 }
 
+callable_methods!(Op);
+
 #[pymethods]
 impl Op {
-    #[pyo3(signature = (*args, **kwargs))]
-    fn __call__<'py>(
-        &self,
-        args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        call_slowly(self, args, kwargs)
-    }
-
-    /// With this, `inspect` and `help` take it for a function.
-    fn __get__(
-        this: Py<Self>,
-        _instance: &Bound<'_, PyAny>,
-        _class: &Bound<'_, PyAny>,
-    ) -> Py<Self> {
-        this
-    }
-
     /// Checks a call and describes its outputs. `(shape, dtype, device)` may be any tensor.
     #[pyo3(signature = (*args, **kwargs))]
     fn infer<'py>(
@@ -147,18 +129,9 @@ impl Op {
     /// The same op, run by a backend.
     fn on<'py>(&self, backend: Bound<'py, Backend>) -> PyResult<Bound<'py, Self>> {
         let py = backend.py();
-        Self::new(self.inner.clone(), Some(backend.unbind())).into_object(py)
-    }
-
-    /// Whether other threads run during a call. Turn it off for a short kernel.
-    #[getter]
-    fn release_gil(&self) -> bool {
-        self.release_gil.load(Relaxed)
-    }
-
-    #[setter]
-    fn set_release_gil(&self, release: bool) {
-        self.release_gil.store(release, Relaxed);
+        let placed = Self::new(self.inner.clone(), Some(backend.unbind()));
+        placed.entry.release_gil(self.entry.releases_gil());
+        placed.into_object(py)
     }
 
     /// `plugin.op`.

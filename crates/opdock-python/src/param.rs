@@ -73,7 +73,7 @@ impl Param {
     /// Whether it is an output, or an input marked `mut`.
     #[getter]
     fn is_written(&self) -> bool {
-        self.inner().tensor().is_some_and(|tensor| tensor.written)
+        self.inner().is_written()
     }
 
     /// Whether the caller may leave out this input.

@@ -3,7 +3,7 @@
 use crate::arrays::{numpy, protocols};
 use crate::convert::Converter;
 use crate::errors::Raise;
-use pyo3::exceptions::PyBufferError;
+use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyTuple, PyType};
 
@@ -127,8 +127,13 @@ impl Tensor {
     ) -> PyResult<Bound<'py, PyAny>> {
         let array = numpy::array(py, &self.0)?;
         let dtype = dtype.map_or_else(|| array.getattr("dtype"), Ok)?;
-        let copy = [("copy", copy == Some(true))].into_py_dict(py)?;
-        array.call_method("astype", (dtype,), Some(&copy))
+        let options = [("copy", copy == Some(true))].into_py_dict(py)?;
+        let converted = array.call_method("astype", (&dtype,), Some(&options))?;
+        if copy == Some(false) && !converted.is(&array) {
+            let message = format!("a {} tensor cannot be {dtype} without a copy", self.0.dtype());
+            return Err(PyValueError::new_err(message));
+        }
+        Ok(converted)
     }
 
     fn __repr__(&self) -> String {

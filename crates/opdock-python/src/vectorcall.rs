@@ -7,6 +7,7 @@ use pyo3::pyclass::boolean_struct::True;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyClass, PyClassInitializer, ffi};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A class that is called through its [`Entry`].
 pub trait Vectorcall: PyClass<Frozen = True> + Sync + Into<PyClassInitializer<Self>> {
@@ -34,15 +35,65 @@ pub trait Vectorcall: PyClass<Frozen = True> + Sync + Into<PyClassInitializer<Se
     }
 }
 
-/// The function pointer that Python reads from an instance.
-#[repr(transparent)]
-pub struct Entry(ffi::vectorcallfunc);
+/// How an instance is called. Python reads the function pointer at its start.
+#[repr(C)]
+pub struct Entry {
+    enter: ffi::vectorcallfunc,
+    releases_gil: AtomicBool,
+}
 
 impl Entry {
     pub fn of<T: Vectorcall>() -> Self {
-        Self(enter::<T>)
+        Self { enter: enter::<T>, releases_gil: true.into() }
+    }
+
+    #[inline]
+    pub fn releases_gil(&self) -> bool {
+        self.releases_gil.load(Relaxed)
+    }
+
+    pub fn release_gil(&self, release: bool) {
+        self.releases_gil.store(release, Relaxed);
     }
 }
+
+/// Gives a [`Vectorcall`] class the Python methods that all of them have.
+macro_rules! callable_methods {
+    ($class:ident) => {
+        #[pymethods]
+        impl $class {
+            #[pyo3(signature = (*args, **kwargs))]
+            fn __call__<'py>(
+                &self,
+                args: &Bound<'py, pyo3::types::PyTuple>,
+                kwargs: Option<&Bound<'py, pyo3::types::PyDict>>,
+            ) -> PyResult<Bound<'py, PyAny>> {
+                $crate::vectorcall::call_slowly(self, args, kwargs)
+            }
+
+            /// With this, `inspect` and `help` take it for a function.
+            fn __get__(
+                this: Py<Self>,
+                _instance: &Bound<'_, PyAny>,
+                _class: &Bound<'_, PyAny>,
+            ) -> Py<Self> {
+                this
+            }
+
+            /// Whether other threads run during a call. Turn it off for a short one.
+            #[getter]
+            fn release_gil(&self) -> bool {
+                self.entry().releases_gil()
+            }
+
+            #[setter]
+            fn set_release_gil(&self, release: bool) {
+                self.entry().release_gil(release);
+            }
+        }
+    };
+}
+pub(crate) use callable_methods;
 
 /// Serves `__call__`, for a caller that has a tuple and a dict.
 pub fn call_slowly<'py>(
