@@ -179,6 +179,7 @@ impl Elf {
 }
 
 impl Format for Elf {
+    #[inline]
     fn read(source: &Source, architecture: &str) -> Result<Self> {
         kind::check_start(&source.start, "Linux")?;
         let header = source.read::<FileHeader64<LE>>(0, 1)?[0];

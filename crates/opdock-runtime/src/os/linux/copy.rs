@@ -15,6 +15,8 @@ use std::path::Path;
 pub(crate) struct PrivateCopy(());
 
 impl PrivateCopy {
+    // Copying has a buffer on the stack, whose pages every load would otherwise touch.
+    #[inline(never)]
     pub(crate) fn new(mut original: &File, path: &Path) -> Result<(Self, Source)> {
         check_room()?;
         let mut copy = unnamed::create(&path.file_name().unwrap_or_default().to_string_lossy())?;

@@ -16,6 +16,12 @@ fn install(stub: &Stub<'_>, label: &str) -> Result<()> {
     unsafe { stub.load(label, Binding { global: true, ..Binding::default() }) }
 }
 
+#[inline(never)]
+fn install_runtime() -> Result<()> {
+    let texts = vec![(DT_SONAME, RUNTIME_NAME.as_bytes())];
+    install(&Stub { texts, symbols: exported_symbols().collect() }, RUNTIME_NAME)
+}
+
 /// Whether a call to the ABI from a library would now reach the runtime in use.
 fn reaches_us() -> bool {
     // A loader that ignores `SHN_ABS` would give an address that is not mapped.
@@ -29,11 +35,7 @@ pub(crate) fn provide_abi(library: &LibraryFile) -> Result<()> {
     static PROVIDED: AtomicBool = AtomicBool::new(false);
     if !PROVIDED.load(Ordering::Relaxed) {
         if Handle::if_loaded(RUNTIME_NAME.as_bytes(), libc::RTLD_GLOBAL, |_| ()).is_none() {
-            let stub = Stub {
-                texts: vec![(DT_SONAME, RUNTIME_NAME.as_bytes())],
-                symbols: exported_symbols().collect(),
-            };
-            install(&stub, RUNTIME_NAME).context(|| "cannot provide the ABI to libraries")?;
+            install_runtime().context(|| "cannot provide the ABI to libraries")?;
         }
         ensure!(
             reaches_us(),
