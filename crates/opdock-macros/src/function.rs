@@ -102,7 +102,7 @@ pub fn wrap(
     let names = quote!(#core::internal::Signature { name: #name, params: &[#(#params),*] });
     let body = quote! {
         |__opdock_call: #core::Call<'_>| {
-            let __opdock_names = #names;
+            let __opdock_names = const { &#names };
             __opdock_names.check_count(&__opdock_call, #count)?;
             // SAFETY: each index is taken once.
             #(let #locals = unsafe { __opdock_names.take::<#types>(&__opdock_call, #positions) }?;)*

@@ -147,41 +147,43 @@ impl<T: Return, E: Into<Error>> Return for Result<T, E> {
 
 /// The names that errors and metadata use for a function and its parameters.
 #[derive(Clone, Copy, Default)]
-pub struct Signature<'a> {
-    /// Empty for a closure.
-    pub name: &'a str,
+pub struct Signature<Name = &'static str> {
+    /// Empty for a closure that has none.
+    pub name: Name,
     /// Empty if they are unknown.
-    pub params: &'a [&'a str],
+    pub params: &'static [&'static str],
 }
 
-fn describe(params: &[&str], index: usize) -> String {
-    params
-        .get(index)
-        .map_or_else(|| format!("argument {index}"), |name| format!("argument `{name}`"))
-}
+impl<Name: AsRef<str>> Signature<Name> {
+    fn describe(&self, index: usize) -> String {
+        self.params
+            .get(index)
+            .map_or_else(|| format!("argument {index}"), |name| format!("argument `{name}`"))
+    }
 
-fn named(name: &str, error: Error) -> Error {
-    if name.is_empty() { error } else { error.prefixed(name) }
-}
-
-// The functions for errors take the fields, so that a call need not put a `Signature` in memory.
-impl Signature<'_> {
-    /// Checks the number of arguments.
-    #[inline(always)]
-    pub fn check_count(&self, call: &Call<'_>, wanted: usize) -> Result<()> {
-        if call.len() == wanted {
-            Ok(())
-        } else {
-            Err(Self::wrong_count(self.name, self.params, wanted, call.len()))
+    fn named(&self, error: Error) -> Error {
+        match self.name.as_ref() {
+            "" => error,
+            name => error.prefixed(name),
         }
     }
 
+    /// Checks the number of arguments.
+    #[inline(always)]
+    pub fn check_count(&self, call: &Call<'_>, wanted: usize) -> Result<()> {
+        if call.len() == wanted { Ok(()) } else { Err(self.wrong_count(wanted, call.len())) }
+    }
+
     #[cold]
-    fn wrong_count(name: &str, params: &[&str], wanted: usize, given: usize) -> Error {
+    #[inline(never)]
+    fn wrong_count(&self, wanted: usize, given: usize) -> Error {
         let plural = if wanted == 1 { "" } else { "s" };
-        let names =
-            if params.is_empty() { String::new() } else { format!(" ({})", params.join(", ")) };
-        named(name, error!(TypeError, "expected {wanted} argument{plural}{names}, got {given}"))
+        let names = if self.params.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", self.params.join(", "))
+        };
+        self.named(error!(TypeError, "expected {wanted} argument{plural}{names}, got {given}"))
     }
 
     /// Checks and converts one argument.
@@ -194,31 +196,27 @@ impl Signature<'_> {
         if P::WRITES {
             let other = call.overlapping(index);
             if other.is_some() || !call.may_write(index) && value.as_tensor().is_some() {
-                return Err(Self::cannot_write(self.name, self.params, index, other));
+                return Err(self.cannot_write(index, other));
             }
         }
         // SAFETY: the caller allows writing, and no other argument reaches the same memory.
-        unsafe { P::take(value) }
-            .map_err(|error| Self::in_argument(self.name, self.params, index, error))
+        unsafe { P::take(value) }.map_err(|error| self.in_argument(index, error))
     }
 
     #[cold]
-    fn in_argument(name: &str, params: &[&str], index: usize, error: Error) -> Error {
-        named(name, error.prefixed(describe(params, index)))
+    #[inline(never)]
+    fn in_argument(&self, index: usize, error: Error) -> Error {
+        self.named(error.prefixed(self.describe(index)))
     }
 
     #[cold]
-    fn cannot_write(
-        name: &str,
-        params: &[&str],
-        index: usize,
-        overlapping: Option<usize>,
-    ) -> Error {
+    #[inline(never)]
+    fn cannot_write(&self, index: usize, overlapping: Option<usize>) -> Error {
         let reason = match overlapping {
-            Some(other) => format!("it overlaps {}", describe(params, other)),
+            Some(other) => format!("it overlaps {}", self.describe(other)),
             None => "it was not passed as `&mut`".to_owned(),
         };
-        named(name, error!(ValueError, "{} is written, but {reason}", describe(params, index)))
+        self.named(error!(ValueError, "{} is written, but {reason}", self.describe(index)))
     }
 
     /// The function's metadata, from each parameter's type and whether it is written.
@@ -254,7 +252,7 @@ type Describe = fn() -> TypeSchema;
 
 fn closure_metadata(params: &[(Describe, bool)], returns: Describe) -> String {
     let params: Vec<_> = params.iter().map(|(schema, writes)| (schema(), *writes)).collect();
-    Signature::default().metadata(&params, &returns())
+    <Signature>::default().metadata(&params, &returns())
 }
 
 macro_rules! closures {
@@ -270,9 +268,8 @@ macro_rules! closures {
                 fn run<Out, $($name),*>(body: impl Fn($($name),*) -> Out, _args: ($($name,)*)) -> Out {
                     body($(_args.$at),*)
                 }
-                let name: Box<str> = name.unwrap_or_default().into();
+                let signature = Signature::<Box<str>> { name: name.unwrap_or_default().into(), params: &[] };
                 Function::variadic(#[inline(always)] move |call| {
-                    let signature = Signature { name: &name, params: &[] };
                     signature.check_count(&call, <[usize]>::len(&[$($at),*]))?;
                     // SAFETY: each index is taken once.
                     let args = ($(unsafe { signature.take::<$name>(&call, $at) }?,)*);
