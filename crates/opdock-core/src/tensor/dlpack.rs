@@ -45,7 +45,7 @@ impl Tensor {
         );
         // SAFETY: the caller's promise.
         let (layout, flags, deleter) = unsafe {
-            (TensorRef::from_raw(&(*managed).dl_tensor)?, (*managed).flags, (*managed).deleter)
+            (TensorRef::borrow_raw(&(*managed).dl_tensor)?, (*managed).flags, (*managed).deleter)
         };
         // No kernel is told of the flag, so each would read such elements as packed.
         ensure!(
@@ -67,7 +67,7 @@ impl Tensor {
         ensure!(!managed.is_null(), ValueError, "the DLPack tensor is null");
         // SAFETY: the caller's promise.
         let (layout, deleter) =
-            unsafe { (TensorRef::from_raw(&(*managed).dl_tensor)?, (*managed).deleter) };
+            unsafe { (TensorRef::borrow_raw(&(*managed).dl_tensor)?, (*managed).deleter) };
         Ok(Self::adopt_in_place(layout, 0, Producer(managed, deleter)))
     }
 

@@ -93,7 +93,7 @@ impl TensorRef {
     /// # Safety
     /// The pointers in `raw` are valid, and nothing writes its elements while they are read.
     #[inline(always)]
-    pub unsafe fn from_raw(raw: &DLTensor) -> Result<&Self> {
+    pub unsafe fn borrow_raw(raw: &DLTensor) -> Result<&Self> {
         ensure!(raw.ndim >= 0, ValueError, "a tensor's shape has a negative length, {}", raw.ndim);
         ensure!(raw.ndim == 0 || !raw.shape.is_null(), ValueError, "a tensor's shape is null");
         // SAFETY: `TensorRef` is transparent, and the caller vouches for the pointers.

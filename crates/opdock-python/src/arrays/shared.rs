@@ -67,7 +67,7 @@ impl Pool {
 #[cold]
 unsafe fn check_closely(raw: &DLTensor) -> PyResult<()> {
     // SAFETY: the caller's promise. No element is read.
-    let layout = unsafe { TensorRef::from_raw(raw) }.raise()?;
+    let layout = unsafe { TensorRef::borrow_raw(raw) }.raise()?;
     if raw.data.is_null() && !layout.is_empty() {
         return Err(PyBufferError::new_err("the tensor has no data"));
     }

@@ -67,7 +67,7 @@ c_functions! {
     }
 
     fn TVMFFIEnvTensorAlloc(prototype: *mut DLTensor, out: *mut TVMFFIObjectHandle) -> c_int {
-        returning(out, || environment::allocate(TensorRef::from_raw(required(prototype)?)?).map(tensors::handle))
+        returning(out, || environment::allocate(TensorRef::borrow_raw(required(prototype)?)?).map(tensors::handle))
     }
 
     fn TVMFFIEnvCheckSignals() -> c_int {

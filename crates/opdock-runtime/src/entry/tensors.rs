@@ -12,7 +12,7 @@ unsafe fn check(raw: &DLTensor, alignment: i32, contiguous: i32) -> Result<()> {
         return Ok(());
     }
     // SAFETY: the caller's promise. No element is read.
-    let tensor = unsafe { TensorRef::from_raw(raw) }?;
+    let tensor = unsafe { TensorRef::borrow_raw(raw) }?;
     let address = if tensor.device().has_addresses() {
         tensor.data_ptr().addr()
     } else {
@@ -74,7 +74,7 @@ c_functions! {
         out: *mut TVMFFIObjectHandle,
     ) -> c_int {
         returning(out, || {
-            let layout = TensorRef::from_raw(required(prototype)?)?;
+            let layout = TensorRef::borrow_raw(required(prototype)?)?;
             Ok(handle(shared::<Tensor>(source)?.with_layout(layout)))
         })
     }

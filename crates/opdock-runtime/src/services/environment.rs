@@ -101,7 +101,7 @@ unsafe extern "C" fn default_allocator(
     let outcome = status(guard(|| {
         // SAFETY: DLPack passes a valid prototype and a result slot. No element is read.
         unsafe {
-            let like = TensorRef::from_raw(&*prototype)?;
+            let like = TensorRef::borrow_raw(&*prototype)?;
             out.write(
                 allocate_by_default(like.dtype(), like.shape(), like.device())?.into_dlpack(),
             );
