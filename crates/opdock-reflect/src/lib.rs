@@ -32,10 +32,6 @@ pub use path::AccessPath;
 pub use repr::repr;
 pub use structural::Structural;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// A traversal's state is behind a lock, as hooks get callbacks that may outlive it. No lock is
-/// held while a hook runs.
-fn lock<T>(state: &Mutex<T>) -> MutexGuard<'_, T> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
-}
+// A traversal's state is behind a lock, as hooks get callbacks that may outlive it. No lock is
+// held while a hook runs.
+use opdock_core::internal::lock;

@@ -40,6 +40,7 @@
 //! | `ndarray` | Conversions to and from its arrays, without copying | yes |
 //! | `watch` | `Watcher`, and reloading after each build | yes |
 //! | `cxx` | The C++ symbols that TVM's runtime library needs. It takes a C++ compiler. | no |
+//! | `reflect` | The module `reflect`, which compares, copies and stores values. It takes a C compiler. | no |
 
 pub mod backends;
 pub mod plugins;
@@ -47,8 +48,10 @@ pub mod plugins;
 mod watch;
 
 pub use opdock_core::*;
+#[doc(inline)]
 pub use opdock_ops as ops;
 #[cfg(feature = "reflect")]
+#[doc(inline)]
 pub use opdock_reflect as reflect;
 pub use opdock_runtime::{
     LibraryFile, LoadOptions, MissingVersion, Need, Registrations, Requirements, embedded,
