@@ -3,8 +3,8 @@
 
 use tvm_ffi::derive::Object;
 use tvm_ffi::{
-    AnyView, Array, BigInt, Bytes, DLDataType, DLDataTypeExt, Error, Function, KEY_ERROR, Map,
-    Module, Object, ObjectCore, Result, Shape, String, Tensor,
+    Any, AnyView, Array, BigInt, Bytes, DLDataType, DLDataTypeExt, Error, Function, KEY_ERROR, Map,
+    Module, Object, ObjectCore, Result, Shape, String, Tensor, WalkOrder, WalkResult,
 };
 
 #[repr(C)]
@@ -69,6 +69,24 @@ fn containers() -> Result<()> {
     Ok(())
 }
 
+fn traversals() -> Result<()> {
+    let nested = Array::new(vec![Array::new(vec![4i64, 5]), Array::new(vec![6])]);
+    let mut seen = Vec::new();
+    let note = |number: i64| {
+        seen.push(number);
+        WalkResult::Advance
+    };
+    tvm_ffi::structural_walk(&nested, note, WalkOrder::PreOrder)?;
+    println!("walk {seen:?}");
+
+    let double = |number: i64| Any::from(2 * number);
+    let doubled = tvm_ffi::structural_map(nested.clone(), double, WalkOrder::PostOrder)?;
+    for rows in [nested, doubled.try_into()?] {
+        println!("rows {:?}", rows.iter().map(|row| row.iter().collect()).collect::<Vec<Vec<_>>>());
+    }
+    Ok(())
+}
+
 fn errors_and_types() -> Result<()> {
     let fail = |key: i64| -> Result<i64> { Err(Error::new(KEY_ERROR, &format!("no {key}"), "")) };
     let fail = through_registry("host.fail", Function::from_typed(fail))?;
@@ -84,5 +102,6 @@ fn main() -> Result<()> {
     kernels(&std::env::args().nth(1).expect("the path of cpu.so"))?;
     values()?;
     containers()?;
+    traversals()?;
     errors_and_types()
 }

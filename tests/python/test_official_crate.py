@@ -20,5 +20,5 @@ def test_the_same_binary_sees_no_difference(cargo_build, repo, test_env):
         return subprocess.check_output(host, env=env, text=True)
 
     expected = report(test_env / "reference/lib")
-    assert "add_one [2.0, 3.0, 4.0]" in expected and "error KeyError no 9" in expected
+    assert "add_one [2.0, 3.0, 4.0]" in expected and "rows [[8, 10], [12]]" in expected
     assert report(cargo_build("-p", "opdock-capi").parent) == expected
