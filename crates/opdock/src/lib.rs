@@ -64,9 +64,10 @@ pub use watch::Watcher;
 pub use opdock_runtime as runtime;
 
 #[cfg(feature = "reflect")]
+#[doc(hidden)]
 #[runtime::internal::linkme::distributed_slice(runtime::EXTENSIONS)]
 #[linkme(crate = runtime::internal::linkme)]
-static REFLECT: fn() -> Result<()> = reflect::register;
+pub static REFLECT: fn() -> Result<()> = reflect::register;
 
 /// Defines the ABI's C functions in this binary, for C, C++ or compiled kernels that are linked
 /// into it. Use it once, in the crate that has `main`. Libraries that are loaded do not need it.

@@ -85,6 +85,20 @@ def test_cxx_hosts_build_under_an_odd_prefix(install, repo, test_env, tmp_path):
     assert report(pkg_config(prefix / "lib", "opdock-static"), "") == expected
 
 
+def test_both_libraries_register_the_same_functions(install, repo, tmp_path):
+    # A linker takes from an archive only what is referred to, which could lose a registration.
+    run(*install, "--prefix", tmp_path)
+    source, libraries = repo / "tests/fixtures/authoring/list_globals.c", tmp_path / "lib"
+
+    def names(package) -> set[str]:
+        run("cc", source, *pkg_config(libraries, package), "-o", tmp_path / "host")
+        return set(run(tmp_path / "host", LD_LIBRARY_PATH=libraries).splitlines())
+
+    shared = names("opdock")
+    assert {"ffi.SystemLib", "ffi.StructuralEqual"} <= shared
+    assert names("opdock-static") == shared
+
+
 def test_a_system_prefix_needs_no_flags_and_is_found_through_a_link(install, tmp_path):
     run(*install, "--prefix", "/usr", "--destdir", tmp_path)
     assert pkg_config(tmp_path / "usr/lib", "opdock") == ["-ltvm_ffi"]
