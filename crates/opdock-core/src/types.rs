@@ -70,6 +70,7 @@ impl TypeInfo {
     }
 
     /// The reference aborts on an unknown index, so this takes only that of a live value.
+    #[inline]
     pub(crate) fn of_live_index(index: i32) -> Result<Self> {
         // SAFETY: the function takes a plain number.
         let info = NonNull::new(unsafe { TVMFFIGetTypeInfo(index) }?.cast_mut());
@@ -90,6 +91,7 @@ impl TypeInfo {
     }
 
     /// The type's index in this process.
+    #[inline]
     pub fn index(self) -> i32 {
         // SAFETY: this part of the record never changes.
         unsafe { (*self.as_raw()).type_index }
@@ -103,6 +105,7 @@ impl TypeInfo {
 
     /// A hash of the key, with which structural hashes start.
     #[doc(hidden)]
+    #[inline]
     pub fn key_hash(self) -> u64 {
         // SAFETY: this part of the record never changes.
         unsafe { (*self.as_raw()).type_key_hash }
@@ -124,6 +127,7 @@ impl TypeInfo {
 
     /// The type's size, creator and kind of structural comparison, if they were registered.
     #[doc(hidden)]
+    #[inline]
     pub fn raw_metadata(self) -> Option<&'static TVMFFITypeMetadata> {
         // SAFETY: the pointer is published atomically, and what it points to is never freed.
         unsafe {
@@ -259,6 +263,7 @@ macro_rules! member {
             }
 
             /// Whether one of the ABI's field flags is set.
+            #[inline]
             pub fn has_flag(self, flag: i64) -> bool {
                 self.raw.flags & flag != 0
             }
@@ -299,6 +304,7 @@ impl Field {
         self.has_flag(FIELD_HAS_LOCK)
     }
 
+    #[inline]
     fn address(self, object: &Object) -> Result<*mut c_void> {
         let belongs =
             object.type_index() == self.owner.index() || object.type_info()?.is_a(self.owner);
@@ -307,6 +313,7 @@ impl Field {
     }
 
     /// Reads the field of `object`.
+    #[inline(always)]
     pub fn get(self, object: &Object) -> Result<Value> {
         let Some(getter) = self.raw.getter else { fail!(AttributeError, "{self} cannot be read") };
         let mut value = TVMFFIAny::NONE;
@@ -418,6 +425,7 @@ impl<'a> Attribute<'a> {
     }
 
     /// The value for the type with this index.
+    #[inline]
     pub fn of_index(&self, type_index: i32) -> Option<Value> {
         let column = self.column()?.as_ptr();
         // SAFETY: the runtime publishes a cell's payload before its tag, changes only the payload

@@ -1,10 +1,11 @@
 //! Equality and order by content, as for dataclasses.
 
 use crate::depth::deeper;
+use crate::hooks;
 use crate::node::{Child, Node, Place, children, entry, type_index};
-use crate::{hooks, lock};
 use foldhash::HashMap;
 use opdock_core::abi::kTVMFFIFieldFlagBitMaskCompareOff;
+use opdock_core::internal::lock;
 use opdock_core::{Function, Object, Result, Value, ensure};
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::sync::{Arc, Mutex};
@@ -131,7 +132,7 @@ impl Comparison {
         orders.find(|order| !matches!(order, Ok(Equal))).unwrap_or(Ok(by_length))
     }
 
-    fn has_entries(self: &Arc<Self>, entries: &[Child<'_>], mapping: &Value) -> Result<bool> {
+    fn has_entries(self: &Arc<Self>, entries: &[Child], mapping: &Value) -> Result<bool> {
         for Child { place, value } in entries {
             let Place::Entry(key) = place else { continue };
             match entry(mapping, key)? {

@@ -20,7 +20,7 @@ pub fn deep_copy(value: &Value) -> Result<Value> {
             let copy = copier.copy(&value)?;
             if !is_same(&copy, &value) {
                 // SAFETY: only other copies refer to the record, and the caller has none of them yet.
-                unsafe { put(&record, Child::new(place, copy)) }?;
+                unsafe { put(&record, Child { place, value: copy }) }?;
             }
         }
     }

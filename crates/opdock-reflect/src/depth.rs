@@ -46,6 +46,7 @@ impl Drop for Entered {
 }
 
 /// Runs one level of a traversal that handles cycles itself.
+#[inline]
 pub(crate) fn deeper<R>(level: impl FnOnce() -> Result<R>) -> Result<R> {
     let depth = DEPTH.get();
     ensure!(
@@ -59,6 +60,7 @@ pub(crate) fn deeper<R>(level: impl FnOnce() -> Result<R>) -> Result<R> {
 }
 
 /// Runs the level of `traversal` that is inside `object`, and fails if that contains itself.
+#[inline]
 pub(crate) fn inside<T, R>(
     traversal: *const T,
     object: &Object,

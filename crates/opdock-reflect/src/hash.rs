@@ -1,11 +1,11 @@
 //! A hash by content that agrees with [`equal`](crate::equal).
 
 use crate::depth::deeper;
+use crate::hooks;
 use crate::node::{Child, Node, Place, children, type_index};
-use crate::{hooks, lock};
 use foldhash::HashMap;
 use opdock_core::abi::*;
-use opdock_core::internal::{bytes_hash, combine_hashes};
+use opdock_core::internal::{bytes_hash, combine_hashes, lock};
 use opdock_core::{Function, Object, Result, Value, ensure};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -21,6 +21,7 @@ pub(crate) fn mix(seed: u64, parts: impl IntoIterator<Item = u64>) -> u64 {
 }
 
 /// The hash of a value that is no object, or is text, an integer or a shape.
+#[inline]
 pub(crate) fn hash_plain(value: &Value) -> Result<Option<u64>> {
     const LONGEST_SMALL_BYTES: usize = 7;
     let (tag, payload) = match Node::of(value) {
@@ -100,7 +101,7 @@ impl Hasher {
             info.key()
         );
         let hidden = kTVMFFIFieldFlagBitMaskHashOff | kTVMFFIFieldFlagBitMaskCompareOff;
-        let hash_child = |Child { place, value }: Child<'_>| match place {
+        let hash_child = |Child { place, value }: Child| match place {
             Place::Entry(key) => Ok(mix(self.part(&key)?, [self.part(&value)?])),
             _ => self.part(&value),
         };

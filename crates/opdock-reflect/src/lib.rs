@@ -6,6 +6,9 @@
 //! No graph overflows the stack. Each function says what it does with a cycle, and past
 //! [`MAX_DEPTH`] levels the result is an error.
 
+// A traversal's state is behind a lock, as hooks get callbacks that may outlive it. No lock is held
+// while a hook runs.
+
 #[macro_use]
 mod classes;
 mod compare;
@@ -31,7 +34,3 @@ pub use hash::hash;
 pub use path::AccessPath;
 pub use repr::repr;
 pub use structural::Structural;
-
-// A traversal's state is behind a lock, as hooks get callbacks that may outlive it. No lock is
-// held while a hook runs.
-use opdock_core::internal::lock;

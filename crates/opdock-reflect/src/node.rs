@@ -6,6 +6,7 @@ use opdock_core::types::Field;
 use opdock_core::{
     Array, DType, Device, Dict, List, Map, Object, Result, Shape, TensorRef, Value, ensure, error,
 };
+use smallvec::SmallVec;
 use std::borrow::Cow;
 
 /// What a value is, whichever of its forms it has.
@@ -34,6 +35,7 @@ pub(crate) enum Node<'a> {
 
 impl<'a> Node<'a> {
     #[allow(non_upper_case_globals, reason = "C names")]
+    #[inline]
     pub(crate) fn of(value: &'a Value) -> Self {
         let bits = value.as_raw().v_uint64;
         let known = match type_index(value) {
@@ -93,42 +95,85 @@ pub(crate) enum Place {
     Field(Field),
 }
 
-/// A value that is directly below another. It is borrowed where its parent cannot change.
-pub(crate) struct Child<'a> {
+/// A value that is directly below another.
+pub(crate) struct Child {
     pub(crate) place: Place,
-    pub(crate) value: Cow<'a, Value>,
-}
-
-impl<'a> Child<'a> {
-    pub(crate) fn new(place: Place, value: Value) -> Self {
-        Self { place, value: Cow::Owned(value) }
-    }
-
-    fn borrowed(place: Place, value: &'a Value) -> Self {
-        Self { place, value: Cow::Borrowed(value) }
-    }
+    pub(crate) value: Value,
 }
 
 /// With this for `hidden`, every field is a child.
 pub(crate) const ALL_FIELDS: i64 = 0;
 
-/// A sequence's items, a mapping's values, or a record's fields but those with the flag `hidden`.
-pub(crate) fn children(parent: &Value, hidden: i64) -> Result<Vec<Child<'_>>> {
-    let Some(object) = parent.as_object() else { return Ok(Vec::new()) };
-    let items = (0..).map(Place::Item);
-    Ok(if let Some(array) = object.downcast_ref::<Array>() {
-        array.iter().zip(items).map(|(item, place)| Child::borrowed(place, item)).collect()
-    } else if let Some(list) = object.downcast_ref::<List>() {
-        list.to_vec().into_iter().zip(items).map(|(item, place)| Child::new(place, item)).collect()
-    } else if let Some(map) = object.downcast_ref::<Map>() {
-        map.iter().map(|(key, value)| Child::borrowed(Place::Entry(key.clone()), value)).collect()
-    } else if let Some(dict) = object.downcast_ref::<Dict>() {
-        dict.to_vec().into_iter().map(|(key, value)| Child::new(Place::Entry(key), value)).collect()
-    } else {
-        let fields = object.type_info()?.fields().filter(|field| !field.has_flag(hidden));
-        let read = |field: Field| Ok(Child::new(Place::Field(field), field.get(object)?));
-        fields.map(read).collect::<Result<_>>()?
-    })
+/// A sequence's items, a mapping's values, or a record's fields. Each is read when it is asked for.
+pub(crate) enum Children<'a> {
+    Items(Cow<'a, [Value]>),
+    Entries(Vec<(Value, Cow<'a, Value>)>),
+    Fields(&'a Object, SmallVec<[Field; 8]>),
+}
+
+impl<'a> Children<'a> {
+    /// Leaves out the fields that have the flag `hidden`.
+    #[inline(always)]
+    pub(crate) fn of(parent: &'a Value, hidden: i64) -> Result<Self> {
+        let Some(object) = parent.as_object() else { return Ok(Self::Items(Cow::Borrowed(&[]))) };
+        Ok(if let Some(array) = object.downcast_ref::<Array>() {
+            Self::Items(Cow::Borrowed(array))
+        } else if let Some(list) = object.downcast_ref::<List>() {
+            Self::Items(list.to_vec().into())
+        } else if let Some(map) = object.downcast_ref::<Map>() {
+            Self::Entries(
+                map.iter().map(|(key, value)| (key.clone(), Cow::Borrowed(value))).collect(),
+            )
+        } else if let Some(dict) = object.downcast_ref::<Dict>() {
+            Self::Entries(
+                dict.to_vec().into_iter().map(|(key, value)| (key, Cow::Owned(value))).collect(),
+            )
+        } else {
+            let mut shown = SmallVec::new();
+            let fields = object.type_info()?.fields();
+            fields.filter(|field| !field.has_flag(hidden)).for_each(|field| shown.push(field));
+            Self::Fields(object, shown)
+        })
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Items(items) => items.len(),
+            Self::Entries(entries) => entries.len(),
+            Self::Fields(_, fields) => fields.len(),
+        }
+    }
+
+    pub(crate) fn place(&self, at: usize) -> Place {
+        match self {
+            Self::Items(_) => Place::Item(at),
+            Self::Entries(entries) => Place::Entry(entries[at].0.clone()),
+            Self::Fields(_, fields) => Place::Field(fields[at]),
+        }
+    }
+
+    /// Lends a child. One that its parent holds as a value gains no reference.
+    #[inline(always)]
+    pub(crate) fn with<R>(&self, at: usize, read: impl FnOnce(&Value) -> Result<R>) -> Result<R> {
+        let field;
+        read(match self {
+            Self::Items(items) => &items[at],
+            Self::Entries(entries) => &entries[at].1,
+            Self::Fields(object, fields) => {
+                field = fields[at].get(object)?;
+                &field
+            }
+        })
+    }
+}
+
+/// All the [`Children`] of a value at once.
+pub(crate) fn children(parent: &Value, hidden: i64) -> Result<Vec<Child>> {
+    let all = Children::of(parent, hidden)?;
+    (0..all.len())
+        .map(|at| all.with(at, |value| Ok(Child { place: all.place(at), value: value.clone() })))
+        .collect()
 }
 
 /// The value of a key in a map or a dict.
@@ -156,10 +201,10 @@ pub(crate) fn container(type_index: i32, contents: Vec<Value>) -> Result<Value> 
 }
 
 /// What [`container`] takes to make a container of these children.
-pub(crate) fn contents(children: Vec<Child<'_>>) -> impl Iterator<Item = Value> {
+pub(crate) fn contents(children: Vec<Child>) -> impl Iterator<Item = Value> {
     children.into_iter().flat_map(|Child { place, value }| match place {
-        Place::Entry(key) => Some(key).into_iter().chain([value.into_owned()]),
-        _ => None.into_iter().chain([value.into_owned()]),
+        Place::Entry(key) => Some(key).into_iter().chain([value]),
+        _ => None.into_iter().chain([value]),
     })
 }
 
@@ -188,8 +233,8 @@ pub(crate) fn shallow_copy(original: &Value) -> Result<Value> {
 ///
 /// # Safety
 /// Nothing else is using `parent`.
-pub(crate) unsafe fn put(parent: &Value, child: Child<'_>) -> Result<()> {
-    let (place, value) = (child.place, child.value.into_owned());
+pub(crate) unsafe fn put(parent: &Value, child: Child) -> Result<()> {
+    let Child { place, value } = child;
     // SAFETY: the caller's promise.
     unsafe {
         match place {
@@ -209,7 +254,7 @@ pub(crate) unsafe fn put(parent: &Value, child: Child<'_>) -> Result<()> {
 }
 
 /// A copy of `original` in which `changes` take their places.
-pub(crate) fn with_changes(original: &Value, changes: Vec<Child<'_>>) -> Result<Value> {
+pub(crate) fn with_changes(original: &Value, changes: Vec<Child>) -> Result<Value> {
     let copy = shallow_copy(original)?;
     // SAFETY: nobody else has the copy yet.
     changes.into_iter().try_for_each(|child| unsafe { put(&copy, child) })?;

@@ -6,8 +6,11 @@ use opdock_core::abi::*;
 use opdock_core::internal::{calls::TVMFFIGetTypeInfo, status};
 use opdock_core::registry::{self, Global};
 use opdock_core::types::TypeInfo;
-use opdock_core::{Call, Function, Result, Value, error};
+use opdock_core::{Call, Function, Result, Value, error, fail};
 use std::ptr::with_exposed_provenance_mut;
+
+/// Only Rust types have this attribute. Zeroed memory is no object of theirs.
+const RUST_LAYOUT: &str = "__opdock_layout__";
 
 type Convert = unsafe extern "C" fn(*mut c_void, *const TVMFFIAny, *mut TVMFFIAny) -> c_int;
 
@@ -41,6 +44,9 @@ fn complete_class(call: Call<'_>) -> Result<Value> {
     unsafe {
         let info = TypeInfo::from_raw(TVMFFIGetTypeInfo(index)?);
         let info = info.ok_or_else(|| error!(ValueError, "there is no type with index {index}"))?;
+        if let Some(base) = info.lineage().find(|base| base.attribute(RUST_LAYOUT).is_some()) {
+            fail!(TypeError, "`{info:?}` cannot derive from `{base:?}`, which is a Rust type");
+        }
         instances::provide(info, call.arg(1)?)?;
     }
     registry::get("ffi._RegisterFFIInit")?.call((index,))

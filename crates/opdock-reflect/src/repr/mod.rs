@@ -4,10 +4,11 @@ mod literals;
 
 use crate::classes::Enum;
 use crate::depth::deeper;
+use crate::hooks;
 use crate::node::{Child, Node, Place, children};
-use crate::{hooks, lock};
 use foldhash::{HashMap, HashSet};
 use opdock_core::abi::*;
+use opdock_core::internal::lock;
 use opdock_core::{BigInt, Function, Object, Result, Value, ensure, registry};
 use std::fmt::{Display, Write};
 use std::ops::Range;
@@ -155,7 +156,7 @@ impl Printer<'_> {
         Ok(marker_name(object).map(str::to_owned))
     }
 
-    fn list(&mut self, open: &str, children: &[Child<'_>], close: &str) -> Result<()> {
+    fn list(&mut self, open: &str, children: &[Child], close: &str) -> Result<()> {
         self.write(open);
         for (at, Child { place, value }) in children.iter().enumerate() {
             self.write(if at == 0 { "" } else { ", " });

@@ -3,7 +3,7 @@
 use super::driver::outcome;
 use crate::node::type_index;
 use crate::structural::Region;
-use opdock_core::abi::kTVMFFIAny;
+use opdock_core::abi::{kTVMFFIAny, kTVMFFIObject};
 use opdock_core::{Described, FromValue, Function, Result, TypeSchema, Value, fail};
 
 /// Whether a callback runs before a value's children are traversed, or after.
@@ -44,10 +44,11 @@ impl Callbacks {
     }
 
     pub(super) fn choose(&self, value: &Value) -> Option<(&Function, bool)> {
-        let info = value.as_object().and_then(|object| object.type_info().ok());
+        let info = || value.as_object()?.type_info().ok();
         let suits = |wanted: i32| {
             [kTVMFFIAny, type_index(value), value.type_index()].contains(&wanted)
-                || info.is_some_and(|info| info.lineage().any(|base| base.index() == wanted))
+                || wanted >= kTVMFFIObject
+                    && info().is_some_and(|info| info.lineage().any(|base| base.index() == wanted))
         };
         self.0
             .iter()

@@ -4,11 +4,10 @@
 //! Each function in the table, like a native hook, returns its result or its error as one value.
 
 use crate::hooks::Hook;
-use crate::lock;
 use crate::structural::Region;
 use foldhash::HashMap;
 use opdock_core::abi::*;
-use opdock_core::internal::{body, guard, new_object, status};
+use opdock_core::internal::{body, guard, lock, new_object, status};
 use opdock_core::{
     Described, Error, FromValue, Function, Object, Result, TypeSchema, Value, ensure, error,
 };
@@ -133,7 +132,7 @@ impl<const MUTATES: bool> Driver<MUTATES> {
     }
 
     pub(super) fn region(&self) -> Region {
-        Value::from(self.region_cell().load(Relaxed)).get().unwrap_or(Region::Use)
+        Region::from_number(self.region_cell().load(Relaxed).into()).unwrap_or(Region::Use)
     }
 
     /// Runs `traverse` in another region.

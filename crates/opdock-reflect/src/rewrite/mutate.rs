@@ -6,12 +6,16 @@ use super::trail::{enriched, passing};
 use crate::classes::Definition;
 use crate::depth::{deeper, inside};
 use crate::hooks;
-use crate::node::{Child, is_same, put, with_changes};
-use crate::structural::{Region, Role, parts};
+use crate::node::{ALL_FIELDS, Child, children, is_same, put, with_changes};
+use crate::structural::{Parts, Region, Role};
 use opdock_core::abi::*;
 use opdock_core::registry::{Global, register as define};
 use opdock_core::{Call, Function, Object, Result, Value};
 use std::mem::ManuallyDrop;
+
+/// The types whose hooks are ours.
+const BUILTIN: [i32; 7] =
+    [kTVMFFIArray, kTVMFFIList, kTVMFFIMap, kTVMFFIDict, kTVMFFIStr, kTVMFFIBytes, kTVMFFIBigInt];
 
 fn resolved(result: Value, original: &Value) -> Value {
     if is_unchanged(&result) { original.clone() } else { result }
@@ -25,12 +29,16 @@ fn replaces(result: &Value, original: &Value) -> bool {
 fn mutate_parts(mutator: &Mutator, value: &Value) -> Result<Value> {
     let Some(object) = value.as_object() else { return Ok(unchanged()) };
     inside(mutator.as_object().as_raw(), object, || {
-        let mut changes = Vec::new();
-        for (part, region) in parts(value, mutator.region())? {
-            let result =
-                mutator.in_region(region, || mutator.step(Subject::Shared(&part.value)))?;
-            changes
-                .extend(replaces(&result, &part.value).then_some(Child::new(part.place, result)));
+        let (parts, mut changes) = (Parts::of(value, mutator.region())?, Vec::new());
+        for at in 0..parts.len() {
+            parts.with(at, |part| {
+                let value =
+                    mutator.in_region(parts.region(at), || mutator.step(Subject::Shared(part)))?;
+                if replaces(&value, part) {
+                    changes.push(Child { place: parts.place(at), value });
+                }
+                Ok(())
+            })?;
         }
         if changes.is_empty() { Ok(unchanged()) } else { with_changes(value, changes) }
     })
@@ -41,17 +49,17 @@ fn mutate_parts(mutator: &Mutator, value: &Value) -> Result<Value> {
 /// # Safety
 /// Nothing else uses the container during the call.
 unsafe fn mutate_parts_in_place(mutator: &Mutator, container: &Value) -> Result<Value> {
-    let uncounted = |(part, _): (Child<'_>, Region)| {
-        // SAFETY: the container keeps the part alive. We hold no reference of our own, so that a
+    let uncounted = |part: Child| {
+        // SAFETY: the container keeps the part alive. Our own reference to it is dropped, so that a
         // part which nothing else refers to can be changed in place too.
-        (part.place, ManuallyDrop::new(unsafe { std::ptr::read(&*part.value) }))
+        (part.place, ManuallyDrop::new(unsafe { std::ptr::read(&part.value) }))
     };
-    let parts: Vec<_> = parts(container, mutator.region())?.map(uncounted).collect();
+    let parts: Vec<_> = children(container, ALL_FIELDS)?.into_iter().map(uncounted).collect();
     for (place, mut part) in parts {
         let result = deeper(|| mutator.step(Subject::Owned(&mut part)))?;
         if replaces(&result, &part) {
             // SAFETY: the caller's promise.
-            unsafe { put(container, Child::new(place, result)) }?;
+            unsafe { put(container, Child { place, value: result }) }?;
         }
     }
     Ok(unchanged())
@@ -80,9 +88,15 @@ fn mutate_by_reflection(mutator: &Mutator, value: &Value) -> Result<Value> {
 
 /// Mutates what is below a value, as its type's hooks do, or else by reflection.
 fn descend(mutator: &Mutator, subject: Subject<'_>) -> Result<Value> {
+    if subject.as_object().is_none() && hooks::MUTATE.0.of_index(subject.type_index()).is_none() {
+        return Ok(unchanged());
+    }
     let has = |hook: &&hooks::Hook| hook.0.of_index(subject.type_index()).is_some();
     let in_place = subject.may_change().then_some(&hooks::MUTATE_IN_PLACE);
     let result = match in_place.into_iter().chain([&hooks::MUTATE]).find(has) {
+        Some(_) if in_place.is_none() && BUILTIN.contains(&subject.type_index()) => {
+            mutate_parts(mutator, &subject)
+        }
         // SAFETY: both take a mutator, and the first is chosen only for a value that may change.
         Some(hook) => unsafe {
             deeper(|| mutator.run_hook(hook, &subject).unwrap_or(Ok(unchanged())))

@@ -6,8 +6,7 @@ use super::trail::{enriched, passing};
 use crate::classes::{Definition, FieldSpec, construct};
 use crate::depth::{deeper, inside};
 use crate::hooks;
-use crate::node::Child;
-use crate::structural::{Region, parts};
+use crate::structural::{Parts, Region};
 use opdock_core::abi::*;
 use opdock_core::registry::register as define;
 use opdock_core::{Function, Result, Value};
@@ -19,6 +18,7 @@ type Flow = Option<Interrupt>;
 /// What a walk's callback returns to leave out a value's children.
 const SKIP: i64 = 1;
 
+#[inline]
 fn visit(visitor: &Visitor, value: &Value) -> Result<Flow> {
     visitor.step(Subject::Shared(value))?.get()
 }
@@ -26,24 +26,25 @@ fn visit(visitor: &Visitor, value: &Value) -> Result<Flow> {
 fn visit_parts(visitor: &Visitor, value: &Value) -> Result<Flow> {
     let Some(object) = value.as_object() else { return Ok(None) };
     inside(visitor.as_object().as_raw(), object, || {
-        let visit_part = |(part, region): (Child<'_>, Region)| {
-            visitor.in_region(region, || visit(visitor, &part.value))
-        };
-        parts(value, visitor.region())?
-            .map(visit_part)
-            .find(|flow| !matches!(flow, Ok(None)))
-            .unwrap_or(Ok(None))
+        let parts = Parts::of(value, visitor.region())?;
+        for at in 0..parts.len() {
+            let flow = visitor
+                .in_region(parts.region(at), || parts.with(at, |part| visit(visitor, part)))?;
+            if flow.is_some() {
+                return Ok(flow);
+            }
+        }
+        Ok(None)
     })
 }
 
 /// Visits what is below `value`, as its type's hook does, or else by reflection.
 fn descend(visitor: &Visitor, value: &Value) -> Result<Flow> {
-    // SAFETY: the hook takes a visitor, and changes nothing.
-    let by_hook = || unsafe { visitor.run_hook(&hooks::VISIT, value) }.transpose();
-    match hooks::VISIT.0.of_index(value.type_index()).filter(|_| !is_container(value)) {
-        Some(_) => deeper(by_hook)?.unwrap_or_default().get(),
-        None => visit_parts(visitor, value),
+    if is_container(value) || hooks::VISIT.0.of_index(value.type_index()).is_none() {
+        return visit_parts(visitor, value);
     }
+    // SAFETY: the hook takes a visitor, and changes nothing.
+    deeper(|| unsafe { visitor.run_hook(&hooks::VISIT, value) }.unwrap_or(Ok(Value::NONE))?.get())
 }
 
 const CONTAINERS: [i32; 4] = [kTVMFFIArray, kTVMFFIList, kTVMFFIMap, kTVMFFIDict];

@@ -1,24 +1,34 @@
 //! Finding the first structural difference.
 
-use super::{Region, Role, Structural, parts, with_content};
+use super::{Parts, Region, Role, Structural, with_content};
 use crate::depth::inside;
-use crate::node::{Child, Node, Place, entry, type_index};
+use crate::hooks;
+use crate::node::{Node, Place, entry, is_same, type_index};
 use crate::path::Step;
-use crate::{hooks, lock};
 use foldhash::HashMap;
+use opdock_core::internal::lock;
 use opdock_core::{Function, Object, Result, TensorRef, Value};
+use std::cmp::Ordering;
 use std::sync::{Arc, Mutex};
 
-/// Nothing for equal values. Otherwise the steps to the difference on both sides, the last first.
-type Mismatch = Option<Vec<[Step; 2]>>;
+/// Nothing for equal values. It is one word, as nearly every result is that.
+type Mismatch = Option<Box<Difference>>;
+
+/// The steps to a difference on both sides, the last first.
+#[derive(Default)]
+pub(super) struct Difference(pub(super) Vec<[Step; 2]>);
 
 fn unless(are_equal: bool) -> Mismatch {
-    (!are_equal).then(Vec::new)
+    (!are_equal).then(Box::default)
 }
 
-fn below(steps: [Step; 2], mut rest: Vec<[Step; 2]>) -> Mismatch {
-    rest.push(steps);
+fn below(steps: [Step; 2], mut rest: Box<Difference>) -> Mismatch {
+    rest.0.push(steps);
     Some(rest)
+}
+
+fn at_step(steps: [Step; 2]) -> Mismatch {
+    below(steps, Box::default())
 }
 
 pub(super) fn mismatch(
@@ -42,7 +52,16 @@ struct Comparison {
 }
 
 impl Comparison {
+    #[inline(always)]
     fn values(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
+        if is_same(a, b) && a.as_object().is_none() {
+            Ok(None)
+        } else {
+            self.distinct(a, b, region)
+        }
+    }
+
+    fn distinct(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
         if type_index(a) != type_index(b) {
             return Ok(unless(false));
         }
@@ -75,61 +94,58 @@ impl Comparison {
     }
 
     fn in_order(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
-        let (mut ours, mut theirs) = (parts(a, region)?, parts(b, region)?);
+        let (ours, theirs) = (Parts::of(a, region)?, Parts::of(b, region)?);
         if ours.len() != theirs.len() && !self.needs_path {
             return Ok(unless(false));
         }
-        loop {
-            let steps = match (ours.next(), theirs.next()) {
-                (None, None) => return Ok(None),
-                (Some((a, region)), Some((b, _))) => match self
-                    .values(&a.value, &b.value, region)?
-                {
-                    None => continue,
-                    Some(rest) => return Ok(below([Step::to(&a.place), Step::to(&b.place)], rest)),
-                },
-                (Some((extra, _)), None) => {
-                    [Step::to(&extra.place), Step::to(&extra.place).missing()]
-                }
-                (None, Some((extra, _))) => {
-                    [Step::to(&extra.place).missing(), Step::to(&extra.place)]
-                }
-            };
-            return Ok(Some(vec![steps]));
+        let common = ours.len().min(theirs.len());
+        for at in 0..common {
+            if let Some(rest) =
+                ours.with(at, |a| theirs.with(at, |b| self.values(a, b, ours.region(at))))?
+            {
+                return Ok(below([&ours, &theirs].map(|side| Step::to(&side.place(at))), rest));
+            }
         }
+        let extra = || Step::to(&Place::Item(common));
+        Ok(match ours.len().cmp(&theirs.len()) {
+            Ordering::Equal => None,
+            Ordering::Greater => at_step([extra(), extra().missing()]),
+            Ordering::Less => at_step([extra().missing(), extra()]),
+        })
     }
 
     /// The place on the other side of an entry on `side`, and the value there.
     fn counterpart(
         &self,
         side: usize,
-        child: &Child<'_>,
+        place: &Place,
         other: &Value,
     ) -> Result<(Place, Option<Value>)> {
-        let Place::Entry(key) = &child.place else { return Ok((child.place.clone(), None)) };
+        let Place::Entry(key) = place else { return Ok((place.clone(), None)) };
         let partner = key.as_object().and_then(|key| lock(&self.partners)[side].get(key).cloned());
         let key = partner.map_or_else(|| key.clone(), Value::from);
         entry(other, &key).map(|value| (Place::Entry(key), value))
     }
 
     fn by_key(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
-        let (ours, theirs) = (parts(a, region)?, parts(b, region)?);
+        let (ours, theirs) = (Parts::of(a, region)?, Parts::of(b, region)?);
         let same_size = ours.len() == theirs.len();
         if !same_size && !self.needs_path {
             return Ok(unless(false));
         }
-        for (child, region) in ours {
-            let (place, value) = self.counterpart(LEFT, &child, b)?;
+        for at in 0..ours.len() {
+            let here = ours.place(at);
+            let (there, value) = self.counterpart(LEFT, &here, b)?;
             let Some(value) = value else {
-                return Ok(Some(vec![[Step::to(&child.place), Step::to(&place).missing()]]));
+                return Ok(at_step([Step::to(&here), Step::to(&there).missing()]));
             };
-            if let Some(rest) = self.values(&child.value, &value, region)? {
-                return Ok(below([Step::to(&child.place), Step::to(&place)], rest));
+            if let Some(rest) = ours.with(at, |own| self.values(own, &value, region))? {
+                return Ok(below([Step::to(&here), Step::to(&there)], rest));
             }
         }
-        for (child, _) in theirs.filter(|_| !same_size) {
-            if let (place, None) = self.counterpart(RIGHT, &child, a)? {
-                return Ok(Some(vec![[Step::to(&place).missing(), Step::to(&child.place)]]));
+        for there in (0..theirs.len()).filter(|_| !same_size).map(|at| theirs.place(at)) {
+            if let (here, None) = self.counterpart(RIGHT, &there, a)? {
+                return Ok(at_step([Step::to(&here).missing(), Step::to(&there)]));
             }
         }
         Ok(unless(same_size))

@@ -1,12 +1,12 @@
 //! Structural hashes. Users store them, so what is mixed in, and in what order, must not change.
 
-use super::{Region, Role, Structural, parts, with_content};
+use super::{Parts, Region, Role, Structural, with_content};
 use crate::depth::inside;
 use crate::hash::{hash_plain, mix};
+use crate::hooks;
 use crate::node::{Node, Place};
-use crate::{hooks, lock};
 use foldhash::HashMap;
-use opdock_core::internal::bytes_hash;
+use opdock_core::internal::{bytes_hash, lock};
 use opdock_core::{Function, Object, Result, TensorRef, Value};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -28,17 +28,22 @@ impl Hasher {
         if let Some(hash) = hash_plain(value)? {
             return Ok(hash);
         }
-        let object: Object = value.get()?;
+        let Some(object) = value.as_object() else { return Ok(0) };
         let seed = object.type_info()?.key_hash();
-        inside(Arc::as_ptr(self), &object, || match Node::of(value) {
+        inside(Arc::as_ptr(self), object, || match Node::of(value) {
             Node::Tensor(tensor) => self.tensor(seed, tensor),
             Node::Mapping(_) => self.mapping(seed, value, region),
             Node::Sequence(_) => {
-                let mut items = parts(value, region)?;
-                let seed = mix(seed, [items.len() as u64]);
-                items.try_fold(seed, |hash, (item, region)| self.add(hash, &item.value, region))
+                let items = Parts::of(value, region)?;
+                self.add_all(mix(seed, [items.len() as u64]), &items)
             }
-            _ => self.record(seed, value, &object, region),
+            _ => self.record(seed, value, object, region),
+        })
+    }
+
+    fn add_all(self: &Arc<Self>, seed: u64, parts: &Parts<'_>) -> Result<u64> {
+        (0..parts.len()).try_fold(seed, |hash, at| {
+            parts.with(at, |part| self.add(hash, part, parts.region(at)))
         })
     }
 
@@ -68,14 +73,14 @@ impl Hasher {
 
     /// Entries count in the order of their keys' hashes. Those that have no place in it do not.
     fn mapping(self: &Arc<Self>, seed: u64, value: &Value, region: Region) -> Result<u64> {
-        let all = parts(value, region)?;
+        let all = Parts::of(value, region)?;
         let (seed, mut entries) = (mix(seed, [all.len() as u64]), Vec::new());
-        for (child, _) in all {
-            entries.extend(self.key(&child.place)?.map(|key| (key, child.value)));
+        for at in 0..all.len() {
+            entries.extend(self.key(&all.place(at))?.map(|key| (key, at)));
         }
         entries.sort_unstable_by_key(|(key, _)| *key);
         entries.chunk_by(|a, b| a.0 == b.0).try_fold(seed, |hash, tied| match tied {
-            [(key, value)] => self.add(mix(hash, [*key]), value, region),
+            [(key, at)] => all.with(*at, |value| self.add(mix(hash, [*key]), value, region)),
             _ => Ok(mix(hash, [tied[0].0])),
         })
     }
@@ -100,8 +105,7 @@ impl Hasher {
                 });
                 hook.call_as::<i128>((object, seed.cast_signed(), part))? as u64
             }
-            None => parts(value, region)?
-                .try_fold(seed, |hash, (field, region)| self.add(hash, &field.value, region))?,
+            None => self.add_all(seed, &Parts::of(value, region)?)?,
         };
         let identity = match (role, region) {
             (Role::Variable, Region::Use) => Some(object.as_raw().addr() as u64),

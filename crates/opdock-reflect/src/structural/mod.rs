@@ -6,7 +6,7 @@ mod key;
 mod rules;
 
 pub(crate) use key::register;
-pub(crate) use rules::{Region, Role, parts};
+pub(crate) use rules::{Parts, Region, Role};
 
 use crate::AccessPath;
 use opdock_core::{Result, TensorRef, Value};
@@ -45,8 +45,9 @@ impl Structural {
     /// The paths, in `a` and in `b`, of the first difference.
     pub fn first_mismatch(self, a: &Value, b: &Value) -> Result<Option<(AccessPath, AccessPath)>> {
         let Some(steps) = equal::mismatch(self, true, a, b)? else { return Ok(None) };
-        let path =
-            |side: usize| AccessPath::from_steps(steps.iter().rev().map(|pair| pair[side].clone()));
+        let path = |side: usize| {
+            AccessPath::from_steps(steps.0.iter().rev().map(|pair| pair[side].clone()))
+        };
         Ok(Some((path(0)?, path(1)?)))
     }
 

@@ -1,8 +1,8 @@
 //! How types and fields take part in structural traversals.
 
-use crate::node::{Child, Node, Place, children};
+use crate::node::Children;
 use opdock_core::abi::*;
-use opdock_core::{Described, FromValue, Object, Result, TypeSchema, Value, fail};
+use opdock_core::{Described, FromValue, Object, Result, TypeSchema, Value, error, fail};
 
 /// What the objects of a type are to a program.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +56,10 @@ pub(crate) enum Region {
 }
 
 impl Region {
+    pub(crate) fn from_number(number: i64) -> Option<Self> {
+        [Self::Use, Self::Pattern, Self::Simple].into_iter().find(|region| *region as i64 == number)
+    }
+
     /// The region after asking for `wanted`. A pattern cannot be left from within.
     pub(crate) fn switch_to(self, wanted: Self) -> Self {
         if self == Self::Pattern { self } else { wanted }
@@ -80,14 +84,10 @@ impl Described for Region {
 
 impl FromValue for Region {
     fn from_value(value: &Value) -> Result<Self> {
-        match value.get::<i64>()? {
-            0 => Ok(Self::Use),
-            1 => Ok(Self::Pattern),
-            2 => Ok(Self::Simple),
-            other => {
-                fail!(ValueError, "{other} is not a kind of definition region: expected 0, 1 or 2")
-            }
-        }
+        let number = value.get()?;
+        Self::from_number(number).ok_or_else(|| {
+            error!(ValueError, "{number} is not a kind of definition region: expected 0, 1 or 2")
+        })
     }
 }
 
@@ -97,27 +97,39 @@ impl From<Region> for Value {
     }
 }
 
-/// The children that count as structure, each with its region, when `value` is met in `region`.
-pub(crate) fn parts(
-    value: &Value,
+/// The children of a value that count as structure.
+pub(crate) struct Parts<'a> {
+    children: Children<'a>,
     region: Region,
-) -> Result<impl ExactSizeIterator<Item = (Child<'_>, Region)>> {
-    let region = match Node::of(value) {
-        Node::Record(object) if region == Region::Simple => region.within(Role::of(object)?),
-        _ => region,
-    };
-    let mark = |place: &Place| match place {
-        Place::Field(field) if field.has_flag(kTVMFFIFieldFlagBitMaskSEqHashDefSimple) => {
-            Region::Simple
-        }
-        Place::Field(field) if field.has_flag(kTVMFFIFieldFlagBitMaskSEqHashDefPattern) => {
-            Region::Pattern
-        }
-        _ => Region::Use,
-    };
-    let children = children(value, kTVMFFIFieldFlagBitMaskSEqHashIgnore)?.into_iter();
-    Ok(children.map(move |child| {
-        let region = region.of_part(mark(&child.place));
-        (child, region)
-    }))
+}
+
+impl<'a> Parts<'a> {
+    /// Those of `value`, when it is met in `region`.
+    #[inline(always)]
+    pub(crate) fn of(value: &'a Value, region: Region) -> Result<Self> {
+        let region = match value.as_object() {
+            Some(object) if region == Region::Simple => region.within(Role::of(object)?),
+            _ => region,
+        };
+        Ok(Self { children: Children::of(value, kTVMFFIFieldFlagBitMaskSEqHashIgnore)?, region })
+    }
+
+    /// The region that a part is in.
+    #[inline]
+    pub(crate) fn region(&self, at: usize) -> Region {
+        let Children::Fields(_, fields) = &self.children else { return self.region };
+        self.region.of_part(match fields[at] {
+            field if field.has_flag(kTVMFFIFieldFlagBitMaskSEqHashDefSimple) => Region::Simple,
+            field if field.has_flag(kTVMFFIFieldFlagBitMaskSEqHashDefPattern) => Region::Pattern,
+            _ => Region::Use,
+        })
+    }
+}
+
+impl<'a> std::ops::Deref for Parts<'a> {
+    type Target = Children<'a>;
+
+    fn deref(&self) -> &Children<'a> {
+        &self.children
+    }
 }
