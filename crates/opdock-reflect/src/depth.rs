@@ -11,8 +11,10 @@ use std::mem::ManuallyDrop;
 /// How many levels of nesting a traversal follows.
 pub const MAX_DEPTH: usize = 100_000;
 
-/// Most graphs are shallower than this, and pay only for a counter. A cycle soon gets here.
+/// Most graphs are shallower than this, and are not watched for cycles. A cycle soon gets here.
 const SHALLOW: usize = 32;
+/// Up to here, a traversal takes no more stack than any other call may.
+const UNCHECKED: usize = 3;
 /// Room for a hook, which may run an interpreter.
 const LOW_STACK: usize = 256 << 10;
 const MORE_STACK: usize = 8 << 20;
@@ -56,7 +58,7 @@ pub(crate) fn deeper<R>(level: impl FnOnce() -> Result<R>) -> Result<R> {
     );
     DEPTH.set(depth + 1);
     let _level = Level;
-    if depth < SHALLOW { level() } else { stacker::maybe_grow(LOW_STACK, MORE_STACK, level) }
+    if depth < UNCHECKED { level() } else { stacker::maybe_grow(LOW_STACK, MORE_STACK, level) }
 }
 
 /// Runs the level of `traversal` that is inside `object`, and fails if that contains itself.
