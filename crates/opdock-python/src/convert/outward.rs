@@ -29,11 +29,11 @@ impl<'py> Converter<'py> {
             kTVMFFINone => Ok(PyNone::get(self.py).to_owned().into_any()),
             kTVMFFIInt => payload.cast_signed().into_bound_py_any(self.py),
             kTVMFFIFloat => f64::from_bits(payload).into_bound_py_any(self.py),
-            kTVMFFITensor
-                if let Some(at) =
-                    values.iter().position(|v| v.as_object() == result.as_object()) =>
-            {
-                Ok(args[at].clone())
+            kTVMFFITensor => {
+                match values.iter().position(|v| v.as_object() == result.as_object()) {
+                    Some(at) => Ok(args[at].clone()),
+                    None => attached(self.py, || self.object(result)),
+                }
             }
             _ => attached(self.py, || self.object(result)),
         }
