@@ -165,7 +165,7 @@ def main() -> None:
     build(folder)
     best = measure(folder)
 
-    print(f"| ns per call | {' | '.join(ROWS)} |\n| --- |{' ---: |' * len(ROWS)}")
+    print(f"| Nanoseconds | {' | '.join(ROWS)} |\n| --- |{' ---: |' * len(ROWS)}")
     for name in CONTENDERS:
         cells = [f"{best[row, name]:,.0f}" if (row, name) in best else "" for row in ROWS]
         print(f"| {name} | {' | '.join(cells)} |")
