@@ -17,7 +17,7 @@ impl Drop for Sequence {
         // SAFETY: the cell owns `size` values and its storage, and is not used again.
         unsafe {
             let items: &[Value] = slice_or_empty(self.0.data.cast(), self.0.size as usize);
-            if !are_scalars(items) {
+            if index_bound(items) >= kTVMFFIStaticObjectBegin.cast_unsigned() {
                 items.iter().for_each(|item| nested::release(std::ptr::read(item)));
             }
             super::deallocate(self.0.data.cast(), self.0.data_deleter);
@@ -25,9 +25,10 @@ impl Drop for Sequence {
     }
 }
 
+/// A number that no item's type index exceeds. Finding it takes no branch for each item.
 #[inline]
-fn are_scalars(items: &[Value]) -> bool {
-    items.iter().all(Value::is_scalar)
+fn index_bound(items: &[Value]) -> u32 {
+    items.iter().fold(0, |bits, item| bits | item.type_index().cast_unsigned())
 }
 
 /// An immutable sequence of values. It dereferences to a slice.
@@ -41,31 +42,42 @@ impl Array {
     /// An array of clones of `items`.
     #[inline]
     pub fn new(items: &[Value]) -> Self {
-        if are_scalars(items) {
-            // SAFETY: a scalar owns nothing, so its bits are a clone of it.
-            let copies = items.iter().map(|item| unsafe { std::ptr::read(item) });
-            return Self::with_items(items.len(), copies);
+        if index_bound(items) >= kTVMFFIDLTensorPtr.cast_unsigned() {
+            return Self::with_items(items.len(), items.iter().cloned());
         }
-        Self::with_items(items.len(), items.iter().cloned())
+        // SAFETY: these are scalars, which own nothing, so their bits are clones of them.
+        unsafe {
+            Self::filled(items.len(), |data| {
+                data.copy_from_nonoverlapping(items.as_ptr(), items.len());
+                items.len()
+            })
+        }
     }
 
-    #[inline]
+    #[inline(never)]
     fn with_items(capacity: usize, items: impl Iterator<Item = Value>) -> Self {
+        // SAFETY: at most `capacity` values are written, and they are counted.
+        unsafe {
+            Self::filled(capacity, |data| {
+                items.take(capacity).fold(0, |at, item| {
+                    data.add(at).write(item);
+                    at + 1
+                })
+            })
+        }
+    }
+
+    /// # Safety
+    /// `fill` is given room for `capacity` values, and says how many it wrote at the start.
+    #[inline(always)]
+    unsafe fn filled(capacity: usize, fill: impl FnOnce(*mut Value) -> usize) -> Self {
         Self(new_object_with_tail(kTVMFFIArray, capacity * size_of::<Value>(), |tail| {
-            let data = tail.cast::<TVMFFIAny>();
-            let mut size = 0;
-            for item in items.take(capacity) {
-                // SAFETY: the tail has room for `capacity` values.
-                unsafe { data.add(size).cast::<Value>().write(item) };
-                size += 1;
-            }
+            let (data, size) = (tail.cast(), fill(tail.cast()));
             let (size, capacity) = (size as i64, capacity as i64);
             Sequence(TVMFFISeqCell { data, size, capacity, data_deleter: None })
         }))
     }
-}
 
-impl Array {
     /// Changes an item in place, and returns the old one. An index out of bounds gives `item` back.
     ///
     /// # Safety

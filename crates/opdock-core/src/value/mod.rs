@@ -135,12 +135,6 @@ impl Value {
         unsafe { Object::borrow_raw(&*slot) }
     }
 
-    /// Whether it is a number or the like, which points to nothing that it needs.
-    #[inline]
-    pub(crate) fn is_scalar(&self) -> bool {
-        self.type_index() < kTVMFFIDLTensorPtr
-    }
-
     #[inline]
     pub(crate) fn into_object(self) -> Option<Object> {
         let raw = self.into_raw();

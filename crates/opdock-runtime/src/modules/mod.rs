@@ -83,17 +83,19 @@ impl std::ops::Deref for Behaviour<'_> {
     }
 }
 
+/// What is behind a module that we made.
 #[inline]
-pub(crate) fn behaviour(module: &Module) -> Result<Behaviour<'_>> {
+fn own_kind(module: &Module) -> Option<&Kind> {
     let handle = module.as_object().as_raw();
     // SAFETY: every module has a vtable pointer before its header, which tells ours from others.
-    if unsafe { *prefix_word(handle) } != cxx::module_vtable() {
-        return Ok(Behaviour::Custom(Cow::Owned(CustomKind::new(cxx::methods_of(module)?)?)));
-    }
-    // SAFETY: we made this module.
-    Ok(match unsafe { &(*body::<Body>(handle)).kind } {
-        Kind::Symbols(symbols) => Behaviour::Symbols(symbols),
-        Kind::Custom(custom) => Behaviour::Custom(Cow::Borrowed(custom)),
+    unsafe { (*prefix_word(handle) == cxx::module_vtable()).then(|| &(*body::<Body>(handle)).kind) }
+}
+
+pub(crate) fn behaviour(module: &Module) -> Result<Behaviour<'_>> {
+    Ok(match own_kind(module) {
+        Some(Kind::Symbols(symbols)) => Behaviour::Symbols(symbols),
+        Some(Kind::Custom(custom)) => Behaviour::Custom(Cow::Borrowed(custom)),
+        None => Behaviour::Custom(Cow::Owned(CustomKind::new(cxx::methods_of(module)?)?)),
     })
 }
 
@@ -153,9 +155,9 @@ pub(crate) fn search<T>(
 /// One of the module's own functions. It keeps the module alive.
 #[inline]
 pub(crate) fn own_function(module: &Module, name: &str) -> Result<Option<Function>> {
-    match behaviour(module)? {
-        Behaviour::Symbols(symbols) => Ok(symbols.function_of(name, module)),
-        Behaviour::Custom(custom) => custom.function(name),
+    match own_kind(module) {
+        Some(Kind::Symbols(symbols)) => Ok(symbols.function_of(name, module)),
+        _ => behaviour(module)?.function(name),
     }
 }
 
