@@ -1,5 +1,7 @@
 //! The rows of `calls.rs`, through the `tvm-ffi` crate. Usage: official KERNELS.so
 
+#![allow(clippy::needless_question_mark, reason = "it comes from `into_typed_fn!`")]
+
 use opdock_benches::{add_first, arguments, time};
 use std::hint::black_box;
 use tvm_ffi::{Function, Module, Result, Tensor, into_typed_fn};
