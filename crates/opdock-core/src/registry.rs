@@ -56,7 +56,7 @@ pub fn names() -> Result<Vec<String>> {
         String::from_utf8_lossy(name.as_string_bytes().unwrap_or_default()).into_owned()
     };
     let mut names: Vec<String> = names.map(|name| name.map(lossy)).collect::<Result<_>>()?;
-    names.sort();
+    names.sort_unstable();
     Ok(names)
 }
 

@@ -216,7 +216,7 @@ unsafe impl Symbols for Loaded {
         let Some((table, rest)) = self.table(prefix) else { return Vec::new() };
         let mut names: Vec<String> =
             table.keys().filter_map(|name| Some(name.strip_prefix(rest)?.to_owned())).collect();
-        names.sort();
+        names.sort_unstable();
         names
     }
 

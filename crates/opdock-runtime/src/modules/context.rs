@@ -64,9 +64,10 @@ macro_rules! addresses {
 }
 
 macro_rules! addresses_in_use {
-    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty;)*) => {
-        [$((stringify!($name), api().and_then(|api| api.$name).map(|function| function as *mut c_void))),*]
-    };
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty;)*) => {{
+        let api = api().copied().unwrap_or_default();
+        [$((stringify!($name), api.$name.map(|function| function as *mut c_void))),*]
+    }};
 }
 
 /// The functions of the runtime in use, by name.
@@ -83,8 +84,9 @@ pub(crate) fn exported_symbols() -> impl Iterator<Item = (&'static str, *mut c_v
 pub(crate) fn slots() -> Vec<(Vec<u8>, *mut c_void)> {
     let ours =
         kernel_functions().chain(abi_functions()).map(|(name, _)| format!("__{name}").into_bytes());
-    let names: std::collections::BTreeSet<_> =
-        ours.chain(registry::names(Space::ContextSymbol)).collect();
+    let mut names: Vec<_> = ours.chain(registry::names(Space::ContextSymbol)).collect();
+    names.sort_unstable();
+    names.dedup();
     names.into_iter().filter_map(|name| slot_value(&name).map(|value| (name, value))).collect()
 }
 

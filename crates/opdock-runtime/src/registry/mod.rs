@@ -75,7 +75,7 @@ pub(crate) fn names(space: Space) -> Vec<Vec<u8>> {
     transactions::overlay_keys(&mut keys);
     let mut names: Vec<Vec<u8>> =
         keys.iter().filter(|key| key.space == space).map(|key| key.name.to_vec()).collect();
-    names.sort();
+    names.sort_unstable();
     names
 }
 

@@ -100,7 +100,7 @@ impl Owner {
             let keys = keys.iter().filter(|key| key.space == space).filter(owned);
             let mut names: Vec<String> =
                 keys.map(|key| String::from_utf8_lossy(&key.name).into_owned()).collect();
-            names.sort();
+            names.sort_unstable();
             names.dedup();
             names
         };

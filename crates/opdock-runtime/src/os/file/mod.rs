@@ -167,7 +167,7 @@ impl LibraryFile {
             .filter_map(|symbol| symbol.name.strip_prefix(prefix.as_bytes()));
         let mut names: Vec<String> =
             names.map(|name| String::from_utf8_lossy(name).into_owned()).collect();
-        names.sort();
+        names.sort_unstable();
         names
     }
 
