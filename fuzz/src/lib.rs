@@ -98,3 +98,17 @@ pub fn saved_op(data: &[u8]) -> bool {
     assert_eq!(Instance::from_json(&saved).unwrap().to_json().unwrap(), saved);
     true
 }
+
+/// A graph that is read can be printed, hashed and copied, and is stored again as an equal one.
+#[cfg(feature = "reflect")]
+pub fn graph(data: &[u8]) -> bool {
+    use opdock::reflect::{deep_copy, equal, from_json_graph, hash, repr, to_json_graph};
+    let json = opdock::json::parse(&String::from_utf8_lossy(data));
+    let Ok(value) = json.and_then(|json| from_json_graph(&json)) else { return false };
+    drop(repr(&value));
+    hash(&deep_copy(&value).unwrap()).unwrap();
+    let stored = to_json_graph(&value, &opdock::Value::NONE).unwrap();
+    let again = to_json_graph(&from_json_graph(&stored).unwrap(), &opdock::Value::NONE).unwrap();
+    assert!(equal(&stored, &again).unwrap());
+    true
+}

@@ -89,6 +89,12 @@ fn json() {
 }
 
 #[test]
+#[cfg(feature = "reflect")]
+fn object_graphs() {
+    survives_damage(checks::graph, 4000, lines_of("graph"));
+}
+
+#[test]
 fn dtype_names() {
     survives_damage(checks::dtype, 2000, lines_of("dtype"));
 }
