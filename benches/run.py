@@ -63,9 +63,11 @@ def kernels() -> Path:
     return cc("kernels", *SHARED, *LINKED)
 
 
-def compare(peer: str, rows: dict[str, str], ours: Figures, theirs: Figures) -> None:
+def compare(
+    peer: str, rows: dict[str, str], ours: Figures, theirs: Figures, unit: str = "Nanoseconds"
+) -> None:
     table(
-        ["Nanoseconds", "opdock", peer, "Times as fast"],
+        [unit, "opdock", peer, "Times as fast"],
         (
             [label, number(ours[row]), number(theirs[row]), ratio(theirs[row] / ours[row])]
             for row, label in rows.items()
@@ -191,6 +193,30 @@ def model() -> None:
     table(["Milliseconds", "opdock", "Reference"], [row])
 
 
+def reflect() -> None:
+    """comparing, copying and storing values, against Apache TVM FFI"""
+    overlay = OUT / "overlay"
+    shutil.rmtree(overlay, ignore_errors=True)
+    package = REFERENCE.resolve()
+    for folder in [package, *package.parent.glob("apache_tvm_ffi-*.dist-info")]:
+        shutil.copytree(folder, overlay / folder.name)
+    shutil.copy(cargo("-p", "opdock-capi") / "libtvm_ffi.so", overlay / "tvm_ffi/lib")
+    command: list[str | Path] = [sys.executable, HERE / "reflection.py"]
+    rows = {
+        "compile": "Compile a TVM program",
+        "structural_equal": "Compare it with another, by structure",
+        "structural_hash": "Hash it, by structure",
+        "walk": "Walk a tree of 1,023 dataclasses and as many arrays",
+        "equal": "Compare it with another, by content",
+        "repr": "Print it",
+        "copy": "Copy it",
+        "write": "Write it as JSON",
+        "read": "Read it from JSON",
+    }
+    ours, theirs = in_turn(Program(command, {"PYTHONPATH": overlay}), Program(command))
+    compare("Reference", rows, ours, theirs, unit="Microseconds")
+
+
 def scaling() -> None:
     """ten times as many names and plugins"""
     program, plugin, folder = rust_programs() / "scaling", cc("empty", *SHARED), OUT / "plugins"
@@ -245,7 +271,8 @@ def size() -> None:
 
 
 PARTS: dict[str, Callable[[], None]] = {
-    part.__name__: part for part in (abi, rust, ops, python, launch, model, inspect, scaling, size)
+    part.__name__: part
+    for part in (abi, rust, ops, python, launch, model, inspect, reflect, scaling, size)
 }
 
 
