@@ -89,6 +89,15 @@ impl Value {
     /// Borrows a string. Fails for another type, or for text that is not UTF-8.
     #[inline]
     pub fn to_str(&self) -> Result<&str> {
+        match self.as_string_bytes() {
+            // SAFETY: ASCII is UTF-8. Most strings are short names, for which this test is quicker.
+            Some(bytes) if bytes.is_ascii() => Ok(unsafe { str::from_utf8_unchecked(bytes) }),
+            _ => self.to_str_slowly(),
+        }
+    }
+
+    #[inline(never)]
+    fn to_str_slowly(&self) -> Result<&str> {
         let bytes = self.as_string_bytes().ok_or_else(|| self.mismatch(String::schema))?;
         str::from_utf8(bytes)
             .map_err(|error| error!(ValueError, "the string is not UTF-8: {error}"))
