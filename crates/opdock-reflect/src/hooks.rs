@@ -52,5 +52,5 @@ hooks! {
 pub(crate) fn create_columns() -> Result<()> {
     // SAFETY: no type gets a value.
     let create = |name: &&str| unsafe { Attribute::new(name).set(kTVMFFINone, &Value::NONE) };
-    NAMES.iter().chain(&["__ffi_enum__"]).try_for_each(create)
+    NAMES.iter().try_for_each(create)
 }

@@ -49,6 +49,7 @@ pub(crate) fn start() {
 
 #[cold]
 fn start_slowly() {
+    type Register = fn() -> Result<()>;
     static STARTED: AtomicBool = AtomicBool::new(false);
     // Other threads wait here. This one comes back while it registers, and passes through.
     let _lock = LoaderLock::acquire();
@@ -57,9 +58,11 @@ fn start_slowly() {
     }
     locks::hold_across_fork();
     types::register_static_types();
-    let (first, others): (fn() -> Result<()>, &[_]) =
-        if is_guest() { (guest::register, &[]) } else { (builtins::register, &EXTENSIONS) };
-    for register in [first].iter().chain(others) {
+    let stages: &[&[Register]] = match is_guest() {
+        true => &[&[guest::register]],
+        false => &[&[builtins::register], &EXTENSIONS, &[builtins::fill_gaps]],
+    };
+    for register in stages.iter().copied().flatten() {
         if let Err(error) = register() {
             log!(ERROR, "cannot register the built-in functions: {error}");
         }

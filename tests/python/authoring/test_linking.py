@@ -72,6 +72,16 @@ def test_a_host_without_cxx_names_the_feature(cli, linked_host, test_env):
     assert "This host has all that it needs" in cli("inspect", runtime, "--load")
 
 
+def test_a_host_without_reflect_names_the_feature(cli, linked_host, repo, test_env, tmp_path):
+    source, library = repo / "tests/fixtures/authoring/reflective.cc", tmp_path / "reflective.so"
+    flags = ["-std=c++17", "-shared", "-fPIC", "-I", test_env / "headers/0.1.16"]
+    subprocess.run(["c++", *flags, source, "-o", library], check=True)
+    done = subprocess.run([linked_host(), library], env={}, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "needs opdock's `reflect` feature" in done.stderr
+    assert cli("call", library, "add_one", "0", "0") == "42"
+
+
 @pytest.mark.parametrize(
     "profile",
     [

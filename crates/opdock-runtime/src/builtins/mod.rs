@@ -4,9 +4,11 @@ mod containers;
 mod functions;
 mod modules;
 mod objects;
+mod unreflected;
 
 pub(crate) use functions::name_lister;
 pub(crate) use modules::format_of;
+pub(crate) use unreflected::fill_gaps;
 
 use crate::json;
 use opdock_core::registry::{Global, register as define};
