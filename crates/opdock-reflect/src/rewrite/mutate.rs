@@ -177,15 +177,7 @@ unsafe extern "C" fn mutate_builtin_in_place(
 pub(super) fn register() -> Result<()> {
     Definition::new::<Mutator>(40).open().mutable().describe()?;
     let pointer = |native: Native| Value::from(native as *mut c_void);
-    for index in [
-        kTVMFFIArray,
-        kTVMFFIList,
-        kTVMFFIMap,
-        kTVMFFIDict,
-        kTVMFFIStr,
-        kTVMFFIBytes,
-        kTVMFFIBigInt,
-    ] {
+    for index in BUILTIN {
         // SAFETY: they are native functions that take a mutator, and only the second writes.
         unsafe {
             hooks::MUTATE.0.set(index, &pointer(mutate_builtin))?;
