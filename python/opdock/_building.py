@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from opdock import _cache, _native, _runtime
+from opdock import _native, _runtime
 
 _Path = str | os.PathLike[str]
 _ENDINGS = {"c": "c", "c++": "cc", "cuda": "cu", "rust": "rs"}
@@ -53,7 +53,7 @@ def include_dir() -> Path:
 def _cached(name: str, text: str) -> Path:
     """A file with this text, at a path that depends on nothing else, so that builds are reused."""
     contents = text.encode()
-    file = _cache.folder() / "sources" / hashlib.sha256(contents).hexdigest()[:32] / name
+    file = _native.cache_folder("sources-v1") / hashlib.sha256(contents).hexdigest()[:32] / name
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         # Another process may be building the same text, so the file appears whole.

@@ -305,6 +305,9 @@ def build(
     includes: Sequence[_Path],
     tvm_ffi: _Path | None,
 ) -> Path: ...
+def cache_folder(name: str) -> Path:
+    """A folder in the cache that is private to the user, or else an `OSError`."""
+
 def runtime() -> Literal["opdock", "tvm_ffi"]:
     """Whose runtime this process uses."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pickle import PicklingError, UnpicklingError
 from typing import Any
 
-from . import _cache, _native
+from . import _native
 from ._native import Function, Module, Op, Plugin
 
 _FORMAT = 1
@@ -79,12 +79,10 @@ def _describe(path: Path) -> _File:
 
 def _private_folder() -> Path:
     """Where received files go. They get loaded, so nobody else may have a way in."""
-    folder = _cache.folder() / f"received-v{_FORMAT}"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        raise UnpicklingError(f"{folder} is not private to you: remove it, or set OPDOCK_CACHE_DIR")
-    return folder
+    try:
+        return _native.cache_folder(f"received-v{_FORMAT}")
+    except OSError as error:
+        raise UnpicklingError(str(error)) from None
 
 
 def _mismatch(path: Path, digest: str) -> str | None:

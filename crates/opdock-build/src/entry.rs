@@ -7,7 +7,7 @@
 
 use crate::error::Cannot;
 use crate::files::{make_folder, put, stamp};
-use crate::{Result, os};
+use crate::{Built, Result, os};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
@@ -24,12 +24,13 @@ impl Entry {
     }
 
     /// The newest result, if none of its inputs has changed.
-    pub(crate) fn latest(&self) -> Option<PathBuf> {
+    pub(crate) fn latest(&self) -> Option<Built> {
         let record = fs::read(self.0.join("latest")).ok()?;
         let mut fields = record.split(|byte| *byte == 0);
         let (recorded, result) = (fields.next()?, self.0.join(os::path_from(fields.next()?)));
         let inputs: Vec<PathBuf> = fields.map(os::path_from).collect();
-        (result.is_file() && recorded == stamp(&inputs).as_bytes()).then_some(result)
+        (result.is_file() && recorded == stamp(&inputs).as_bytes())
+            .then_some(Built { path: result, inputs })
     }
 
     pub(crate) fn set_latest(&self, result: &Path, inputs: &[PathBuf], stamp: &str) -> Result<()> {

@@ -54,6 +54,16 @@ pub struct Build {
     system_lib: Option<String>,
 }
 
+/// A finished build.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Built {
+    /// The library or the object file.
+    pub path: PathBuf,
+    /// The absolute paths of the files that it is made from: sources, headers and linked files.
+    pub inputs: Vec<PathBuf>,
+}
+
 impl Build {
     /// Takes a Cargo package's folder, one `.rs` file, or any number of C, C++ and CUDA files,
     /// object files, archives and folders. A folder stands for the sources directly in it and
@@ -106,9 +116,16 @@ impl Build {
 
     /// Like [`run`](Self::run), but tells `observer` of each step and warning, and prints nothing.
     pub fn run_with(&self, observer: impl Fn(Progress<'_>)) -> Result<PathBuf> {
+        self.run_with_inputs(observer).map(|built| built.path)
+    }
+
+    /// Like [`run_with`](Self::run_with), and also says which files the result is made from.
+    pub fn run_with_inputs(&self, observer: impl Fn(Progress<'_>)) -> Result<Built> {
         match sources::find(&self.inputs)? {
-            Sources::Package(manifest) => cargo::build_package(self, &manifest, None, &observer),
-            Sources::RustFile(file) => cargo::build_file(self, &file, &observer),
+            Sources::Package(manifest) => cargo::build_package(self, &manifest, None, &observer)
+                .map(|path| Built { path, inputs: vec![manifest] }),
+            Sources::RustFile(file) => cargo::build_file(self, &file, &observer)
+                .map(|path| Built { path, inputs: vec![file] }),
             Sources::Native(sources) => native::build(self, &sources, &observer),
         }
     }

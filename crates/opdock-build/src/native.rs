@@ -6,7 +6,7 @@ use crate::headers::{self, Origin};
 use crate::progress::Observer;
 use crate::sources::{Language, Native};
 use crate::tool::{self, Tool};
-use crate::{Build, Error, Result, cache, files, os, system_lib};
+use crate::{Build, Built, Error, Result, cache, files, os, system_lib};
 use std::collections::BTreeSet;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::{OsStr, OsString};
@@ -184,11 +184,11 @@ impl<'a> Recipe<'a> {
     }
 }
 
-pub(crate) fn build(build: &Build, sources: &Native, observer: Observer<'_>) -> Result<PathBuf> {
+pub(crate) fn build(build: &Build, sources: &Native, observer: Observer<'_>) -> Result<Built> {
     let cache = build.cache()?;
     let _held = cache.hold()?;
     let result = find_or_make(build, sources, cache.path(), observer)?;
-    cache::mark_used(&result.with_file_name(""));
+    cache::mark_used(&result.path.with_file_name(""));
     Ok(result)
 }
 
@@ -197,7 +197,7 @@ fn find_or_make(
     sources: &Native,
     root: &Path,
     observer: Observer<'_>,
-) -> Result<PathBuf> {
+) -> Result<Built> {
     let (recipe, origin) = (Recipe::new(build, sources)?, Origin::of(build)?);
     let own = root.join(format!("include-{}", files::digest(opdock_abi::C_HEADER)));
     let given = build.includes.iter().map(|folder| folder.canonicalize().cannot("read", folder));
@@ -231,7 +231,7 @@ fn update(
     includes: &[PathBuf],
     name: &str,
     observer: Observer<'_>,
-) -> Result<PathBuf> {
+) -> Result<Built> {
     for _ in 0..3 {
         let inputs = recipe.inputs(includes)?;
         let (stamp, version) = (files::stamp(&inputs), files::contents(&inputs));
@@ -247,7 +247,7 @@ fn update(
             entry.publish(&output, &result)?;
         }
         entry.set_latest(&result, &inputs, &stamp)?;
-        return Ok(entry.0.join(result));
+        return Ok(Built { path: entry.0.join(result), inputs });
     }
     fail!("cannot build {name}: its sources keep changing while they are compiled")
 }

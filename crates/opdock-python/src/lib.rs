@@ -45,7 +45,7 @@ mod _native {
         registry::{get_function, list_functions, set_function, unregister},
         runtime,
         tensor::{DType, Device, Tensor},
-        tools::{build, run_command},
+        tools::{build, cache_folder, run_command},
     };
 
     #[pymodule_init]

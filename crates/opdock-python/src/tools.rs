@@ -1,4 +1,4 @@
-//! The builder and the command.
+//! The builder, the cache and the command.
 
 use opdock_build::Build;
 use opdock_cli::Launch;
@@ -21,6 +21,11 @@ pub fn build(
     let build = includes.into_iter().fold(build, Build::include);
     let build = tvm_ffi.into_iter().fold(build, Build::tvm_ffi);
     py.detach(|| build.run().map_err(|error| error.to_string())).map_err(PyRuntimeError::new_err)
+}
+
+#[pyfunction]
+pub fn cache_folder(name: &str) -> std::io::Result<PathBuf> {
+    opdock_cache::folder(name)
 }
 
 #[pyfunction]
