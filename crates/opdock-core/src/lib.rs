@@ -53,7 +53,9 @@ pub use value::{BigInt, Bytes, Described, FromValue, TypeSchema, Value};
 pub mod internal {
     pub use crate::class::{FieldSpec, Reflected, register_class, register_method};
     pub use crate::container::{bytes_hash, combine_hashes, key_eq, key_hash};
+    pub use crate::error::no_memory::{try_append, try_collect, try_copy};
     pub use crate::error::raised::{guard, put_local, raise, status, take_local};
+    pub use crate::error::shorten::excerpt;
     pub use crate::export::*;
     pub use crate::function::{Signature, call_handle, is_own_function};
     pub use crate::lock::lock;

@@ -1,11 +1,17 @@
 //! Hints for an error about an unknown name.
 
+use crate::error::shorten::excerpt;
+
 /// "; did you mean `a` or `b`?" with the nearest candidates, or nothing if none is near.
 pub fn did_you_mean<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = S>) -> String {
     nearest(name, &mut candidates.into_iter().map(|candidate| candidate.as_ref().to_owned()))
 }
 
 fn nearest(name: &str, candidates: &mut dyn Iterator<Item = String>) -> String {
+    // Comparing takes the square of the length, and nobody types a name this long.
+    if name.len() > 200 {
+        return String::new();
+    }
     let lower = name.to_lowercase();
     let tolerance = (name.len() / 3).clamp(1, 4);
     let mut near: Vec<(usize, String)> = Vec::new();
@@ -19,7 +25,7 @@ fn nearest(name: &str, candidates: &mut dyn Iterator<Item = String>) -> String {
             continue;
         };
         if distance <= tolerance {
-            near.push((distance, format!("`{candidate}`")));
+            near.push((distance, format!("`{}`", excerpt(candidate))));
         }
     }
     near.sort_unstable();
@@ -34,7 +40,7 @@ pub fn listing<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
 
 fn first_few(names: &mut dyn Iterator<Item = String>) -> String {
     const SHOWN: usize = 12;
-    let shown: Vec<String> = names.take(SHOWN).map(|name| format!("`{name}`")).collect();
+    let shown: Vec<String> = names.take(SHOWN).map(|name| format!("`{}`", excerpt(name))).collect();
     match names.count() {
         _ if shown.is_empty() => "none".to_owned(),
         0 => shown.join(", "),

@@ -1,8 +1,9 @@
 //! Immutable sequences.
 
-use crate::object::alloc::{body, new_object_with_tail};
+use crate::error::no_memory::{or_panic, try_collect};
+use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::object::{nested, object_wrapper};
-use crate::{Described, FromValue, Object, Result, Value};
+use crate::{FromValue, Object, Result, Value};
 use opdock_abi::*;
 use std::fmt;
 use std::ops::Deref;
@@ -42,8 +43,14 @@ impl Array {
     /// An array of clones of `items`.
     #[inline]
     pub fn new(items: &[Value]) -> Self {
+        or_panic(Self::try_new(items))
+    }
+
+    /// Like [`Array::new`], but no memory is an error.
+    #[inline]
+    pub fn try_new(items: &[Value]) -> Result<Self> {
         if index_bound(items) >= kTVMFFIDLTensorPtr.cast_unsigned() {
-            return Self::with_items(items.len(), items.iter().cloned());
+            return Self::try_from_items(items.iter().map(Value::try_clone));
         }
         // SAFETY: these are scalars, which own nothing, so their bits are clones of them.
         unsafe {
@@ -54,28 +61,37 @@ impl Array {
         }
     }
 
+    /// An array of `items`, or the first error among them. No memory is an error too.
     #[inline(never)]
-    fn with_items(capacity: usize, items: impl Iterator<Item = Value>) -> Self {
+    pub fn try_from_items(items: impl ExactSizeIterator<Item = Result<Value>>) -> Result<Self> {
+        let (capacity, mut failure) = (items.len(), None);
+        let items = items.take(capacity).map_while(|item| item.map_err(|e| failure = Some(e)).ok());
         // SAFETY: at most `capacity` values are written, and they are counted.
-        unsafe {
+        let array = unsafe {
             Self::filled(capacity, |data| {
-                items.take(capacity).fold(0, |at, item| {
+                items.fold(0, |at, item| {
                     data.add(at).write(item);
                     at + 1
                 })
             })
-        }
+        };
+        failure.map_or(array, Err)
     }
 
     /// # Safety
     /// `fill` is given room for `capacity` values, and says how many it wrote at the start.
     #[inline(always)]
-    unsafe fn filled(capacity: usize, fill: impl FnOnce(*mut Value) -> usize) -> Self {
-        Self(new_object_with_tail(kTVMFFIArray, capacity * size_of::<Value>(), |tail| {
-            let (data, size) = (tail.cast(), fill(tail.cast()));
-            let (size, capacity) = (size as i64, capacity as i64);
-            Sequence(TVMFFISeqCell { data, size, capacity, data_deleter: None })
-        }))
+    unsafe fn filled(capacity: usize, fill: impl FnOnce(*mut Value) -> usize) -> Result<Self> {
+        try_new_object_with_tail(
+            kTVMFFIArray,
+            capacity.saturating_mul(size_of::<Value>()),
+            |tail| {
+                let (data, size) = (tail.cast(), fill(tail.cast()));
+                let (size, capacity) = (size as i64, capacity as i64);
+                Sequence(TVMFFISeqCell { data, size, capacity, data_deleter: None })
+            },
+        )
+        .map(Self)
     }
 
     /// Changes an item in place, and returns the old one. An index out of bounds gives `item` back.
@@ -115,16 +131,16 @@ impl Deref for Array {
 
 impl<T: Into<Value>> FromIterator<T> for Array {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
-        let items: Vec<Value> = items.into_iter().map(Into::into).collect();
-        Self::with_items(items.len(), items.into_iter())
+        let items = or_panic(try_collect(items.into_iter().map(|item| Ok(item.into()))));
+        or_panic(Self::try_from_items(items.into_iter().map(Ok)))
     }
 }
 
 /// Copies a list or a shape.
 impl FromValue for Array {
     fn from_value(value: &Value) -> Result<Self> {
-        let copy = || value.items().map(|items| Self::new(&items));
-        value.downcast_ref().cloned().or_else(copy).ok_or_else(|| value.mismatch(Self::schema))
+        let copy = || Self::try_new(&value.expect_items::<Self>()?);
+        value.downcast_ref().cloned().map_or_else(copy, Ok)
     }
 }
 
@@ -144,11 +160,17 @@ object_wrapper!(@base Shape, kTVMFFIShape, "ffi.Shape");
 impl Shape {
     /// Copies `dims`.
     pub fn new(dims: &[i64]) -> Self {
-        Self(new_object_with_tail(kTVMFFIShape, size_of_val(dims), |tail| {
+        or_panic(Self::try_new(dims))
+    }
+
+    /// Like [`Shape::new`], but no memory is an error.
+    pub fn try_new(dims: &[i64]) -> Result<Self> {
+        try_new_object_with_tail(kTVMFFIShape, size_of_val(dims), |tail| {
             // SAFETY: the tail is aligned and has room for the dimensions.
             unsafe { tail.cast::<i64>().copy_from_nonoverlapping(dims.as_ptr(), dims.len()) };
             TVMFFIShapeCell { data: tail.cast(), size: dims.len() }
-        }))
+        })
+        .map(Self)
     }
 }
 
@@ -177,7 +199,7 @@ impl FromValue for Shape {
     fn from_value(value: &Value) -> Result<Self> {
         match value.downcast_ref::<Self>() {
             Some(shape) => Ok(shape.clone()),
-            None => Ok(Self::new(&value.get::<Vec<i64>>()?)),
+            None => Self::try_new(&value.get::<Vec<i64>>()?),
         }
     }
 }

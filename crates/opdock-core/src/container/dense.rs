@@ -4,10 +4,11 @@
 //! slot that its keys hash to. The other bits say how far away the next member is. Entries are
 //! also doubly linked in order of insertion.
 
+use super::answers::Answers;
 use super::key::Wanted;
 use super::table::Pair;
-use super::{FREE, allocate, key_hash};
-use crate::{Result, Value};
+use super::{FREE, allocate};
+use crate::Result;
 use opdock_abi::{MAP_JUMPS, MapCell};
 use std::mem::MaybeUninit;
 
@@ -35,16 +36,16 @@ struct Block {
 pub(super) struct Dense(pub(super) MapCell);
 
 impl Dense {
-    pub(super) fn with_capacity(entries: usize) -> Self {
-        let slots = (2 * entries as u64).next_power_of_two().max(BLOCK_SLOTS);
+    pub(super) fn with_capacity(entries: usize) -> Result<Self> {
+        let slots = (2 * entries.min(1 << 60) as u64).next_power_of_two().max(BLOCK_SLOTS);
         let count = (slots / BLOCK_SLOTS) as usize;
-        let blocks = allocate::<Block>(count);
+        let blocks = allocate::<Block>(count)?;
         for at in 0..count {
             // SAFETY: there are `count` blocks.
             unsafe { (&raw mut (*blocks.add(at)).tags).write([VACANT; _]) };
         }
         let (data, fib_shift) = (blocks.cast(), 64 - slots.ilog2());
-        Self(MapCell {
+        Ok(Self(MapCell {
             data,
             size: 0,
             slots,
@@ -52,7 +53,7 @@ impl Dense {
             fib_shift,
             first: NO_SLOT,
             last: NO_SLOT,
-        })
+        }))
     }
 
     /// The tag and the entry of a slot.
@@ -132,17 +133,20 @@ impl Dense {
         self.chain_from(home.filter(|&home| self.tag(home) & NOT_HEAD == 0))
     }
 
-    /// The key's hash, and its slot if it has one.
+    /// The slot of a key, if it has one.
     #[inline(always)]
-    pub(super) fn find(&self, key: &Value) -> Result<(u64, Option<u64>)> {
-        let wanted = Wanted::new(key);
-        let hash = wanted.hash()?;
+    pub(super) fn find(
+        &self,
+        wanted: Wanted<'_>,
+        hash: u64,
+        answers: &mut impl Answers,
+    ) -> Result<Option<u64>> {
         for slot in self.chain(hash) {
-            if wanted.matches(&self.pair(slot).0)? {
-                return Ok((hash, Some(slot)));
+            if answers.matches(wanted, &self.pair(slot).0)? {
+                return Ok(Some(slot));
             }
         }
-        Ok((hash, None))
+        Ok(None)
     }
 
     fn set_jump(&mut self, slot: u64, code: u8) {
@@ -151,12 +155,34 @@ impl Dense {
 
     /// Claims a vacant slot as the member that follows `end`.
     fn extend_chain(&mut self, end: u64) -> Option<u64> {
-        let code =
-            (1..MAP_JUMPS.len() as u8).find(|&code| self.tag(self.jump(end, code)) == VACANT)?;
+        let code = Self::jump_codes().find(|&code| self.tag(self.jump(end, code)) == VACANT)?;
         let slot = self.jump(end, code);
         self.set_jump(end, code);
         self.set_tag(slot, NOT_HEAD);
         Some(slot)
+    }
+
+    fn jump_codes() -> impl Iterator<Item = u8> {
+        1..MAP_JUMPS.len() as u8
+    }
+
+    fn next_in_chain(&self, slot: u64) -> Option<u64> {
+        self.chain_from(Some(slot)).nth(1)
+    }
+
+    /// The member that jumps to `slot`. It is found without a hash, which might need a hook.
+    fn previous_in_chain(&self, slot: u64) -> Option<u64> {
+        Self::jump_codes().find_map(|code| {
+            let from = slot.wrapping_sub(MAP_JUMPS[usize::from(code)]) & (self.0.slots - 1);
+            (self.tag(from) & !NOT_HEAD == code).then_some(from)
+        })
+    }
+
+    fn vacate_chain(&mut self, mut next: Option<u64>) {
+        while let Some(slot) = next {
+            next = self.next_in_chain(slot);
+            self.set_tag(slot, VACANT);
+        }
     }
 
     /// Makes two slots neighbours in the order of insertion.
@@ -181,24 +207,26 @@ impl Dense {
         self.link(to, later);
     }
 
-    /// Moves another chain's member out of `slot`, with those that follow it.
+    /// Moves another chain's member out of `slot`, with those that follow it. A failure changes
+    /// nothing, as every new slot is claimed before the first entry moves.
     fn evict(&mut self, slot: u64) -> Option<()> {
-        let hash = key_hash(&self.pair(slot).0).ok()?;
-        let before = self.chain(hash).zip(self.chain(hash).skip(1)).find(|(_, next)| *next == slot);
-        let mut end = before?.0;
-        let mut moving = Some(slot);
-        while let Some(from) = moving {
-            moving = self.chain_from(moving).nth(1);
-            end = self.extend_chain(end)?;
-            self.relocate(from, end);
-            if from != slot {
-                self.set_tag(from, VACANT);
-            }
+        let before = self.previous_in_chain(slot)?;
+        let (tag, count) = (self.tag(before), self.chain_from(Some(slot)).count());
+        if (0..count).try_fold(before, |end, _| self.extend_chain(end)).is_none() {
+            self.vacate_chain(self.next_in_chain(before).filter(|claimed| *claimed != slot));
+            self.set_tag(before, tag);
+            return None;
         }
+        let mut moving = Some(slot).zip(self.next_in_chain(before));
+        while let Some((from, to)) = moving {
+            self.relocate(from, to);
+            moving = self.next_in_chain(from).zip(self.next_in_chain(to));
+        }
+        self.vacate_chain(Some(slot));
         Some(())
     }
 
-    /// Claims a slot for a new key. After a failure only the order links are sound.
+    /// Claims a slot for a new key, if there is room.
     #[inline]
     fn claim(&mut self, hash: u64) -> Option<u64> {
         if self.0.size >= self.0.slots / 8 * 7 {
@@ -214,33 +242,28 @@ impl Dense {
         Some(home)
     }
 
-    /// Adds a key that is not in the table.
+    /// Copies in the bits of a pair whose key is not in the table, if there is room.
+    ///
+    /// # Safety
+    /// After success the pair has two owners, of which the caller forgets one.
     #[inline]
-    pub(super) fn add(&mut self, pair: Pair, hash: u64) {
-        let slot = loop {
-            match self.claim(hash) {
-                Some(slot) => break slot,
-                None => self.grow(),
-            }
-        };
-        // SAFETY: the slot was just claimed, and holds no entry.
-        unsafe { self.place(slot).1.write(Entry { pair, earlier: self.0.last, later: NO_SLOT }) };
+    pub(super) unsafe fn add_bits(&mut self, pair: &Pair, hash: u64) -> bool {
+        let Some(slot) = self.claim(hash) else { return false };
+        // SAFETY: the slot was just claimed and holds no entry. The caller settles the ownership.
+        unsafe {
+            let pair = std::ptr::read(pair);
+            self.place(slot).1.write(Entry { pair, earlier: self.0.last, later: NO_SLOT });
+        }
         self.link(self.0.last, slot);
         self.0.last = slot;
         self.0.size += 1;
+        true
     }
 
-    #[cold]
-    fn grow(&mut self) {
-        let larger = Self::with_capacity(self.0.slots as usize);
-        std::mem::replace(self, larger).drain(|pair| self.add_known(pair));
-    }
-
-    /// Adds a key from another table. It has been hashed before, so a failure now is as if its
-    /// hash had changed: the entry stays, but cannot be found.
-    pub(super) fn add_known(&mut self, pair: Pair) {
-        let hash = key_hash(&pair.0).unwrap_or(0);
-        self.add(pair, hash);
+    /// Frees the storage, and forgets the entries.
+    pub(super) fn free(self) {
+        // SAFETY: `self` is consumed, and the deleter came with the storage.
+        unsafe { super::deallocate(self.0.data, self.0.data_deleter) }
     }
 
     /// Removes the entry that `find` found for `hash`.
@@ -269,7 +292,6 @@ impl Dense {
             // SAFETY: each entry is visited once, and the storage is then freed.
             take(unsafe { self.place(slot).1.read() }.pair);
         }
-        // SAFETY: `self` is consumed.
-        unsafe { super::deallocate(self.0.data, self.0.data_deleter) }
+        self.free();
     }
 }

@@ -49,18 +49,41 @@ impl<'a> Wanted<'a> {
         Self { key, text: key.text() }
     }
 
+    pub(super) fn value(self) -> &'a Value {
+        self.key
+    }
+
+    /// The hash, unless only a hook can give it.
+    #[inline(always)]
+    pub(super) fn hash_without_hook(self) -> Option<u64> {
+        if let Some((kind, bytes)) = self.text {
+            return Some(combine_hashes(kind as u64, bytes_hash(bytes)));
+        }
+        let (type_index, bits) = identity(self.key);
+        (!key_hooks::has_hash(type_index)).then(|| combine_hashes(type_index as u64, bits))
+    }
+
+    /// Whether the two are the same, unless only a hook can say.
+    #[inline(always)]
+    pub(super) fn matches_without_hook(self, other: &Value) -> Option<bool> {
+        if let Some((kind, bytes)) = self.text {
+            return Some(
+                other.text().is_some_and(|other| other.0 == kind && same_bytes(other.1, bytes)),
+            );
+        }
+        let (ours, theirs) = (identity(self.key), identity(other));
+        let needs_hook = ours.0 == theirs.0 && ours != theirs && key_hooks::has_equal(ours.0);
+        (!needs_hook).then_some(ours == theirs)
+    }
+
     #[inline(always)]
     pub(super) fn hash(self) -> Result<u64> {
-        match self.text {
-            Some((kind, bytes)) => Ok(combine_hashes(kind as u64, bytes_hash(bytes))),
-            None => hash_by_identity(self.key),
-        }
+        self.hash_without_hook().map_or_else(|| hash_by_hook(self.key), Ok)
     }
 
     #[inline(always)]
     pub(super) fn matches(self, other: &Value) -> Result<bool> {
-        let Some((kind, bytes)) = self.text else { return equal_by_identity(self.key, other) };
-        Ok(other.text().is_some_and(|other| other.0 == kind && same_bytes(other.1, bytes)))
+        self.matches_without_hook(other).map_or_else(|| equal_by_hook(self.key, other), Ok)
     }
 }
 
@@ -77,7 +100,7 @@ pub fn key_eq(a: &Value, b: &Value) -> Result<bool> {
     Wanted::new(a).matches(b)
 }
 
-fn hash_by_identity(key: &Value) -> Result<u64> {
+fn hash_by_hook(key: &Value) -> Result<u64> {
     let (type_index, bits) = identity(key);
     let payload = key_hooks::hash(type_index, key).unwrap_or(Ok(bits))?;
     Ok(combine_hashes(type_index as u64, payload))
@@ -92,12 +115,8 @@ fn identity(key: &Value) -> (i32, u64) {
     }
 }
 
-fn equal_by_identity(a: &Value, b: &Value) -> Result<bool> {
-    let (ours, theirs) = (identity(a), identity(b));
-    if ours.0 != theirs.0 || ours == theirs {
-        return Ok(ours == theirs);
-    }
-    key_hooks::equal(ours.0, a, b).unwrap_or(Ok(false))
+fn equal_by_hook(a: &Value, b: &Value) -> Result<bool> {
+    key_hooks::equal(identity(a).0, a, b).unwrap_or(Ok(false))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@
 use crate::types::Attribute;
 use crate::{Error, FromValue, Function, Result, Value};
 use opdock_abi::*;
+use std::cell::Cell;
 use std::mem::{MaybeUninit, transmute};
 
 static HASH: Attribute<'_> = Attribute::new("__any_hash__");
@@ -42,6 +43,34 @@ enum Hook {
 }
 
 #[inline]
+pub(super) fn has_hash(type_index: i32) -> bool {
+    type_index >= kTVMFFIStaticObjectBegin && HASH.of_index(type_index).is_some()
+}
+
+#[inline]
+pub(super) fn has_equal(type_index: i32) -> bool {
+    type_index >= kTVMFFIStaticObjectBegin && EQUAL.of_index(type_index).is_some()
+}
+
+/// Runs a hook. One that looks its own key up would otherwise overflow the stack.
+fn nested<T>(hook: Result<Hook>, run: impl FnOnce(Hook) -> Result<T>) -> Result<T> {
+    const MAX_DEPTH: u32 = 100;
+    thread_local! {
+        static DEPTH: Cell<u32> = const { Cell::new(0) };
+    }
+    let depth = DEPTH.get();
+    ensure!(
+        depth < MAX_DEPTH,
+        RecursionError,
+        "the hash or equality hooks of keys nest over {MAX_DEPTH} deep: does one look up its own key?"
+    );
+    DEPTH.set(depth + 1);
+    let result = hook.and_then(run);
+    DEPTH.set(depth);
+    result
+}
+
+#[inline]
 fn find(hooks: &Attribute<'_>, type_index: i32) -> Option<Result<Hook>> {
     let hook = (type_index >= kTVMFFIStaticObjectBegin).then(|| hooks.of_index(type_index))??;
     Some(match hook.get::<*mut c_void>() {
@@ -63,7 +92,7 @@ unsafe fn compare(address: *mut c_void, a: &Value, b: &Value) -> Returned {
 /// What the hook of their type says of two keys, if it has one.
 #[inline]
 pub(super) fn equal(type_index: i32, a: &Value, b: &Value) -> Option<Result<bool>> {
-    Some(find(&EQUAL, type_index)?.and_then(|hook| match hook {
+    Some(nested(find(&EQUAL, type_index)?, |hook| match hook {
         Hook::Function(function) => function.call_as((a, b)),
         // SAFETY: it is their type's hook, and a result that is not bare is a value.
         Hook::Native(address) => unsafe {
@@ -91,7 +120,7 @@ fn returns_bare(type_index: i32, key: &Value) -> bool {
 #[inline]
 pub(super) fn hash(type_index: i32, key: &Value) -> Option<Result<u64>> {
     type Hash = unsafe extern "C" fn(&Value) -> Returned;
-    let hash = find(&HASH, type_index)?.and_then(|hook| match hook {
+    let hash = nested(find(&HASH, type_index)?, |hook| match hook {
         Hook::Function(function) => function.call_as((key,)),
         // SAFETY: it is the hook of the key's type, and a result that is not bare is a value.
         Hook::Native(address) => unsafe {

@@ -2,9 +2,10 @@
 
 use super::array::Sequence;
 use super::{Lock, allocate, deallocate};
-use crate::object::alloc::{body, new_object};
+use crate::error::no_memory::{or_panic, try_collect};
+use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::object::object_wrapper;
-use crate::{Described, FromValue, Object, Result, Value};
+use crate::{FromValue, Object, Result, Value};
 use opdock_abi::*;
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
@@ -21,8 +22,8 @@ object_wrapper!(@base List, kTVMFFIList, "ffi.List");
 const SKEW: usize = 8;
 const FREE_STORAGE: Option<TVMFFIDeleter> = Some(free_storage);
 
-fn new_storage(capacity: usize) -> *mut TVMFFIAny {
-    allocate::<TVMFFIAny>(capacity.saturating_add(1)).wrapping_byte_add(SKEW)
+fn new_storage(capacity: usize) -> Result<*mut TVMFFIAny> {
+    Ok(allocate::<TVMFFIAny>(capacity.saturating_add(1))?.wrapping_byte_add(SKEW))
 }
 
 unsafe extern "C" fn free_storage(data: *mut c_void) {
@@ -50,12 +51,12 @@ impl Locked<'_> {
         unsafe { std::slice::from_raw_parts_mut(self.cell.data.cast(), self.cell.size as usize) }
     }
 
-    fn reserve(&mut self, capacity: usize) {
+    fn reserve(&mut self, capacity: usize) -> Result<()> {
         if capacity <= self.cell.capacity as usize {
-            return;
+            return Ok(());
         }
         let capacity = capacity.max(2 * self.cell.capacity as usize);
-        let data = new_storage(capacity).cast::<Value>();
+        let data = new_storage(capacity)?.cast::<Value>();
         let items = self.items();
         // SAFETY: the values move to larger storage, after which the old is unused.
         unsafe {
@@ -64,27 +65,43 @@ impl Locked<'_> {
         }
         (self.cell.data, self.cell.capacity, self.cell.data_deleter) =
             (data.cast(), capacity as i64, FREE_STORAGE);
+        Ok(())
     }
 
-    fn push(&mut self, value: Value) {
-        self.reserve(self.cell.size as usize + 1);
-        // SAFETY: there is now room past the last value.
-        unsafe { self.cell.data.add(self.cell.size as usize).write(value.into_raw()) };
-        self.cell.size += 1;
+    /// Takes the items, and leaves `None` in their places. After an error they are still there,
+    /// for the caller to drop outside the lock.
+    fn append(&mut self, items: &mut [Value]) -> Result<()> {
+        self.reserve(self.cell.size as usize + items.len())?;
+        for item in items {
+            // SAFETY: there is now room past the last value.
+            unsafe {
+                self.cell.data.add(self.cell.size as usize).write(std::mem::take(item).into_raw())
+            };
+            self.cell.size += 1;
+        }
+        Ok(())
     }
 }
 
 impl List {
     /// An empty list.
     pub fn new() -> Self {
-        let cell = TVMFFISeqCell {
-            data: new_storage(1),
+        or_panic(Self::try_from_items([]))
+    }
+
+    /// A list of `items`, or the first error among them. No memory is an error too.
+    pub fn try_from_items(items: impl IntoIterator<Item = Result<Value>>) -> Result<Self> {
+        let mut items = items.into_iter();
+        let capacity = items.size_hint().0.max(1);
+        let sequence = Sequence(TVMFFISeqCell {
+            data: new_storage(capacity)?,
             size: 0,
-            capacity: 1,
+            capacity: capacity as i64,
             data_deleter: FREE_STORAGE,
-        };
-        // SAFETY: this is a list's layout.
-        Self(unsafe { new_object(kTVMFFIList, Sequence(cell)) })
+        });
+        let list = Self(try_new_object_with_tail(kTVMFFIList, 0, |_| sequence)?);
+        items.try_for_each(|item| list.try_push(item?))?;
+        Ok(list)
     }
 
     fn lock(&self) -> Locked<'_> {
@@ -110,13 +127,22 @@ impl List {
 
     /// The items as they are now.
     pub fn to_vec(&self) -> Vec<Value> {
-        self.lock().items().to_vec()
+        or_panic(self.try_to_vec())
+    }
+
+    pub(crate) fn try_to_vec(&self) -> Result<Vec<Value>> {
+        try_collect(self.lock().items().iter().cloned().map(Ok))
     }
 
     /// Adds an item at the end.
     pub fn push(&self, item: impl Into<Value>) {
-        let item = item.into();
-        self.lock().push(item);
+        or_panic(self.try_push(item));
+    }
+
+    /// Like [`List::push`], but no memory is an error.
+    pub fn try_push(&self, item: impl Into<Value>) -> Result<()> {
+        let mut item = [item.into()];
+        self.lock().append(&mut item)
     }
 
     /// Replaces the item at `index`, and returns the old one.
@@ -129,7 +155,11 @@ impl List {
     }
 
     /// Replaces a range with other items, and returns those that it held.
-    pub fn splice(&self, range: impl RangeBounds<usize>, items: Vec<Value>) -> Result<Vec<Value>> {
+    pub fn splice(
+        &self,
+        range: impl RangeBounds<usize>,
+        mut items: Vec<Value>,
+    ) -> Result<Vec<Value>> {
         let bounds = (range.start_bound().cloned(), range.end_bound().cloned());
         let mut list = self.lock();
         let len = list.items().len();
@@ -138,22 +168,30 @@ impl List {
             Bound::Excluded(before) => before.saturating_add(1),
             Bound::Unbounded => 0,
         };
-        let Some(replaced) = list.items().get_mut(bounds) else {
+        let Some(count) = list.items().get(bounds).map(<[Value]>::len) else {
             fail!(IndexError, "the range from index {start} is out of bounds {len}");
         };
-        let removed: Vec<Value> = replaced.iter_mut().map(std::mem::take).collect();
+        // Whatever can fail comes before the first change.
+        let mut removed = Vec::new();
+        removed.try_reserve_exact(count)?;
+        list.reserve(len - count + items.len())?;
+        removed.extend(list.items()[bounds].iter_mut().map(std::mem::take));
         // The emptied places go to the end and are cut off. The new items come from there.
         list.items()[start..].rotate_left(removed.len());
         list.cell.size -= removed.len() as i64;
-        let added = items.len();
-        items.into_iter().for_each(|item| list.push(item));
-        list.items()[start..].rotate_right(added);
+        list.append(&mut items)?;
+        list.items()[start..].rotate_right(items.len());
         Ok(removed)
     }
 
     /// Makes room for `capacity` items in all.
     pub fn reserve(&self, capacity: usize) {
-        self.lock().reserve(capacity);
+        or_panic(self.try_reserve(capacity));
+    }
+
+    /// Like [`List::reserve`], but no memory is an error.
+    pub fn try_reserve(&self, capacity: usize) -> Result<()> {
+        self.lock().reserve(capacity)
     }
 
     /// Reverses the items.
@@ -170,17 +208,15 @@ impl Default for List {
 
 impl<T: Into<Value>> FromIterator<T> for List {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
-        let list = Self::new();
-        items.into_iter().for_each(|item| list.push(item));
-        list
+        or_panic(Self::try_from_items(items.into_iter().map(|item| Ok(item.into()))))
     }
 }
 
 /// Copies an array or a shape.
 impl FromValue for List {
     fn from_value(value: &Value) -> Result<Self> {
-        let copy = || value.items().map(|items| items.iter().cloned().collect());
-        value.downcast_ref().cloned().or_else(copy).ok_or_else(|| value.mismatch(Self::schema))
+        let copy = || Self::try_from_items(value.expect_items::<Self>()?.iter().cloned().map(Ok));
+        value.downcast_ref().cloned().map_or_else(copy, Ok)
     }
 }
 

@@ -1,12 +1,14 @@
 //! Maps and dicts. Both keep their entries in order of insertion.
 //!
-//! A method that takes a key fails only if the key's type has its own hash or equality, and that
-//! fails.
+//! A method that takes a key fails only for lack of memory, or if a key's own hash or equality
+//! fails. The entries then stay as they were.
 
 use super::Lock;
-use super::table::{Table, TableMut, new_table};
+use super::answers::{Answers, AtOnce, Later};
+use super::table::{Pair, Table, TableMut, new_table};
+use crate::error::no_memory::{catching, or_panic};
 use crate::object::object_wrapper;
-use crate::{Described, FromValue, Object, Result, Value};
+use crate::{FromValue, Object, Result, Value};
 use opdock_abi::{kTVMFFIDict, kTVMFFIMap};
 use std::fmt;
 use std::sync::atomic::Ordering;
@@ -29,19 +31,24 @@ impl Map {
 
     /// An empty map with room for `capacity` entries.
     pub fn with_capacity(capacity: usize) -> Self {
-        let object = new_table(kTVMFFIMap, capacity);
+        or_panic(Self::try_with_capacity(capacity))
+    }
+
+    /// Like [`Map::with_capacity`], but no memory is an error.
+    pub fn try_with_capacity(capacity: usize) -> Result<Self> {
+        let object = new_table(kTVMFFIMap, capacity)?;
         object.marks().store(ROOMY, Ordering::Relaxed);
-        Self(object)
+        Ok(Self(object))
     }
 
     /// A map of `entries`, in which a later one overrides an earlier one.
     pub fn from_entries(entries: impl IntoIterator<Item = (Value, Value)>) -> Result<Self> {
         let entries = entries.into_iter();
-        let map = Self::with_capacity(entries.size_hint().0);
+        let map = Self::try_with_capacity(entries.size_hint().0)?;
         // SAFETY: the map is new.
         let mut table = unsafe { TableMut::of(&map.0) };
         for (key, value) in entries {
-            table.insert(key, value)?;
+            table.insert(&mut Pair(key, value), &mut AtOnce)?;
         }
         Ok(map)
     }
@@ -73,18 +80,22 @@ impl Map {
 
     /// The keys and values.
     pub fn iter(&self) -> impl Iterator<Item = (&Value, &Value)> {
-        self.table().iter()
+        self.table().iter().map(|Pair(key, value)| (key, value))
+    }
+
+    pub(crate) fn try_to_vec(&self) -> Result<Vec<(Value, Value)>> {
+        self.table().to_vec()
     }
 
     /// The value of `key`.
     pub fn get(&self, key: impl Into<Value>) -> Result<Option<&Value>> {
-        self.lookup(&key.into())
+        self.lookup(&catching(|| key.into())?)
     }
 
     /// Like [`Map::get`], for a key that is already a value.
     #[inline]
     pub fn lookup(&self, key: &Value) -> Result<Option<&Value>> {
-        self.table().get(key)
+        self.table().get(key, &mut AtOnce)
     }
 
     /// Sets the value of `key`, and returns the old one.
@@ -93,12 +104,14 @@ impl Map {
         key: impl Into<Value>,
         value: impl Into<Value>,
     ) -> Result<Option<Value>> {
-        Ok(self.table_mut()?.insert(key.into(), value.into())?.map(|(_, old)| old))
+        let mut pair = catching(|| Pair(key.into(), value.into()))?;
+        Ok(self.table_mut()?.insert(&mut pair, &mut AtOnce)?.then_some(pair.1))
     }
 
     /// Removes `key`, and returns its value.
     pub fn remove(&mut self, key: impl Into<Value>) -> Result<Option<Value>> {
-        Ok(self.table_mut()?.remove(&key.into())?.map(|(_, old)| old))
+        let key = catching(|| key.into())?;
+        Ok(self.table_mut()?.remove(&key, &mut AtOnce)?.map(|pair| pair.1))
     }
 }
 
@@ -111,7 +124,8 @@ impl Map {
     pub unsafe fn replace_in_place(&self, key: Value, value: Value) -> Result<Option<Value>> {
         ensure!(self.lookup(&key)?.is_some(), KeyError, "key is not in Map");
         // SAFETY: the caller vouches for the write, and a key that is there needs no more room.
-        Ok(unsafe { TableMut::of(&self.0) }.insert(key, value)?.map(|(_, old)| old))
+        let mut pair = Pair(key, value);
+        Ok(unsafe { TableMut::of(&self.0) }.insert(&mut pair, &mut AtOnce)?.then_some(pair.1))
     }
 }
 
@@ -126,7 +140,12 @@ impl Default for Map {
 impl<K: Into<Value>, V: Into<Value>> FromIterator<(K, V)> for Map {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
         let entries = entries.into_iter().map(|(key, value)| (key.into(), value.into()));
-        Self::from_entries(entries).expect("a key cannot be hashed")
+        match Self::from_entries(entries) {
+            Err(error) if error.kind() != "MemoryError" => {
+                panic!("a key cannot be hashed: {error}")
+            }
+            made => or_panic(made),
+        }
     }
 }
 
@@ -135,9 +154,7 @@ impl FromValue for Map {
     fn from_value(value: &Value) -> Result<Self> {
         match value.downcast_ref::<Self>() {
             Some(map) => Ok(map.clone()),
-            None => {
-                Self::from_entries(value.entries().ok_or_else(|| value.mismatch(Self::schema))?)
-            }
+            None => Self::from_entries(value.expect_entries::<Self>()?),
         }
     }
 }
@@ -150,7 +167,7 @@ impl fmt::Debug for Map {
 
 /// A mutable map. Clones share it, and Rust threads take turns through a lock.
 ///
-/// A key's own hash and equality run under that lock, so they must not use the same dict.
+/// A key's own hash and equality run outside that lock, so they may use the same dict.
 #[derive(Clone)]
 #[repr(transparent)]
 pub struct Dict(Object);
@@ -160,12 +177,12 @@ object_wrapper!(@base Dict, kTVMFFIDict, "ffi.Dict");
 impl Dict {
     /// An empty dict.
     pub fn new() -> Self {
-        Self(new_table(kTVMFFIDict, 0))
+        or_panic(Self::from_entries([]))
     }
 
     /// A dict of `entries`, in which a later one overrides an earlier one.
     pub fn from_entries(entries: impl IntoIterator<Item = (Value, Value)>) -> Result<Self> {
-        let dict = Self::new();
+        let dict = Self(new_table(kTVMFFIDict, 0)?);
         entries.into_iter().try_for_each(|(key, value)| dict.insert(key, value).map(drop))?;
         Ok(dict)
     }
@@ -182,6 +199,26 @@ impl Dict {
         write(unsafe { TableMut::of(&self.0) })
     }
 
+    /// Repeats a search for the key of `pair` until it has had every answer that it needs.
+    #[inline]
+    fn search<R>(
+        &self,
+        pair: &mut Pair,
+        attempt: impl Fn(TableMut<'_>, &mut Pair, &mut Later) -> Result<R>,
+    ) -> Result<R> {
+        // Three are enough, unless the dict gains keys in between.
+        const ATTEMPTS: usize = 1000;
+        let mut answers = Later::default();
+        for _ in 0..ATTEMPTS {
+            let outcome = self.write(|table| attempt(table, pair, &mut answers))?;
+            if !answers.is_waiting() {
+                return Ok(outcome);
+            }
+            answers.ask(&pair.0)?;
+        }
+        fail!(RuntimeError, "the dict keeps gaining keys while its keys are hashed and compared")
+    }
+
     /// How many entries there are.
     pub fn len(&self) -> usize {
         self.read(|table| table.len())
@@ -194,30 +231,38 @@ impl Dict {
 
     /// The keys and values as they are now.
     pub fn to_vec(&self) -> Vec<(Value, Value)> {
-        self.read(|table| table.iter().map(|(key, value)| (key.clone(), value.clone())).collect())
+        or_panic(self.try_to_vec())
+    }
+
+    pub(crate) fn try_to_vec(&self) -> Result<Vec<(Value, Value)>> {
+        self.read(|table| table.to_vec())
     }
 
     /// The value of `key`.
     pub fn get(&self, key: impl Into<Value>) -> Result<Option<Value>> {
-        let key = key.into();
-        self.read(|table| Ok(table.get(&key)?.cloned()))
+        let mut pair = catching(|| Pair(key.into(), Value::NONE))?;
+        self.search(&mut pair, |table, pair, answers| Ok(table.0.get(&pair.0, answers)?.cloned()))
     }
 
     /// Sets the value of `key`, and returns the old one.
     pub fn insert(&self, key: impl Into<Value>, value: impl Into<Value>) -> Result<Option<Value>> {
-        let (key, value) = (key.into(), value.into());
-        Ok(self.write(|mut table| table.insert(key, value))?.map(|(_, old)| old))
+        let mut pair = catching(|| Pair(key.into(), value.into()))?;
+        let was_there =
+            self.search(&mut pair, |mut table, pair, answers| table.insert(pair, answers))?;
+        Ok(was_there.then_some(pair.1))
     }
 
     /// Removes `key`, and returns its value.
     pub fn remove(&self, key: impl Into<Value>) -> Result<Option<Value>> {
-        let key = key.into();
-        Ok(self.write(|mut table| table.remove(&key))?.map(|(_, old)| old))
+        let mut pair = catching(|| Pair(key.into(), Value::NONE))?;
+        let removed =
+            self.search(&mut pair, |mut table, pair, answers| table.remove(&pair.0, answers))?;
+        Ok(removed.map(|pair| pair.1))
     }
 
     /// Removes every entry.
     pub fn clear(&self) {
-        self.write(|mut table| table.clear());
+        or_panic(self.write(|mut table| table.clear()));
     }
 }
 
@@ -232,9 +277,7 @@ impl FromValue for Dict {
     fn from_value(value: &Value) -> Result<Self> {
         match value.downcast_ref::<Self>() {
             Some(dict) => Ok(dict.clone()),
-            None => {
-                Self::from_entries(value.entries().ok_or_else(|| value.mismatch(Self::schema))?)
-            }
+            None => Self::from_entries(value.expect_entries::<Self>()?),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Arrays, lists, maps, dicts and shapes, in the layouts that plugins' C++ reads and writes.
 
+mod answers;
 mod array;
 mod dense;
 mod key;
@@ -13,20 +14,17 @@ pub use key::{bytes_hash, combine_hashes, key_eq, key_hash};
 pub use list::List;
 pub use map::{Dict, Map};
 
-use crate::Object;
+use crate::object::alloc::no_room;
+use crate::{Object, Result};
 use opdock_abi::{TVMFFIDeleter, c_void};
-use std::alloc::{Layout, handle_alloc_error};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 /// Storage that any owner can free through [`FREE`], without knowing its size.
-fn allocate<T>(count: usize) -> *mut T {
-    let layout = Layout::array::<T>(count.max(1)).expect("container too large");
+fn allocate<T>(count: usize) -> Result<*mut T> {
+    let bytes = count.max(1).saturating_mul(size_of::<T>()).min(isize::MAX as usize);
     // SAFETY: any size may be asked for. The result suits the 8-byte alignment of all our types.
-    let storage = unsafe { libc::malloc(layout.size()) };
-    if storage.is_null() {
-        handle_alloc_error(layout);
-    }
-    storage.cast()
+    let storage = unsafe { libc::malloc(bytes) };
+    if storage.is_null() { Err(no_room(bytes)) } else { Ok(storage.cast()) }
 }
 
 const FREE: Option<TVMFFIDeleter> = Some(libc::free);
@@ -41,7 +39,7 @@ unsafe fn deallocate(data: *mut c_void, deleter: Option<TVMFFIDeleter>) {
 }
 
 /// Excludes other Rust threads from a list or a dict. The ABI has no lock, and so no room for
-/// one but the header's spare word.
+/// one but the header's spare word. No hook or deleter may run while it is held.
 struct Lock<'a>(&'a AtomicU32);
 
 impl<'a> Lock<'a> {

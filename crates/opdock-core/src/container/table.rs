@@ -3,10 +3,12 @@
 //! Up to four entries are a plain array of pairs. A small body made by C++ may be shorter than a
 //! [`MapCell`], or keep its pairs where the dense fields would be, so it is reached by pointer.
 
+use super::answers::Answers;
 use super::dense::Dense;
 use super::key::Wanted;
-use super::{FREE, allocate, deallocate, key_hash};
-use crate::object::alloc::{body, new_object};
+use super::{FREE, allocate, deallocate};
+use crate::error::no_memory::try_collect;
+use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::object::nested;
 use crate::{Object, Result, Value};
 use opdock_abi::{MapCell, slice_or_empty};
@@ -15,6 +17,7 @@ use std::marker::PhantomData;
 const SMALL_FORM: u64 = 1 << 63;
 const SMALL_CAPACITY: usize = 4;
 
+#[derive(Default)]
 #[repr(C)]
 pub(super) struct Pair(pub(super) Value, pub(super) Value);
 
@@ -30,18 +33,17 @@ impl Drop for OwnedCell {
     }
 }
 
-fn small_cell() -> MapCell {
+fn small_cell() -> Result<MapCell> {
     let (data, slots) =
-        (allocate::<Pair>(SMALL_CAPACITY).cast(), SMALL_FORM | SMALL_CAPACITY as u64);
-    MapCell { data, size: 0, slots, data_deleter: FREE, fib_shift: 0, first: 0, last: 0 }
+        (allocate::<Pair>(SMALL_CAPACITY)?.cast(), SMALL_FORM | SMALL_CAPACITY as u64);
+    Ok(MapCell { data, size: 0, slots, data_deleter: FREE, fib_shift: 0, first: 0, last: 0 })
 }
 
 /// An empty map or dict, always with room to turn dense in place.
-pub(super) fn new_table(type_index: i32, capacity: usize) -> Object {
-    let cell =
-        if capacity <= SMALL_CAPACITY { small_cell() } else { Dense::with_capacity(capacity).0 };
-    // SAFETY: this is the layout of both types.
-    unsafe { new_object(type_index, OwnedCell(cell)) }
+pub(super) fn new_table(type_index: i32, capacity: usize) -> Result<Object> {
+    let is_small = capacity <= SMALL_CAPACITY;
+    let cell = OwnedCell(if is_small { small_cell()? } else { Dense::with_capacity(capacity)?.0 });
+    try_new_object_with_tail(type_index, 0, |_| cell)
 }
 
 /// Read access to a body.
@@ -79,7 +81,7 @@ impl<'a> Table<'a> {
     }
 
     /// The entries in order of insertion.
-    pub(super) fn iter(self) -> impl Iterator<Item = (&'a Value, &'a Value)> {
+    pub(super) fn iter(self) -> impl Iterator<Item = &'a Pair> {
         let (small, dense) = match self.form() {
             Form::Small(pairs) => (pairs, None),
             Form::Dense(dense) => (&[][..], Some(dense)),
@@ -88,30 +90,41 @@ impl<'a> Table<'a> {
             std::iter::successors(dense.after(None), |&slot| dense.after(Some(slot)))
                 .map(|slot| dense.pair(slot))
         });
-        small.iter().chain(dense).take(self.len()).map(|Pair(key, value)| (key, value))
+        small.iter().chain(dense).take(self.len())
+    }
+
+    pub(super) fn to_vec(self) -> Result<Vec<(Value, Value)>> {
+        let mut entries = Vec::new();
+        entries.try_reserve_exact(self.len())?;
+        entries.extend(self.iter().map(|Pair(key, value)| (key.clone(), value.clone())));
+        Ok(entries)
     }
 
     #[inline]
-    pub(super) fn get(self, key: &Value) -> Result<Option<&'a Value>> {
+    pub(super) fn get(self, key: &Value, answers: &mut impl Answers) -> Result<Option<&'a Value>> {
         Ok(match self.form() {
-            Form::Small(pairs) => position(pairs, key)?.map(|at| &pairs[at].1),
-            Form::Dense(dense) => dense.find(key)?.1.map(|slot| &dense.pair(slot).1),
+            Form::Small(pairs) => position(pairs, key, answers)?.map(|at| &pairs[at].1),
+            Form::Dense(dense) => {
+                let wanted = Wanted::new(key);
+                let Some(hash) = answers.hash(wanted)? else { return Ok(None) };
+                dense.find(wanted, hash, answers)?.map(|slot| &dense.pair(slot).1)
+            }
         })
     }
 }
 
-fn position(pairs: &[Pair], key: &Value) -> Result<Option<usize>> {
+fn position(pairs: &[Pair], key: &Value, answers: &mut impl Answers) -> Result<Option<usize>> {
     let wanted = Wanted::new(key);
     for (at, pair) in pairs.iter().enumerate() {
-        if wanted.matches(&pair.0)? {
+        if answers.matches(wanted, &pair.0)? {
             return Ok(Some(at));
         }
     }
     Ok(None)
 }
 
-/// Write access to a body.
-pub(super) struct TableMut<'a>(Table<'a>);
+/// Write access to a body. A method that fails, or has to wait for an answer, changes nothing.
+pub(super) struct TableMut<'a>(pub(super) Table<'a>);
 
 impl<'a> TableMut<'a> {
     /// # Safety
@@ -139,68 +152,105 @@ impl<'a> TableMut<'a> {
         }
     }
 
-    /// Returns the pair that was displaced, for the caller to drop outside its lock.
+    /// Takes `pair`, or if its key is there already, swaps the values and returns true. Nothing is
+    /// dropped here, as a lock may be held.
     #[inline]
-    pub(super) fn insert(&mut self, key: Value, value: Value) -> Result<Option<(Value, Value)>> {
-        if let Some(dense) = self.dense() {
-            match dense.find(&key)? {
-                (_, Some(slot)) => {
-                    return Ok(Some((key, std::mem::replace(&mut dense.pair_mut(slot).1, value))));
-                }
-                (hash, None) => dense.add(Pair(key, value), hash),
+    pub(super) fn insert(&mut self, pair: &mut Pair, answers: &mut impl Answers) -> Result<bool> {
+        let stored = if let Some(dense) = self.dense() {
+            let wanted = Wanted::new(&pair.0);
+            let Some(hash) = answers.hash(wanted)? else { return Ok(false) };
+            let slot = dense.find(wanted, hash, answers)?;
+            // SAFETY: the caller's pair is forgotten at once.
+            if slot.is_none() && !answers.is_waiting() && unsafe { dense.add_bits(pair, hash) } {
+                std::mem::forget(std::mem::take(pair));
+                return Ok(false);
             }
-        } else if let Some(at) = position(self.pairs(), &key)? {
-            return Ok(Some((key, std::mem::replace(&mut self.pairs()[at].1, value))));
+            slot.map(|slot| dense.pair_mut(slot))
         } else {
-            self.add_to_small(Pair(key, value))?;
+            position(self.pairs(), &pair.0, answers)?.map(|at| &mut self.pairs()[at])
+        };
+        match stored {
+            _ if answers.is_waiting() => {}
+            Some(stored) => {
+                std::mem::swap(&mut stored.1, &mut pair.1);
+                return Ok(true);
+            }
+            None => self.add(pair, answers)?,
         }
-        Ok(None)
+        Ok(false)
     }
 
-    fn add_to_small(&mut self, pair: Pair) -> Result<()> {
+    /// Adds a pair to a small body, or to a dense one that has no room for it.
+    fn add(&mut self, pair: &mut Pair, answers: &mut impl Answers) -> Result<()> {
         let (cell, len) = (self.0.0, self.0.len());
-        // SAFETY: a small body has these fields, and room for as many pairs as `slots` says.
+        // SAFETY: both forms have these fields, and a small one has room for `slots` pairs.
         unsafe {
-            if (len as u64) < (*cell).slots & !SMALL_FORM {
-                (*cell).data.cast::<Pair>().add(len).write(pair);
+            if (*cell).slots & SMALL_FORM != 0 && (len as u64) < (*cell).slots & !SMALL_FORM {
+                (*cell).data.cast::<Pair>().add(len).write(std::mem::take(pair));
                 (*cell).size += 1;
                 return Ok(());
             }
         }
-        let hash = key_hash(&pair.0)?;
-        let mut dense = Dense::with_capacity(len + 1);
-        self.drain(|pair| dense.add_known(pair));
-        dense.add(pair, hash);
+        self.grow_and_add(pair, answers)
+    }
+
+    #[cold]
+    fn grow_and_add(&mut self, pair: &mut Pair, answers: &mut impl Answers) -> Result<()> {
+        let (table, cell) = (self.0, self.0.0);
+        let pairs = || table.iter().chain([&*pair]);
+        let hashes = pairs().map(|pair| Ok(answers.hash(Wanted::new(&pair.0))?.unwrap_or(0)));
+        let hashes = try_collect(hashes)?;
+        if answers.is_waiting() {
+            return Ok(());
+        }
+        let mut capacity = hashes.len();
+        let larger = loop {
+            let mut larger = Dense::with_capacity(capacity)?;
+            // SAFETY: either this table forgets its entries, or the old one and the caller do.
+            if pairs().zip(&hashes).all(|(pair, hash)| unsafe { larger.add_bits(pair, *hash) }) {
+                break larger;
+            }
+            larger.free();
+            capacity *= 2;
+        };
+        std::mem::forget(std::mem::take(pair));
+        self.drain(std::mem::forget);
         // SAFETY: a body that may be changed is large enough for the dense form.
-        unsafe { cell.write(dense.0) };
+        unsafe { cell.write(larger.0) };
         Ok(())
     }
 
-    pub(super) fn remove(&mut self, key: &Value) -> Result<Option<(Value, Value)>> {
-        let removed = if let Some(dense) = self.dense() {
-            let (hash, slot) = dense.find(key)?;
-            slot.map(|slot| dense.remove(slot, hash))
-        } else {
-            position(self.pairs(), key)?.map(|at| {
-                let pair = std::mem::replace(&mut self.pairs()[at], Pair(Value::NONE, Value::NONE));
-                self.pairs()[at..].rotate_left(1);
-                // SAFETY: both forms have this field. The pair that is cut off is the empty one.
-                unsafe { (*self.0.0).size -= 1 };
-                pair
-            })
-        };
-        Ok(removed.map(|Pair(key, value)| (key, value)))
+    pub(super) fn remove(
+        &mut self,
+        key: &Value,
+        answers: &mut impl Answers,
+    ) -> Result<Option<Pair>> {
+        if let Some(dense) = self.dense() {
+            let wanted = Wanted::new(key);
+            let Some(hash) = answers.hash(wanted)? else { return Ok(None) };
+            let slot = dense.find(wanted, hash, answers)?.filter(|_| !answers.is_waiting());
+            return Ok(slot.map(|slot| dense.remove(slot, hash)));
+        }
+        let at = position(self.pairs(), key, answers)?.filter(|_| !answers.is_waiting());
+        Ok(at.map(|at| {
+            let pair = std::mem::take(&mut self.pairs()[at]);
+            self.pairs()[at..].rotate_left(1);
+            // SAFETY: both forms have this field. The pair that is cut off is the empty one.
+            unsafe { (*self.0.0).size -= 1 };
+            pair
+        }))
     }
 
     /// Empties the table, and returns what it held.
-    pub(super) fn clear(&mut self) -> Vec<Pair> {
-        let mut pairs = Vec::with_capacity(self.0.len());
+    pub(super) fn clear(&mut self) -> Result<Vec<Pair>> {
+        let mut pairs = Vec::new();
+        pairs.try_reserve_exact(self.0.len())?;
         // C++ may know the object only as dense, so a dense one stays so.
-        let empty = if self.dense().is_some() { Dense::with_capacity(0).0 } else { small_cell() };
+        let empty = if self.dense().is_some() { Dense::with_capacity(0)?.0 } else { small_cell()? };
         self.drain(|pair| pairs.push(pair));
         // SAFETY: a body that may be changed is large enough for a whole cell.
         unsafe { self.0.0.write(empty) };
-        pairs
+        Ok(pairs)
     }
 
     /// Hands over the entries and frees the storage. The caller replaces or abandons the cell.
@@ -210,7 +260,7 @@ impl<'a> TableMut<'a> {
             return unsafe { std::ptr::read(dense) }.drain(take);
         }
         for pair in self.pairs() {
-            take(std::mem::replace(pair, Pair(Value::NONE, Value::NONE)));
+            take(std::mem::take(pair));
         }
         // SAFETY: both forms have these fields, and the cell is not used again in this state.
         unsafe { deallocate((*self.0.0).data, (*self.0.0).data_deleter) }

@@ -1,6 +1,9 @@
 //! The one error type, which crosses the ABI.
 
 /// Makes an [`Error`](crate::Error) of a kind, such as `ValueError`, with a formatted message.
+///
+/// The message may quote any input, as the middle of a very long word or sentence is left out.
+/// [`Error::new`](crate::Error::new) keeps a message whole.
 #[macro_export]
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
@@ -25,12 +28,15 @@ macro_rules! ensure {
     };
 }
 
+pub(crate) mod no_memory;
 pub(crate) mod raised;
+pub(crate) mod shorten;
 
 use crate::Object;
-use crate::object::alloc::{body, new_object_with_tail};
+use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::object::nested::Nested;
 use opdock_abi::*;
+use shorten::{shorten, shorten_lines};
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -96,7 +102,7 @@ fn wants_backtraces() -> bool {
 }
 
 impl Error {
-    /// Makes an error. [`error!`] is shorter.
+    /// Makes an error with exactly this message.
     pub fn new(kind: &str, message: &str) -> Self {
         Self::from_parts(
             kind.as_bytes(),
@@ -112,7 +118,7 @@ impl Error {
     pub fn formatted(kind: &str, message: fmt::Arguments<'_>) -> Self {
         match message.as_str() {
             Some(text) => Self::new(kind, text),
-            None => Self::new(kind, &message.to_string()),
+            None => Self::new(kind, &shorten(message)),
         }
     }
 
@@ -145,7 +151,7 @@ impl Error {
         context: Option<Object>,
     ) -> Self {
         let handle = |object: Option<&Object>| object.map_or(std::ptr::null_mut(), Object::as_raw);
-        Self(new_object_with_tail(kTVMFFIError, kind.len() + message.len() + 2, |tail| {
+        let made = try_new_object_with_tail(kTVMFFIError, kind.len() + message.len() + 2, |tail| {
             // SAFETY: the tail has room for both texts, each with its NUL.
             let (kind, message) = unsafe {
                 (
@@ -165,7 +171,8 @@ impl Error {
             let mut body = Body { cell, backtrace: backtrace.to_vec(), _cause, _context };
             body.publish_backtrace();
             body
-        }))
+        });
+        made.map_or_else(|no_memory| no_memory, Self)
     }
 
     /// The same error, with `cause` as what led to it.
@@ -176,18 +183,24 @@ impl Error {
     /// The same error, with `"{prefix}: "` before its message.
     #[cold]
     pub fn prefixed(self, prefix: impl fmt::Display) -> Self {
-        self.with_message(format_args!("{prefix}: {self}"))
+        self.surrounded(|| [shorten(prefix) + ": ", String::new()])
     }
 
     /// The same error, with `note` on a line of its own after its message.
     #[cold]
     pub fn with_note(self, note: impl fmt::Display) -> Self {
-        self.with_message(format_args!("{self}\n  {note}"))
+        self.surrounded(|| [String::new(), format!("\n  {}", shorten_lines(note))])
     }
 
-    #[inline(never)]
-    fn with_message(&self, message: fmt::Arguments<'_>) -> Self {
-        self.reworded(&message.to_string(), self.cause().cloned())
+    fn surrounded(self, texts: impl FnOnce() -> [String; 2]) -> Self {
+        if self.is_last_resort() {
+            return self;
+        }
+        let [mut message, after] = texts();
+        match message.try_reserve(self.message().len() + after.len()) {
+            Ok(()) => self.reworded(&(message + &self.message() + &after), self.cause().cloned()),
+            Err(_) => self,
+        }
     }
 
     fn duplicate(&self) -> Self {
@@ -195,6 +208,9 @@ impl Error {
     }
 
     fn reworded(&self, message: &str, cause: Option<Error>) -> Self {
+        if self.is_last_resort() {
+            return self.clone();
+        }
         let (kind, context) = (self.kind().as_bytes(), self.extra_context().cloned());
         Self::from_parts(kind, message.as_bytes(), self.backtrace().as_bytes(), cause, context)
     }
@@ -272,6 +288,7 @@ impl From<std::io::Error> for Error {
         let kind = match error.kind() {
             std::io::ErrorKind::NotFound => "FileNotFoundError",
             std::io::ErrorKind::PermissionDenied => "PermissionError",
+            std::io::ErrorKind::OutOfMemory => "MemoryError",
             _ => "OSError",
         };
         Self::new(kind, &error.to_string())
@@ -305,6 +322,9 @@ pub trait Context<T> {
 impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     #[inline]
     fn context<D: fmt::Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|error| error.into().prefixed(doing()))
+        self.map_err(|error| {
+            let error = error.into();
+            if error.is_last_resort() { error } else { error.prefixed(doing()) }
+        })
     }
 }

@@ -69,6 +69,9 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
 
 #[cold]
 fn panic_error(payload: Box<dyn Any + Send>) -> Error {
+    if let Some(error) = super::no_memory::from_panic(&*payload) {
+        return error;
+    }
     let text = payload.downcast_ref::<&str>().copied();
     let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
     let error = error!(RuntimeError, "Rust code panicked: {}", text.unwrap_or("no message"));

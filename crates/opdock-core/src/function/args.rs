@@ -1,5 +1,6 @@
 //! The caller's side: Rust values as arguments.
 
+use crate::error::no_memory::catching;
 use crate::{Context, Object, Result, Tensor, TensorRef, TensorView, TensorViewMut, Value};
 use opdock_abi::*;
 use std::marker::PhantomData;
@@ -87,7 +88,7 @@ pub trait IntoArg<'a> {
 impl<'a, T: Into<Value>> IntoArg<'a> for T {
     #[inline]
     fn into_arg(self) -> Result<Arg<'a>> {
-        let value = self.into();
+        let value = catching(|| self.into())?;
         let arg = Arg::borrowed(*value.as_raw(), false);
         Ok(Arg { owner: value.into_object(), ..arg })
     }

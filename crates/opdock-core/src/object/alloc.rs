@@ -4,7 +4,9 @@
 //! C++ headers looks for an allocator's callback, and where a module keeps its C++ vtable.
 
 use super::{Object, SOLE_OWNER, recycle};
+use crate::error::no_memory::or_panic;
 use crate::error::raised::contain;
+use crate::{Error, Result};
 use opdock_abi::*;
 use std::alloc::Layout;
 use std::ptr::NonNull;
@@ -42,32 +44,41 @@ pub fn prefix_word(handle: TVMFFIObjectHandle) -> *mut *const c_void {
 /// `T` starts with the layout that everyone expects of `type_index`, and any thread may use it.
 #[inline]
 pub unsafe fn new_object<T: 'static>(type_index: i32, body: T) -> Object {
-    new_object_with_tail(type_index, 0, |_| body)
+    or_panic(try_new_object_with_tail(type_index, 0, |_| body))
 }
 
 /// Like [`new_object`], with `tail` more bytes. `init` gets their address, aligned to 8.
 #[inline]
-pub(crate) fn new_object_with_tail<T: 'static>(
+pub(crate) fn try_new_object_with_tail<T: 'static>(
     type_index: i32,
     tail: usize,
     init: impl FnOnce(*mut u8) -> T,
-) -> Object {
+) -> Result<Object> {
     let size = tail.saturating_add(Whole::<T>::PREFIX + size_of::<Whole<T>>() + recycle::STEP - 1)
         & !(recycle::STEP - 1);
-    let layout = Layout::from_size_align(size, Whole::<T>::ALIGN).expect("object too large");
+    let layout = Layout::from_size_align(size, Whole::<T>::ALIGN).ok();
+    // SAFETY: the size is a multiple of the step, and includes the header.
+    let block = layout.and_then(|layout| unsafe { recycle::allocate(layout) });
+    let block = block.ok_or_else(|| no_room(size))?;
     let header = TVMFFIObject {
         combined_ref_count: SOLE_OWNER,
         type_index,
         __padding: 0,
         deleter: Some(delete::<T>),
     };
-    // SAFETY: the layout is not empty, and every write is inside it and aligned.
+    // SAFETY: every write is inside the block, and aligned.
     unsafe {
-        let whole = recycle::allocate(layout).add(Whole::<T>::PREFIX).cast::<Whole<T>>();
+        let whole = block.add(Whole::<T>::PREFIX).cast::<Whole<T>>();
         whole.cast::<[usize; 2]>().sub(1).write([size, 0]);
         whole.write(Whole { header, body: init(whole.add(1).as_ptr().cast()) });
-        Object(whole.cast())
+        Ok(Object(whole.cast()))
     }
+}
+
+#[cold]
+#[inline(never)]
+pub(crate) fn no_room(bytes: usize) -> Error {
+    Error::out_of_memory(format_args!("a value of {bytes} bytes"))
 }
 
 unsafe extern "C" fn delete<T>(header: *mut c_void, flags: c_int) {

@@ -3,7 +3,7 @@
 //! Plugins keep none. Nor do debug builds, so that memory checkers see every object come and go.
 
 use crate::per_thread::on_thread_exit;
-use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use std::alloc::{Layout, alloc, dealloc};
 use std::cell::Cell;
 use std::ptr::NonNull;
 
@@ -76,10 +76,9 @@ fn with_stack<R>(layout: Layout, access: impl FnOnce(&Stack) -> Option<R>) -> Op
 /// # Safety
 /// The size is a multiple of [`STEP`], and not zero.
 #[inline]
-pub(super) unsafe fn allocate(layout: Layout) -> NonNull<u8> {
+pub(super) unsafe fn allocate(layout: Layout) -> Option<NonNull<u8>> {
     // SAFETY: the caller's promise.
-    let block = with_stack(layout, Stack::pop).or_else(|| NonNull::new(unsafe { alloc(layout) }));
-    block.unwrap_or_else(|| handle_alloc_error(layout))
+    with_stack(layout, Stack::pop).or_else(|| NonNull::new(unsafe { alloc(layout) }))
 }
 
 /// # Safety
@@ -116,10 +115,11 @@ mod tests {
         start_keeping();
         // SAFETY: each block is freed once, with its layout.
         unsafe {
-            let blocks: Vec<_> = (0..2 * BLOCKS_PER_SIZE).map(|_| allocate(layout)).collect();
+            let blocks: Vec<_> =
+                (0..2 * BLOCKS_PER_SIZE).map(|_| allocate(layout).unwrap()).collect();
             blocks.iter().for_each(|block| free(*block, layout));
             assert_eq!(room(), 0);
-            let reused = allocate(layout);
+            let reused = allocate(layout).unwrap();
             assert_eq!((reused, room()), (blocks[BLOCKS_PER_SIZE - 1], 1));
             stop_keeping();
             free(reused, layout);

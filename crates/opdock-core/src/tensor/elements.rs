@@ -1,5 +1,6 @@
 //! Checked access to a tensor's elements in main memory.
 
+use crate::error::no_memory::try_copy;
 use crate::{DType, Element, Result, Tensor, TensorRef};
 use std::ptr::NonNull;
 
@@ -109,8 +110,8 @@ impl TensorRef {
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.check_dtype(T::DTYPE)?;
         match self.as_slice() {
-            Ok(elements) => Ok(elements.to_vec()),
-            Err(_) => Ok(self.to_contiguous()?.as_slice()?.to_vec()),
+            Ok(elements) => try_copy(elements),
+            Err(_) => try_copy(self.to_contiguous()?.as_slice()?),
         }
     }
 

@@ -1,7 +1,8 @@
 //! The counted tensor.
 
 use super::layout::{TensorRef, check_len, describe, row_major_reversed};
-use crate::object::alloc::{body, new_object_with_tail};
+use crate::error::no_memory::or_panic;
+use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::object::nested::Nested;
 use crate::object::object_wrapper;
 use crate::{DType, Device, Element, Object, Result, TensorView, TensorViewMut};
@@ -67,22 +68,23 @@ impl Tensor {
     #[inline]
     pub(super) fn adopt<O: 'static>(layout: &TensorRef, marks: u32, owner: O) -> Self {
         let (shape, ndim) = (layout.shape(), layout.shape().len());
-        let object = new_object_with_tail(kTVMFFITensor, 2 * size_of_val(shape), |tail| {
-            let dims = tail.cast::<isize>();
-            let strides = dims.wrapping_add(ndim);
-            let given = layout.given_strides();
-            for (axis, packed) in (0..ndim).rev().zip(row_major_reversed(shape)) {
-                // SAFETY: the tail has room for two words for each axis.
-                unsafe {
-                    dims.add(axis).write(shape[axis].cast_signed());
-                    strides.add(axis).write(given.map_or(packed, |given| given[axis]));
+        let object =
+            or_panic(try_new_object_with_tail(kTVMFFITensor, 2 * size_of_val(shape), |tail| {
+                let dims = tail.cast::<isize>();
+                let strides = dims.wrapping_add(ndim);
+                let given = layout.given_strides();
+                for (axis, packed) in (0..ndim).rev().zip(row_major_reversed(shape)) {
+                    // SAFETY: the tail has room for two words for each axis.
+                    unsafe {
+                        dims.add(axis).write(shape[axis].cast_signed());
+                        strides.add(axis).write(given.map_or(packed, |given| given[axis]));
+                    }
                 }
-            }
-            Body {
-                raw: DLTensor { shape: dims.cast(), strides: strides.cast(), ..layout.0 },
-                owner,
-            }
-        });
+                Body {
+                    raw: DLTensor { shape: dims.cast(), strides: strides.cast(), ..layout.0 },
+                    owner,
+                }
+            }));
         const { assert!(align_of::<O>() <= 8, "the description must follow the header directly") };
         object.marks().store(marks, Ordering::Relaxed);
         Self(object)
@@ -95,7 +97,8 @@ impl Tensor {
             return Self::adopt_without_strides(layout, marks, owner);
         }
         const { assert!(align_of::<O>() <= 8, "the description must follow the header directly") };
-        let object = new_object_with_tail(kTVMFFITensor, 0, |_| Body { raw: layout.0, owner });
+        let object =
+            or_panic(try_new_object_with_tail(kTVMFFITensor, 0, |_| Body { raw: layout.0, owner }));
         object.marks().store(marks, Ordering::Relaxed);
         Self(object)
     }
@@ -135,10 +138,8 @@ impl Tensor {
         // SAFETY: the layout is not empty.
         let memory = layout.map(|layout| (unsafe { alloc_zeroed(layout) }, layout));
         let Some((start, layout)) = memory.filter(|(start, _)| !start.is_null()) else {
-            fail!(
-                MemoryError,
-                "out of memory for a {dtype} tensor of shape {shape:?} ({bytes} bytes)"
-            );
+            let what = format_args!("a {dtype} tensor of shape {shape:?} ({bytes} bytes)");
+            return Err(crate::Error::out_of_memory(what));
         };
         raw.data = start.map_addr(|address| address.next_multiple_of(ALIGNMENT)).cast();
         Ok(Self::adopt(&TensorRef(raw), EXCLUSIVE, Zeroed(start, layout)))

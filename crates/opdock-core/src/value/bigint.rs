@@ -1,6 +1,7 @@
 //! Integers of any size.
 
-use crate::object::alloc::{body, new_object_with_tail};
+use crate::error::no_memory::or_panic;
+use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::{Described, FromValue, Result, TypeSchema, Value};
 use opdock_abi::*;
 use std::fmt;
@@ -11,21 +12,26 @@ pub struct BigInt(Value);
 
 impl BigInt {
     /// No words at all mean zero.
-    pub fn from_words(mut words: &[i64]) -> Self {
+    pub fn from_words(words: &[i64]) -> Self {
+        or_panic(Self::try_from_words(words))
+    }
+
+    /// Like [`BigInt::from_words`], but no memory is an error.
+    pub fn try_from_words(mut words: &[i64]) -> Result<Self> {
         while let [rest @ .., top] = words
             && rest.last().is_some_and(|below| *top == below >> 63)
         {
             words = rest;
         }
         if words.len() <= 1 {
-            return Self(words.first().copied().unwrap_or(0).into());
+            return Ok(Self(words.first().copied().unwrap_or(0).into()));
         }
-        let object = new_object_with_tail(kTVMFFIBigInt, size_of_val(words), |tail| {
+        let object = try_new_object_with_tail(kTVMFFIBigInt, size_of_val(words), |tail| {
             // SAFETY: the tail is aligned and has room for the words.
             unsafe { tail.cast::<i64>().copy_from_nonoverlapping(words.as_ptr(), words.len()) };
             words.len()
-        });
-        Self(object.into())
+        })?;
+        Ok(Self(object.into()))
     }
 
     /// The fewest words that hold the integer.

@@ -1,5 +1,7 @@
 //! Checked conversions between values and Rust's numbers, options, tuples and collections.
 
+use crate::error::no_memory::{or_panic, try_collect};
+use crate::error::shorten::excerpt;
 use crate::{
     Array, BigInt, Context, Described, Dict, Error, List, Map, Object, Result, Shape, TypeSchema,
     Value,
@@ -39,27 +41,45 @@ impl Value {
     #[cold]
     fn misfit(&self, name: &str) -> Error {
         match self.get::<BigInt>() {
-            Ok(integer) => error!(OverflowError, "{integer} does not fit in {name}"),
+            Ok(_) => error!(OverflowError, "{self:?} does not fit in {name}"),
             Err(mismatch) => mismatch,
         }
     }
 
     /// The items of an array, a list or a shape.
     pub fn items(&self) -> Option<Cow<'_, [Value]>> {
-        if let Some(array) = self.downcast_ref::<Array>() {
-            return Some(Cow::Borrowed(array));
-        }
-        let shape =
-            || self.downcast_ref::<Shape>().map(|shape| shape.iter().map(|&n| n.into()).collect());
-        self.downcast_ref::<List>().map(List::to_vec).or_else(shape).map(Cow::Owned)
+        or_panic(self.try_items())
+    }
+
+    /// Like [`Value::items`], but no memory is an error.
+    pub fn try_items(&self) -> Result<Option<Cow<'_, [Value]>>> {
+        let copy = if let Some(array) = self.downcast_ref::<Array>() {
+            return Ok(Some(Cow::Borrowed(array)));
+        } else if let Some(shape) = self.downcast_ref::<Shape>() {
+            Some(try_collect(shape.iter().map(|&dim| Ok(dim.into()))))
+        } else {
+            self.downcast_ref().map(List::try_to_vec)
+        };
+        Ok(copy.transpose()?.map(Cow::Owned))
     }
 
     /// The entries of a map or a dict, in order.
     pub fn entries(&self) -> Option<Vec<(Value, Value)>> {
-        let map = self.downcast_ref::<Map>();
-        let entries =
-            map.map(|map| map.iter().map(|(key, value)| (key.clone(), value.clone())).collect());
-        entries.or_else(|| self.downcast_ref::<Dict>().map(Dict::to_vec))
+        or_panic(self.try_entries())
+    }
+
+    /// Like [`Value::entries`], but no memory is an error.
+    pub fn try_entries(&self) -> Result<Option<Vec<(Value, Value)>>> {
+        let of_dict = || self.downcast_ref().map(Dict::try_to_vec);
+        self.downcast_ref().map(Map::try_to_vec).or_else(of_dict).transpose()
+    }
+
+    pub(crate) fn expect_items<T: Described>(&self) -> Result<Cow<'_, [Value]>> {
+        self.try_items()?.ok_or_else(|| self.mismatch(T::schema))
+    }
+
+    pub(crate) fn expect_entries<T: Described>(&self) -> Result<Vec<(Value, Value)>> {
+        self.try_entries()?.ok_or_else(|| self.mismatch(T::schema))
     }
 }
 
@@ -193,7 +213,7 @@ impl FromValue for Value {
             TypeError,
             "a borrowed tensor cannot be kept: pass an owned Tensor"
         );
-        Ok(value.clone())
+        value.try_clone()
     }
 }
 
@@ -220,12 +240,10 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 
 impl<T: FromValue> FromValue for Vec<T> {
     fn from_value(value: &Value) -> Result<Self> {
-        let items = value.items().ok_or_else(|| value.mismatch(Self::schema))?;
-        items
-            .iter()
-            .enumerate()
-            .map(|(at, item)| item.get().context(|| format!("item {at}")))
-            .collect()
+        let items = value.expect_items::<Self>()?;
+        try_collect(
+            items.iter().enumerate().map(|(at, item)| item.get().context(|| format!("item {at}"))),
+        )
     }
 }
 
@@ -247,30 +265,40 @@ impl<T: Clone + Into<Value>> From<&[T]> for Value {
     }
 }
 
-fn collect_entries<K: FromValue, V: FromValue, C: Described + FromIterator<(K, V)>>(
-    value: &Value,
-) -> Result<C> {
-    let entries = value.entries().ok_or_else(|| value.mismatch(C::schema))?;
-    let convert = |(key, value): &(Value, Value)| {
-        Ok((
-            key.get().context(|| format!("key {key:?}"))?,
-            value.get().context(|| format!("entry {key:?}"))?,
-        ))
-    };
-    entries.iter().map(convert).collect()
+fn insert_each<K: FromValue, V: FromValue>(
+    entries: &[(Value, Value)],
+    mut insert: impl FnMut(K, V) -> Option<V>,
+) -> Result<()> {
+    for (key, value) in entries {
+        let place = |what| excerpt(format_args!("{what} {key:?}"));
+        let old =
+            insert(key.get().context(|| place("key"))?, value.get().context(|| place("entry"))?);
+        // Keys that differ as values, such as `1` and `true`, may be one key in Rust.
+        ensure!(
+            old.is_none(),
+            ValueError,
+            "the key {key:?} converts to the same as an earlier one"
+        );
+    }
+    Ok(())
 }
 
 impl<K: FromValue + Eq + Hash, V: FromValue, S: BuildHasher + Default> FromValue
     for HashMap<K, V, S>
 {
     fn from_value(value: &Value) -> Result<Self> {
-        collect_entries(value)
+        let (entries, mut map) = (value.expect_entries::<Self>()?, Self::default());
+        map.try_reserve(entries.len())?;
+        insert_each(&entries, |key, value| map.insert(key, value))?;
+        Ok(map)
     }
 }
 
 impl<K: FromValue + Ord, V: FromValue> FromValue for BTreeMap<K, V> {
     fn from_value(value: &Value) -> Result<Self> {
-        collect_entries(value)
+        let mut map = Self::new();
+        insert_each(&value.expect_entries::<Self>()?, |key, value| map.insert(key, value))?;
+        Ok(map)
     }
 }
 
@@ -296,7 +324,7 @@ macro_rules! tuples {
 
         impl<$($name: FromValue),+> FromValue for ($($name,)+) {
             fn from_value(value: &Value) -> Result<Self> {
-                let items = value.items().ok_or_else(|| value.mismatch(Self::schema))?;
+                let items = value.expect_items::<Self>()?;
                 let (wanted, given) = ([$($at),+].len(), items.len());
                 ensure!(given == wanted, TypeError, "expected {wanted} items, got {given}");
                 Ok(($(items[$at].get().context(|| concat!("item ", $at))?,)+))

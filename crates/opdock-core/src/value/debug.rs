@@ -21,7 +21,11 @@ impl Debug for Nested<'_> {
         } else if let Some(bytes) = value.as_bytes() {
             write!(f, "b\"{}\"", bytes.escape_ascii())
         } else if let Some(words) = value.integer_words() {
-            write!(f, "{}", BigInt::from_words(words))
+            // Finding the digits takes the square of their number.
+            match words.len() {
+                ..=16 => write!(f, "{}", BigInt::from_words(words)),
+                count => write!(f, "an integer of about {} bits", 64 * count),
+            }
         } else if let Some(tensor) = value.as_tensor() {
             tensor.fmt(f)
         } else if let Some(items) = &value.items() {

@@ -14,6 +14,7 @@ pub use short::{ends, same_bytes};
 pub use text::Bytes;
 pub(crate) use text::write_c_text;
 
+use crate::error::no_memory::or_panic;
 use crate::object::ObjectWrapper;
 use crate::object::alloc::body;
 use crate::{Error, Object, Result, TensorRef};
@@ -68,7 +69,7 @@ impl Value {
             kTVMFFINone => Self::NONE,
             kTVMFFIDataType => Self::plain(kTVMFFIDataType, raw.v_uint64 & u64::from(u32::MAX)),
             kTVMFFIDLTensorPtr..=kTVMFFISmallBytes => {
-                ManuallyDrop::new(Self::wrap(raw)).to_owned_value()
+                or_panic(ManuallyDrop::new(Self::wrap(raw)).to_owned_value())
             }
             index => Self::plain(index, raw.v_uint64),
         }
@@ -178,12 +179,22 @@ impl Value {
         error!(TypeError, "expected {}, got {}", expected(), self.type_name())
     }
 
+    /// Like `clone`, but no memory for a copy of borrowed text is an error.
+    #[inline]
     #[allow(non_upper_case_globals, reason = "C names")]
-    fn to_owned_value(&self) -> Self {
+    pub fn try_clone(&self) -> Result<Self> {
+        match self.type_index() {
+            kTVMFFIDLTensorPtr..=kTVMFFIObjectRValueRef => self.to_owned_value(),
+            _ => Ok(self.clone()),
+        }
+    }
+
+    #[allow(non_upper_case_globals, reason = "C names")]
+    fn to_owned_value(&self) -> Result<Self> {
         match (self.type_index(), self.text()) {
             (_, Some((kind, bytes))) => Self::new_text(kind, bytes),
-            (kTVMFFIDLTensorPtr, _) => Self::plain(kTVMFFIOpaquePtr, self.payload),
-            _ => self.as_object().cloned().into(),
+            (kTVMFFIDLTensorPtr, _) => Ok(Self::plain(kTVMFFIOpaquePtr, self.payload)),
+            _ => Ok(self.as_object().cloned().into()),
         }
     }
 }
@@ -193,7 +204,7 @@ impl Clone for Value {
     #[allow(non_upper_case_globals, reason = "C names")]
     fn clone(&self) -> Self {
         match self.type_index() {
-            kTVMFFIDLTensorPtr..=kTVMFFIObjectRValueRef => self.to_owned_value(),
+            kTVMFFIDLTensorPtr..=kTVMFFIObjectRValueRef => or_panic(self.to_owned_value()),
             kTVMFFIStaticObjectBegin.. => self.as_object().cloned().into(),
             _ => Self { tag: self.tag, payload: self.payload },
         }

@@ -1,6 +1,7 @@
 //! Strings and byte strings: inline up to seven bytes, and on the heap beyond.
 
-use crate::object::alloc::{body, new_object_with_tail};
+use crate::error::no_memory::{or_panic, try_append};
+use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::{Described, FromValue, Result, TypeSchema, Value};
 use opdock_abi::*;
 use std::ffi::CStr;
@@ -24,23 +25,29 @@ pub(crate) unsafe fn write_c_text(target: *mut u8, text: &[u8]) -> TVMFFIByteArr
 impl Value {
     /// `kind` is the index of either heap form.
     #[inline(always)]
-    pub(super) fn new_text(kind: i32, bytes: &[u8]) -> Self {
+    pub(super) fn new_text(kind: i32, bytes: &[u8]) -> Result<Self> {
         if bytes.len() > INLINE_CAPACITY {
             // SAFETY: the tail has room for the text and a NUL.
             let write = |tail| unsafe { write_c_text(tail, bytes) };
-            return new_object_with_tail(kind, bytes.len() + 1, write).into();
+            return try_new_object_with_tail(kind, bytes.len() + 1, write).map(Self::from);
         }
-        Self::wrap(TVMFFIAny {
+        Ok(Self::wrap(TVMFFIAny {
             type_index: if kind == kTVMFFIStr { kTVMFFISmallStr } else { kTVMFFISmallBytes },
             small_str_len: bytes.len() as u32,
             v_uint64: bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-        })
+        }))
     }
 
     /// A string that need not be UTF-8, such as a path.
     #[inline]
     pub fn string_from_bytes(bytes: &[u8]) -> Self {
-        Self::new_text(kTVMFFIStr, bytes)
+        or_panic(Self::try_string(bytes))
+    }
+
+    /// Like [`Value::string_from_bytes`], but no memory is an error.
+    #[inline]
+    pub fn try_string(text: impl AsRef<[u8]>) -> Result<Self> {
+        Self::new_text(kTVMFFIStr, text.as_ref())
     }
 
     /// The contents of a string or byte string in any form, with the index of its heap form.
@@ -112,7 +119,13 @@ impl Bytes {
     /// Copies `bytes`.
     #[inline]
     pub fn new(bytes: impl AsRef<[u8]>) -> Self {
-        Self(Value::new_text(kTVMFFIBytes, bytes.as_ref()))
+        or_panic(Self::try_new(bytes))
+    }
+
+    /// Like [`Bytes::new`], but no memory is an error.
+    #[inline]
+    pub fn try_new(bytes: impl AsRef<[u8]>) -> Result<Self> {
+        Value::new_text(kTVMFFIBytes, bytes.as_ref()).map(Self)
     }
 }
 
@@ -140,7 +153,8 @@ impl Described for Bytes {
 
 impl FromValue for Bytes {
     fn from_value(value: &Value) -> Result<Self> {
-        value.as_bytes().map(|_| Self(value.clone())).ok_or_else(|| value.mismatch(Self::schema))
+        value.as_bytes().ok_or_else(|| value.mismatch(Self::schema))?;
+        value.try_clone().map(Self)
     }
 }
 
@@ -153,7 +167,9 @@ impl From<Bytes> for Value {
 
 impl FromValue for String {
     fn from_value(value: &Value) -> Result<Self> {
-        value.to_str().map(str::to_owned)
+        let mut text = Self::new();
+        try_append(&mut text, value.to_str()?)?;
+        Ok(text)
     }
 }
 

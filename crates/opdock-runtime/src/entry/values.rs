@@ -1,6 +1,6 @@
 use super::{CallerHandle, bytes, c_functions, required, returning};
 use opdock_abi::*;
-use opdock_core::internal::{decrement, guard, new_object};
+use opdock_core::internal::{decrement, guard, new_object, try_collect};
 use opdock_core::{BigInt, Bytes, DType, Object, Value, ensure, fail};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -80,16 +80,16 @@ c_functions! {
             let value = required(view.cast::<Value>())?;
             // C takes care of a borrowed tensor's lifetime itself.
             let is_borrowed_tensor = value.type_index() == kTVMFFIDLTensorPtr;
-            Ok(if is_borrowed_tensor { *view } else { value.clone().into_raw() })
+            Ok(if is_borrowed_tensor { *view } else { value.try_clone()?.into_raw() })
         })
     }
 
     fn TVMFFIStringFromByteArray(input: *const TVMFFIByteArray, out: *mut TVMFFIAny) -> c_int {
-        returning(out.cast(), || Ok(Value::string_from_bytes(bytes(input)?)))
+        returning(out.cast(), || Value::try_string(bytes(input)?))
     }
 
     fn TVMFFIBytesFromByteArray(input: *const TVMFFIByteArray, out: *mut TVMFFIAny) -> c_int {
-        returning(out.cast(), || Ok(Value::from(Bytes::new(bytes(input)?))))
+        returning(out.cast(), || Bytes::try_new(bytes(input)?).map(Value::from))
     }
 
     fn TVMFFIBigIntFromByteArray(input: *const TVMFFIByteArray, out: *mut TVMFFIAny) -> c_int {
@@ -97,8 +97,8 @@ c_functions! {
             let (words, []) = bytes(input)?.as_chunks() else {
                 fail!(ValueError, "an integer's bytes must be whole 64-bit words");
             };
-            let words: Vec<i64> = words.iter().copied().map(i64::from_ne_bytes).collect();
-            Ok(Value::from(BigInt::from_words(&words)).into_raw())
+            let words = try_collect(words.iter().map(|word| Ok(i64::from_ne_bytes(*word))))?;
+            Ok(Value::from(BigInt::try_from_words(&words)?).into_raw())
         })
     }
 

@@ -1,0 +1,108 @@
+//! Running out of memory, as a `MemoryError`.
+
+use crate::{Error, Object, Result};
+use opdock_abi::*;
+use std::any::Any;
+use std::collections::TryReserveError;
+use std::panic::{AssertUnwindSafe, catch_unwind, panic_any, resume_unwind};
+use std::sync::atomic::Ordering;
+
+/// Marks an error that lives in static memory, and is shared by all who need it.
+const STATIC: u32 = 0x0d0c_0003;
+const PANIC_MESSAGE: &str = "out of memory for a value of the ABI";
+
+#[repr(C)]
+struct StaticError(TVMFFIObject, TVMFFIErrorCell);
+
+extern "C" fn keep_no_backtrace(_: TVMFFIObjectHandle, _: *const TVMFFIByteArray, _: i32) {}
+
+/// For when not even a message fits. It holds a reference to itself, so nobody frees it.
+static mut LAST_RESORT: StaticError = StaticError(
+    TVMFFIObject {
+        combined_ref_count: 1 << 32 | 1,
+        type_index: kTVMFFIError,
+        __padding: STATIC,
+        deleter: None,
+    },
+    TVMFFIErrorCell {
+        kind: c_text(c"MemoryError"),
+        message: c_text(c"out of memory"),
+        backtrace: c_text(c""),
+        update_backtrace: Some(keep_no_backtrace),
+        cause_chain: std::ptr::null_mut(),
+        extra_context: std::ptr::null_mut(),
+    },
+);
+
+const fn c_text(text: &'static std::ffi::CStr) -> TVMFFIByteArray {
+    TVMFFIByteArray { data: text.as_ptr().cast(), size: text.count_bytes() }
+}
+
+impl Error {
+    /// The error for a failed allocation of `what`. Making it needs no memory.
+    #[cold]
+    pub fn out_of_memory(what: impl std::fmt::Display) -> Self {
+        // The compiler would otherwise leave out an allocation that is not used.
+        if std::hint::black_box(&mut Vec::<u8>::new()).try_reserve(1 << 20).is_ok() {
+            return error!(MemoryError, "out of memory for {what}");
+        }
+        let handle: TVMFFIObjectHandle = (&raw mut LAST_RESORT).cast();
+        // SAFETY: the static is an error that is never freed, and only its counts change.
+        Self(unsafe { Object::borrow_raw(&handle).unwrap_unchecked() }.clone())
+    }
+
+    /// Whether there was no memory left to say more, so that nothing may be added to it.
+    pub(super) fn is_last_resort(&self) -> bool {
+        self.0.marks().load(Ordering::Relaxed) == STATIC
+    }
+}
+
+impl From<TryReserveError> for Error {
+    fn from(_: TryReserveError) -> Self {
+        Self::out_of_memory("a copy of the data")
+    }
+}
+
+/// For a function that cannot return the error. A call turns this panic into a `MemoryError`.
+#[inline]
+pub(crate) fn or_panic<T>(allocated: Result<T>) -> T {
+    allocated.unwrap_or_else(|_| panic_any(PANIC_MESSAGE))
+}
+
+/// The error that a panic stands for, if it came from [`or_panic`].
+pub(super) fn from_panic(payload: &(dyn Any + Send)) -> Option<Error> {
+    (payload.downcast_ref() == Some(&PANIC_MESSAGE)).then(|| Error::out_of_memory("a value"))
+}
+
+/// Runs a conversion that has no way to return an error, and undoes [`or_panic`].
+#[inline(always)]
+pub(crate) fn catching<T>(convert: impl FnOnce() -> T) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(convert))
+        .map_err(|payload| from_panic(&*payload).unwrap_or_else(|| resume_unwind(payload)))
+}
+
+/// Like `collect`, but no memory is an error.
+pub fn try_collect<T>(items: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let (items, mut collected) = (items.into_iter(), Vec::new());
+    collected.try_reserve_exact(items.size_hint().0)?;
+    for item in items {
+        collected.try_reserve(1)?;
+        collected.push(item?);
+    }
+    Ok(collected)
+}
+
+/// Like `to_vec`, but no memory is an error.
+pub fn try_copy<T: Copy>(items: &[T]) -> Result<Vec<T>> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(items.len())?;
+    copy.extend_from_slice(items);
+    Ok(copy)
+}
+
+/// Like `+=`, but no memory is an error.
+pub fn try_append(text: &mut String, more: &str) -> Result<()> {
+    text.try_reserve(more.len())?;
+    text.push_str(more);
+    Ok(())
+}
