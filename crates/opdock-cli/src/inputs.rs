@@ -12,6 +12,8 @@ use opdock::{DType, Device, Result, Tensor, Value};
 pub struct Sizes {
     /// The value of each of the schema's dimension names.
     pub dims: Vec<usize>,
+    /// The positions in `dims` that the user chose, which take the place of a default.
+    pub chosen: Vec<usize>,
     /// What `...` stands for.
     pub batch: Vec<usize>,
     /// The size of a `_` dimension, and of the last axis of a tensor of any shape.
@@ -25,6 +27,7 @@ impl Sizes {
     pub fn uniform(schema: &Schema, size: usize) -> Self {
         Self {
             dims: vec![size; schema.dim_names().len()],
+            chosen: Vec::new(),
             batch: Vec::new(),
             free: size,
             generous: true,
@@ -46,11 +49,12 @@ impl Sizes {
         Some(shape)
     }
 
-    /// A name that is a parameter with a default keeps that.
+    /// A name that is a parameter with a default keeps that, unless it was chosen.
     fn value(&self, schema: &Schema, slot: usize) -> i64 {
         let parameter =
             schema.position(&schema.dim_names()[slot]).and_then(|at| schema.params()[at].scalar());
         parameter
+            .filter(|_| !self.chosen.contains(&slot))
             .and_then(|scalar| scalar.default.as_ref()?.get().ok())
             .unwrap_or(self.dims[slot] as i64)
     }

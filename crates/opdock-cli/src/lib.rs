@@ -10,15 +10,21 @@ mod commands;
 mod inputs;
 mod launch;
 mod library;
-mod npy;
+mod literal;
 mod numbers;
+mod op_inputs;
 mod op_listing;
 mod output;
+mod parameter;
 mod placement;
 mod progress;
+mod protected;
+mod save;
 #[doc(hidden)]
 pub mod signature;
-mod tensor_file;
+mod tensor_files;
+mod tensor_outputs;
+mod tensor_path;
 mod to_json;
 mod watch;
 
@@ -26,6 +32,9 @@ pub use launch::Launch;
 pub use placement::register_backends;
 
 use clap::Parser;
+use opdock::internal::excerpt;
+use std::ffi::OsString;
+use tensor_files::npy;
 
 /// Builds, inspects and calls native ML kernels that speak the TVM FFI ABI.
 #[derive(Parser)]
@@ -41,8 +50,33 @@ const EXAMPLE: &str = "Example:
 
 /// Runs the command, and returns its exit status. Call [`register_backends`] first.
 pub fn run(launch: Launch) -> u8 {
-    let words = std::iter::once("opdock".into()).chain(launch.arguments.clone());
-    let command = Cli::parse_from(words).command;
     launch.remember();
-    command.run().inspect_err(output::report).is_err().into()
+    // Past a limit on the size of files, a write then fails as it does on a full disk.
+    #[cfg(unix)]
+    // SAFETY: ignoring a signal runs no handler.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN)
+    };
+    match Cli::try_parse_from(words(&Launch::current().arguments)) {
+        Ok(cli) => cli.command.run().inspect_err(output::report).is_err().into(),
+        // clap would quote all of a long word.
+        Err(usage) if usage.use_stderr() && usage.to_string().len() > 2000 => {
+            usage.to_string().lines().take(20).map(excerpt).for_each(output::note);
+            2
+        }
+        Err(usage) => usage.exit(),
+    }
+}
+
+/// What clap parses. It would take `-1e-5` and `-Infinity` for options, so such an argument of
+/// `call` gets a space before it, which JSON ignores.
+fn words(arguments: &[OsString]) -> impl Iterator<Item = OsString> {
+    let is_call = arguments.first().is_some_and(|command| command == "call");
+    let spaced = arguments.iter().map(move |word| match word.to_str() {
+        Some(text) if is_call && text.starts_with('-') && literal::is_json(text) => {
+            format!(" {text}").into()
+        }
+        _ => word.clone(),
+    });
+    std::iter::once("opdock".into()).chain(spaced)
 }

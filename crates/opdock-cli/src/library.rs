@@ -1,6 +1,6 @@
 //! Loads what a command was given: a library, or sources that are built first.
 
-use crate::{output, progress};
+use crate::{output, progress, protected};
 use opdock::{Error, Function, LoadOptions, Module, Registrations, Result, error, registry};
 use opdock_build::{Build, Progress};
 use std::cell::Cell;
@@ -32,7 +32,7 @@ pub fn build_error(failure: opdock_build::Error) -> Error {
 /// Runs a build, and shows its steps.
 pub fn build(build: &Build) -> Result<PathBuf> {
     let shown = Cell::new(None);
-    let built = build.run_with(|news| {
+    let built = build.run_with_inputs(|news| {
         drop(shown.take());
         match news {
             Progress::Step(task) => shown.set(Some(progress::show(task))),
@@ -40,15 +40,17 @@ pub fn build(build: &Build) -> Result<PathBuf> {
             _ => {}
         }
     });
-    built.map_err(build_error)
+    let built = built.map_err(build_error)?;
+    protected::add(built.inputs);
+    Ok(built.path)
 }
 
 /// The library that `path` is, or that is built from it.
 pub fn built(path: &Path) -> Result<PathBuf> {
-    match opdock_build::is_source(path) {
-        true => build(&Build::new([path])),
-        false => Ok(path.to_owned()),
-    }
+    let is_source = opdock_build::is_source(path);
+    let library = if is_source { build(&Build::new([path]))? } else { path.to_owned() };
+    protected::add([&library]);
+    Ok(library)
 }
 
 /// Loads a library, and tells what it has registered.
@@ -69,5 +71,7 @@ pub fn function(module: &Module, name: &str) -> Result<Function> {
 /// Installs a library or a manifest, or what is built from sources.
 pub fn install(path: &Path) -> Result<opdock::plugins::Plugin> {
     // SAFETY: naming a plugin is how the user says that it is trusted.
-    unsafe { opdock::plugins::install(built(path)?) }
+    let plugin = unsafe { opdock::plugins::install(built(path)?) }?;
+    protected::add(plugin.files()?);
+    Ok(plugin)
 }

@@ -1,7 +1,8 @@
-"""`opdock call`: arguments, results, `.npy` files and watching."""
+"""`opdock call`: arguments, results and watching."""
 
 import json
 import os
+import resource
 import shlex
 import shutil
 import signal
@@ -10,10 +11,6 @@ import threading
 import numpy as np
 import pytest
 
-DTYPES = ["bool", "float16", "float32", "float64", "complex64", "complex128"] + [
-    f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
-]
-
 
 @pytest.mark.parametrize(
     ("text", "printed"),
@@ -21,6 +18,12 @@ DTYPES = ["bool", "float16", "float32", "float64", "complex64", "complex128"] + 
         ("-3", "-3"),
         ("-2.5e3", "-2500.0"),
         ("18446744073709551615", "18446744073709551615"),
+        ("-1e-5", "-1e-5"),
+        ("-Infinity", '"-Infinity"'),
+        (str(-(7**90)), str(-(7**90))),
+        (f"[[{2**63}, NaN], {2**128}]", f'[[{2**63},"NaN"],{2**128}]'),
+        ("1.2.3", '"1.2.3"'),
+        ('"a" or "b"', r'"\"a\" or \"b\""'),
         ("null", "null"),
         ("NaN", '"NaN"'),
         ("naïve words", '"naïve words"'),
@@ -34,8 +37,10 @@ def test_an_argument_is_json_or_a_string(cli, showcase, text, printed):
     assert cli("call", showcase, "echo", text) == printed
 
 
-@pytest.mark.parametrize("text", ["[1, 2,]", "{'k': 1}", "[a-z]+"])
-def test_broken_json_is_not_taken_for_a_string(cli, showcase, text):
+@pytest.mark.parametrize(
+    "text", ["[1, 2,]", "{'k': 1}", "[a-z]+", "[007, NaN]", '{"k":1,"k":2}', "1e999", "[1e-999]"]
+)
+def test_json_that_would_change_is_refused(cli, showcase, text):
     (advised,) = shlex.split(cli.fails("call", showcase, "echo", text).split("give it as")[1])
     assert json.loads(cli("call", showcase, "echo", advised)) == text
 
@@ -45,7 +50,41 @@ def test_files_are_named_as_in_a_shell(cli, showcase):
     np.save(cli.folder / "x.npy", np.float32([5]))
     cli("call", showcase, "copy", "@~/x.npy", "out:float32:1:~/y.npy")
     assert np.load(cli.folder / "y.npy").tolist() == [5]
-    assert "is .npy" in cli.fails("call", showcase, "echo", "out:float32:1:y.safetensors")
+
+
+def test_text_and_paths_need_not_be_utf8(cli):
+    echo = "OPDOCK_EXPORT(echo) { *result = args[0]; return 0; }"
+    cli.write("echo.c", f"#include <opdock.h>\n{echo}")
+    word = os.fsdecode(b"caf\xe9")
+    assert json.loads(cli("call", "echo.c", "echo", word)) == word
+    assert "UTF-8" in cli.fails("call", "echo.c", "echo", f'["{word}"]')
+    np.save(cli.folder / f"{word}.npy", np.float32([5]))
+    cli("call", "echo.c", "echo", 0, f"@{word}.npy", f"out:int8:2:{word}.out")
+    assert np.load(cli.folder / f"{word}.out").tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["{}"], ["echo", "[{}"], ["echo", "@{}"], ["echo", "out:{}:1"], ["echo", "out:int8:{}"]]
+    + [["echo", "out:int8:1:{}"], ["echo", "--{}"], ["echo", "--backend={}"]],
+)
+def test_a_refusal_quotes_little_of_a_long_argument(cli, showcase, words):
+    process = cli.start("call", showcase, *(word.format("long" * 20_000) for word in words))
+    error = process.communicate()[1]
+    assert process.returncode > 0 and "longlong" in error and len(error) < 1500
+
+
+def test_a_tensor_is_printed_without_room_for_its_text(cli, showcase):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+
+    arguments = ["call", showcase, "echo", f"out:uint8:{600 << 20}"]
+    with cli.start(*arguments, preexec_fn=limit) as process:
+        assert process.stdout.read(7) == "[0,0,0,"
+        process.stdout.close()
+        assert process.wait() == 0
+    process = cli.start(*arguments, arguments[-1], preexec_fn=limit)
+    assert "MemoryError" in process.communicate()[1] and process.returncode == 1
 
 
 def test_results_and_outputs_are_printed(cli, showcase):
@@ -58,54 +97,6 @@ def test_results_and_outputs_are_printed(cli, showcase):
     assert cli("call", showcase, "showcase.scale", 2, 4) == "8.0"
 
 
-def test_a_tensor_comes_from_safetensors(cli, showcase):
-    tensors = {
-        name: {"dtype": "U8", "shape": [2], "data_offsets": [2 * at, 2 * at + 2]}
-        for at, name in enumerate("ab")
-    }
-    header = json.dumps(tensors).encode()
-    contents = len(header).to_bytes(8, "little") + header + bytes([1, 2, 3, 4])
-    (cli.folder / "m.safetensors").write_bytes(contents)
-    assert cli("call", showcase, "echo", "@m.safetensors:b") == "[3,4]"
-    assert "m.safetensors:KEY" in cli.fails("call", showcase, "echo", "@m.safetensors")
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_any_numeric_npy_arrives_and_is_saved_unchanged(cli, showcase, dtype):
-    values = np.arange(24).reshape(2, 3, 4) * (1 + 2j if "complex" in dtype else 1)
-    plain = values.astype(dtype)
-    swapped = plain.astype(plain.dtype.newbyteorder(">"))
-    arrays = [plain, swapped, np.asfortranarray(swapped), plain[:, :0], plain[1, 1, 1, ...]]
-    for array, version in zip(arrays, [(1, 0), (2, 0), (3, 0), None, None], strict=True):
-        with open(cli.folder / "x.npy", "wb") as file:
-            np.lib.format.write_array(file, array, version)
-        output = f"out:{dtype}:{'x'.join(map(str, array.shape))}:y.npy"
-        assert cli("call", showcase, "copy_any", "@x.npy", output) == "null"
-        saved = np.load(cli.folder / "y.npy")
-        np.testing.assert_array_equal(saved, array.astype(dtype), strict=True)
-
-
-def test_a_bad_npy_is_explained(cli, showcase):
-    def error(name):
-        return cli.fails("call", showcase, "echo", f"@{name}")
-
-    np.save(cli.folder / "x.npy", np.zeros(100))
-    whole = (cli.folder / "x.npy").read_bytes()
-    for content, reason in [
-        (whole[:-1], "800 bytes, but it has 799"),
-        (whole[:20], "header is damaged or truncated"),
-        (b"", "it is empty"),
-        (b"1,2,3\n", "not a .npy file"),
-    ]:
-        (cli.folder / "bad.npy").write_bytes(content)
-        assert reason in error("bad.npy")
-    np.savez(cli.folder / "many.npz", np.zeros(1))
-    assert "zip archive" in error("many.npz")
-    np.save(cli.folder / "words.npy", np.array(["a"]))
-    assert "'<U1'" in error("words.npy")
-    assert "cannot read absent.npy" in error("absent.npy")
-
-
 @pytest.mark.parametrize(
     ("output", "reason"),
     [
@@ -113,6 +104,11 @@ def test_a_bad_npy_is_explained(cli, showcase):
         ("out:float32:2x-1", "not a shape"),
         ("out:floot:2", "floot"),
         ("out:bfloat16:2:y.npy", "cannot hold bfloat16"),
+        ("out:float128:2:y.npy", "cannot hold float128"),
+        ("out:complex128:2:y.safetensors", "cannot hold complex128"),
+        ("out:float4_e2m1fn:3:y.safetensors", "whole bytes"),
+        ("out:float32:2:y.safetensors:__metadata__", "for itself"),
+        ("out:float32:2:y.npz", ".npy and .safetensors"),
         ("out:float32:2:absent/y.npy", "there is no folder"),
         ("out:float32:2:.", "it is a folder"),
         ("out:float32:2:./first.npy", "two outputs"),

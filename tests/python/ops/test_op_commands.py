@@ -2,11 +2,11 @@
 
 import json
 import shutil
-import struct
 import subprocess
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 
 @pytest.fixture
@@ -51,19 +51,9 @@ def test_a_manifest_may_have_a_bom_and_crlf(cli, demo, tmp_path):
     assert json.loads(cli("run", demo, "add_one", "x=@x.npy").stdout) == {"y": [2, 3]}
 
 
-def save_safetensors(path, arrays):
-    header, data = {}, b""
-    for name, array in arrays.items():
-        span = [len(data), len(data) + array.nbytes]
-        header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": span}
-        data += array.tobytes()
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
-
-
 def test_run_reads_safetensors_and_parameters(cli, nn, tmp_path):
     a, b = np.float32([[1, 2], [3, 4]]), np.float32([[1], [10]])
-    save_safetensors(tmp_path / "m.safetensors", {"a": a, "layer.0:w": b})
+    save_file({"a": a, "layer.0:w": b}, tmp_path / "m.safetensors")
     inputs = ["a=@m.safetensors", "b=@m.safetensors:layer.0:w"]
     assert json.loads(cli("run", nn, "matmul", *inputs, "scale=2").stdout) == {"c": [[42], [86]]}
 

@@ -54,6 +54,7 @@ fn all_sizes(schema: &Schema) -> Vec<Sizes> {
     let count = schema.dim_names().len();
     let sizes = |dims: &[usize], batch: &[usize], generous| Sizes {
         dims: dims.iter().cycle().take(count).copied().collect(),
+        chosen: Vec::new(),
         batch: batch.to_vec(),
         free: dims[0],
         generous,

@@ -106,8 +106,9 @@ impl Bench {
             let at = names.iter().position(|known| known == name).ok_or_else(|| {
                 error!(ValueError, "there is no dimension `{name}`; there are {}", listing(names))
             })?;
-            sizes.dims[at] =
-                size.parse().map_err(|_| error!(ValueError, "`{text}` is not NAME=SIZE"))?;
+            let size = size.parse::<i64>().ok().and_then(|size| size.try_into().ok());
+            sizes.dims[at] = size.ok_or_else(|| error!(ValueError, "`{text}` is not NAME=SIZE"))?;
+            sizes.chosen.push(at);
         }
         let allowed = inputs::dtypes(op);
         let dtype = self.dtype.or(allowed.first().copied()).unwrap_or(DType::F32);

@@ -2,8 +2,10 @@
 
 use crate::catalog::Catalog;
 use crate::library::{self, Loading};
-use crate::{bindings, output};
-use opdock::{Result, ensure};
+use crate::{bindings, output, protected, save};
+use opdock::{Context, Result, ensure};
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 /// How the bindings start.
@@ -31,29 +33,36 @@ pub struct Bindgen {
 
 /// Only earlier bindings may be replaced, so that a slip cannot lose what somebody wrote.
 fn check_replaceable(path: &Path) -> Result<()> {
-    output::check_savable(path)?;
-    let old = if path.is_file() { std::fs::read(path)? } else { Vec::new() };
+    const SEARCHED_BYTES: u64 = 1 << 16;
+    protected::check(path)?;
+    save::check(path)?;
+    let mut old = Vec::new();
+    if path.is_file() {
+        File::open(path)?.take(SEARCHED_BYTES).read_to_end(&mut old)?;
+    }
     ensure!(
         old.trim_ascii().is_empty() || String::from_utf8_lossy(&old).contains(MARK),
         FileExistsError,
-        "{} was not written by `opdock bindgen`: remove it, or choose another file",
-        path.display()
+        "it was not written by `opdock bindgen`: remove it, or choose another file"
     );
     Ok(())
 }
 
 impl Bindgen {
     pub fn run(self) -> Result<()> {
-        self.output.as_deref().map(check_replaceable).transpose()?;
         self.loading.prepare()?;
-        let (module, registered) = library::load(&library::built(&self.library)?)?;
+        let library = library::built(&self.library)?;
+        if let Some(path) = &self.output {
+            check_replaceable(path).context(|| save::cannot_save(path))?;
+        }
+        let (module, registered) = library::load(&library)?;
         let mut catalog = Catalog::new(&module, &registered)?;
         if !self.only.is_empty() {
             self.narrow(&mut catalog)?;
         }
         let code = bindings::generate(&catalog);
         match &self.output {
-            Some(path) => output::save(path, &[code.as_bytes(), b"\n"]),
+            Some(path) => save::file(path, |file| Ok(writeln!(file, "{code}")?)),
             None => output::print(code),
         }
     }

@@ -1,8 +1,9 @@
 //! `opdock build`.
 
-use crate::{library, output};
+use crate::{library, output, protected, save};
 use opdock::{Context, Result};
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::PathBuf;
 
 /// Build a plugin from Rust, C, C++ or CUDA, and print the library's path
@@ -51,7 +52,7 @@ impl Build {
                 "the result would overwrite the source file {}",
                 copy.display()
             );
-            output::check_savable(copy)?;
+            save::check(copy).context(|| save::cannot_save(copy))?;
         }
         let defines = self.defines.iter().map(|name| format!("-D{name}").into());
         let libraries = self.libraries.iter().map(|name| format!("-l{name}").into());
@@ -62,9 +63,10 @@ impl Build {
         build = self.system_lib.into_iter().fold(build, Build::system_lib);
         let mut path = library::build(&build)?;
         if let Some(copy) = self.output {
-            let bytes =
-                std::fs::read(&path).context(|| format!("cannot read {}", path.display()))?;
-            output::save(&copy, &[&bytes])?;
+            protected::check(&copy).context(|| save::cannot_save(&copy))?;
+            let mut built =
+                File::open(&path).context(|| format!("cannot read {}", path.display()))?;
+            save::file(&copy, |file| Ok(std::io::copy(&mut built, file).map(drop)?))?;
             path = std::path::absolute(copy)?;
         }
         output::print(path.as_os_str().as_encoded_bytes())

@@ -3,16 +3,20 @@
 use crate::argument::Argument;
 use crate::library::{self, Loading};
 use crate::placement::{self, Placement};
-use crate::{npy, output, to_json, watch};
+use crate::{output, to_json, watch};
 use opdock::backends::Instance;
-use opdock::{Module, Result};
+use opdock::{Module, Result, Value};
+use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 
 const HELP: &str = r#"Each ARG is one of:
   3  2.5  true  null  '[1,2]'  '{"k":1}'  '"3"'   a JSON value
   hello                                           a string, as it is not JSON
-  @x.npy  @model.safetensors:KEY                  a tensor from a file
+  @x.npy  @x.npz:KEY  @model.safetensors:KEY      a tensor from a file
+  @model.safetensors.index.json:KEY               a tensor from a sharded model
   out:float32:128x128:y.npy                       zeros, saved after the call
+  out:bfloat16:128:y.safetensors:KEY              zeros, saved beside the file's other tensors
   out:float32:128x128                             zeros, printed after the call
 
 The result is printed as a line of JSON, and then each output that has no file. A result of null is
@@ -34,7 +38,7 @@ pub struct Call {
     function: String,
     /// The arguments; put `--` before any that looks like an option
     #[arg(value_name = "ARG", allow_negative_numbers = true)]
-    arguments: Vec<String>,
+    arguments: Vec<OsString>,
     #[command(flatten)]
     loading: Loading,
     #[command(flatten)]
@@ -57,7 +61,7 @@ impl Call {
 
     fn call(&self, module: &Module, backend: &Instance) -> Result<()> {
         let function = library::function(module, &self.function)?;
-        let mut arguments = Argument::parse_all(&self.arguments)?;
+        let (mut arguments, outputs) = Argument::parse_all(&self.arguments)?;
         for argument in &mut arguments {
             if let Argument::Input(tensor) | Argument::Output(tensor, _) = argument {
                 placement::move_there(backend, tensor)?;
@@ -74,17 +78,23 @@ impl Call {
             }
         }
 
-        let mut lines = Vec::new();
+        let (mut saved, mut lines) = (Vec::new(), Vec::<Value>::new());
         for argument in &arguments {
             match argument {
-                Argument::Output(tensor, Some(path)) => npy::write(path, tensor)?,
-                Argument::Output(tensor, None) => lines.push(to_json::tensor(tensor)?),
+                Argument::Output(tensor, Some(_)) => saved.push(tensor),
+                Argument::Output(tensor, None) => lines.push(tensor.clone().into()),
                 Argument::Value(_) | Argument::Input(_) => {}
             }
         }
+        outputs.save(&saved)?;
         if !result.is_none() || lines.is_empty() {
-            lines.insert(0, to_json::value(&result)?);
+            lines.insert(0, result);
         }
-        output::print(lines.join("\n"))
+        output::print_with(|stdout| {
+            lines.iter().try_for_each(|line| {
+                to_json::write(stdout, line)?;
+                Ok(writeln!(stdout)?)
+            })
+        })
     }
 }

@@ -1,27 +1,34 @@
 //! `opdock run`.
 
 use crate::library::{self, Loading};
+use crate::op_inputs::{self, Input};
 use crate::placement::{self, Placement};
-use crate::{npy, output, tensor_file, to_json};
-use opdock::backends::Instance;
-use opdock::internal::did_you_mean;
-use opdock::ops::Op;
-use opdock::ops::schema::{Arity, Kind, Param, Scalar, ScalarType};
-use opdock::{Arg, Context, Result, Tensor, Value, ensure, error, fail, json};
+use crate::tensor_files::Format;
+use crate::tensor_outputs::TensorOutputs;
+use crate::tensor_path::TensorPath;
+use crate::{output, protected, to_json};
+use opdock::ops::TensorMeta;
+use opdock::ops::schema::Param;
+use opdock::{Arg, Context, Map, Result, Tensor, Value, fail};
+use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-const HELP: &str = "Each input is NAME=VALUE:
+const HELP: &str = r#"Each input is NAME=VALUE:
   x=@x.npy                     a tensor
   w=@model.safetensors:KEY     a tensor; without KEY, the only one or the one called NAME
+  w=@weights.npz:KEY           the same, as also from model.safetensors.index.json
   xs=@a.npy xs=@b.npy          a variadic input
   eps=1e-5  mode=fast          a parameter
   axes=0,1  axes=[0,1]         a list
+  names='["a, b","c"]'         a list of any strings
+  mode:=null                   a parameter as JSON
 
-With --out, each output and each input that the op writes is saved as DIR/NAME.npy. Without it they
-are printed as one JSON object.
+With --out, each output and each input that the op writes is saved as DIR/NAME.npy, or as NAME in
+FILE.safetensors, whose other tensors are kept. Without it they are printed as one JSON object.
 
 Example:
-  opdock run libnn.so rms_norm x=@x.npy weight=@w.npy eps=1e-5 --out results";
+  opdock run libnn.so rms_norm x=@x.npy weight=@w.npy eps=1e-5 --out results"#;
 
 /// Run an op of a plugin on tensors from files
 #[derive(clap::Args)]
@@ -33,9 +40,9 @@ pub struct Run {
     op: String,
     /// The op's inputs
     #[arg(value_name = "NAME=VALUE")]
-    inputs: Vec<String>,
-    /// The folder for the results, which is made if it is missing
-    #[arg(long, value_name = "DIR")]
+    inputs: Vec<OsString>,
+    /// The folder or the .safetensors file for the results, which is made if it is missing
+    #[arg(long, value_name = "DIR-or-FILE")]
     out: Option<PathBuf>,
     /// Run on the CPU if the backend has no kernel for the op
     #[arg(long)]
@@ -46,126 +53,85 @@ pub struct Run {
     loading: Loading,
 }
 
-fn parse_scalar(scalar: &Scalar, text: &str) -> Value {
-    let item = |text: &str| match scalar.item {
-        ScalarType::Str => text.into(),
-        ScalarType::Float => text.parse::<f64>().map_or_else(|_| text.into(), Value::from),
-        _ => json::parse(&text.to_lowercase()).unwrap_or_else(|_| text.into()),
-    };
-    if scalar.is_optional && ["none", "None", "null"].contains(&text) {
-        return Value::NONE;
-    } else if !scalar.is_list {
-        return item(text);
-    }
-    json::parse(text).ok().filter(|list| list.items().is_some()).unwrap_or_else(|| {
-        let items = text.trim_start_matches('[').trim_end_matches(']').split_terminator(',');
-        items.map(|text| item(text.trim())).collect::<Vec<_>>().into()
-    })
-}
-
-fn parse_input(input: &Param, texts: &[&str], backend: &Instance) -> Result<Value> {
-    let tensor = |text: &&str| {
-        let Some(source) = text.strip_prefix('@') else {
-            fail!(
-                ValueError,
-                "a tensor comes from a file, as in {}=@{}.npy",
-                input.name,
-                input.name
-            );
-        };
-        let mut tensor = tensor_file::read(source, Some(&input.name))?;
-        placement::move_there(backend, &mut tensor).map(|()| tensor)
-    };
-    match (&input.kind, texts) {
-        (Kind::Tensor(declared), _) if declared.arity == Arity::Variadic => {
-            texts.iter().map(tensor).collect::<Result<Vec<_>>>().map(Value::from)
-        }
-        (Kind::Tensor(_), [text]) => tensor(text).map(Value::from),
-        (Kind::Scalar(scalar), [text]) => Ok(parse_scalar(scalar, text)),
-        _ => fail!(ValueError, "it is given {} times", texts.len()),
-    }
-}
-
 impl Run {
     pub fn run(self) -> Result<()> {
         let backend = self.placement.open()?.cpu_fallback(self.cpu_fallback);
         self.loading.prepare()?;
         let op = library::install(&self.plugin)?.op(&self.op)?;
-        let inputs = self.read_inputs(&op, &backend)?;
+        let inputs = op_inputs::read(&op, &self.inputs, &backend)?;
         let invocation = || {
             // SAFETY: each tensor is a private copy of its file, and nothing else uses it.
             let arg = |value| unsafe { Arg::writable(value) };
-            inputs.iter().fold(op.invoke().on(&backend), |call, (input, value)| {
-                call.named(&input.name, arg(value))
+            inputs.iter().fold(op.invoke().on(&backend), |call, input| {
+                call.named(&input.param.name, arg(&input.value))
             })
         };
-        let written: Vec<_> = inputs.iter().filter(|(input, _)| input.is_written()).collect();
-        if let Some(folder) = &self.out {
-            let outputs = op
-                .schema()
-                .outputs()
-                .iter()
-                .zip(invocation().infer()?)
-                .map(|(output, meta)| (output, meta.dtype));
-            std::fs::create_dir_all(folder)
-                .context(|| format!("cannot make the folder {}", folder.display()))?;
-            let inputs = written
-                .iter()
-                .filter_map(|(input, value)| Some((*input, value.as_tensor()?.dtype())));
-            outputs.chain(inputs).try_for_each(|(param, dtype)| {
-                npy::check_writable(file_for(folder, param), dtype)
-            })?;
-        }
+        let written = inputs.iter().filter(|input| input.param.is_written());
+        let results = op.schema().outputs().iter().chain(written.clone().map(|input| input.param));
+        let written = written.map(|input| input.value.clone());
+        let plan = |out: &PathBuf| {
+            let mut metas = invocation().infer()?;
+            metas.extend(written.clone().map(|value| value.get()).collect::<Result<Vec<_>>>()?);
+            plan_outputs(out, results.clone().zip(metas), &inputs)
+        };
+        let outputs = self.out.as_ref().map(plan).transpose()?;
 
-        let outputs = op.schema().outputs().iter().zip(invocation().outputs()?);
-        let mut lines = Vec::new();
-        for (param, value) in outputs.chain(written.into_iter().cloned()) {
+        let fetch = |value: Value| {
             let mut tensor: Tensor = value.get()?;
-            placement::move_back(&backend, &mut tensor)?;
-            match &self.out {
-                Some(folder) => npy::write(file_for(folder, param), &tensor)?,
-                None => lines.push(format!("\"{}\":{}", param.name, to_json::tensor(&tensor)?)),
-            }
+            placement::move_back(&backend, &mut tensor).map(|()| tensor)
+        };
+        let tensors = invocation().outputs()?.into_iter().chain(written).map(fetch);
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        if let Some(outputs) = outputs {
+            return outputs.save(&tensors.iter().collect::<Vec<_>>());
         }
-        if self.out.is_some() { Ok(()) } else { output::print(format!("{{{}}}", lines.join(","))) }
-    }
-
-    fn read_inputs<'a>(&self, op: &'a Op, backend: &Instance) -> Result<Vec<(&'a Param, Value)>> {
-        let declared = op.schema().inputs();
-        let mut pairs = Vec::new();
-        for text in &self.inputs {
-            let (name, value) = text.split_once('=').ok_or_else(|| {
-                error!(ValueError, "`{text}` is not NAME=VALUE\n  {}", op.schema())
-            })?;
-            let names = || declared.iter().map(|input| &input.name);
-            ensure!(
-                names().any(|known| known == name),
-                TypeError,
-                "{} has no input `{name}`{}\n  {}",
-                op.name(),
-                did_you_mean(name, names()),
-                op.schema()
-            );
-            pairs.push((name, value));
-        }
-        let mut inputs = Vec::new();
-        for input in declared {
-            let texts: Vec<&str> = pairs
-                .iter()
-                .filter(|(name, _)| *name == input.name)
-                .map(|(_, text)| *text)
-                .collect();
-            if !texts.is_empty() {
-                inputs.push((
-                    input,
-                    parse_input(input, &texts, backend).context(|| format!("`{}`", input.name))?,
-                ));
-            }
-        }
-        Ok(inputs)
+        let named = results.zip(tensors).map(|(param, it)| (param.name.as_str().into(), it.into()));
+        let named = Map::from_entries(named.collect::<Vec<(Value, Value)>>())?;
+        output::print_with(|stdout| {
+            to_json::write(stdout, &named.into())?;
+            Ok(writeln!(stdout)?)
+        })
     }
 }
 
-fn file_for(folder: &Path, param: &Param) -> PathBuf {
-    folder.join(format!("{}.npy", param.name))
+/// Makes the folder, and checks that each result can be saved.
+fn plan_outputs<'a>(
+    out: &Path,
+    results: impl Iterator<Item = (&'a Param, TensorMeta)>,
+    inputs: &[Input<'_>],
+) -> Result<TensorOutputs> {
+    let is_folder = out.is_dir() || out.to_string_lossy().ends_with(std::path::is_separator);
+    let is_file = Format::of(out) == Some(Format::Safetensors) && !is_folder;
+    let folder = out.parent().filter(|_| is_file).unwrap_or(out);
+    std::fs::create_dir_all(folder)
+        .context(|| format!("cannot make the folder {}", folder.display()))?;
+    let mut outputs = TensorOutputs::default();
+    for (result, meta) in results {
+        let place = match is_file {
+            true => TensorPath { file: out.to_owned(), key: Some(result.name.clone()) },
+            false => TensorPath { file: out.join(format!("{}.npy", result.name)), key: None },
+        };
+        check_spares_inputs(result, &place, inputs)?;
+        outputs.add(&place, meta.dtype, &meta.shape)?;
+    }
+    Ok(outputs)
+}
+
+/// A result may replace only the input that it is: one that the op writes.
+fn check_spares_inputs(result: &Param, place: &TensorPath, inputs: &[Input<'_>]) -> Result<()> {
+    let is_there = |source: &TensorPath| {
+        let is_other_key = place.key.is_some() && source.key.is_some() && source.key != place.key;
+        !is_other_key && protected::is_same_file(&source.file, &place.file)
+    };
+    let replaced = inputs.iter().filter(|input| input.sources.iter().any(is_there));
+    let replaced: Vec<&String> = replaced.map(|input| &input.param.name).collect();
+    match replaced.first() {
+        Some(input) if !replaced.contains(&&result.name) => fail!(
+            FileExistsError,
+            "saving `{}` in {} would overwrite the input `{input}`: choose another --out",
+            result.name,
+            place.file.display()
+        ),
+        _ => Ok(()),
+    }
 }

@@ -1,0 +1,98 @@
+//! An op's inputs, as `NAME=VALUE` on the command line.
+
+use crate::tensor_path::TensorPath;
+use crate::{literal, parameter, placement};
+use clap_lex::OsStrExt;
+use opdock::backends::Instance;
+use opdock::internal::did_you_mean;
+use opdock::ops::Op;
+use opdock::ops::schema::{Arity, DTypeRule, Kind, Param, Schema, TensorType};
+use opdock::{Context, DType, Result, Value, ensure, error, fail};
+use std::ffi::{OsStr, OsString};
+
+pub struct Input<'a> {
+    pub param: &'a Param,
+    pub value: Value,
+    /// Where its tensors were read from.
+    pub sources: Vec<TensorPath>,
+}
+
+struct Assignment<'a> {
+    name: &'a OsStr,
+    /// Whether it was written with `:=`.
+    is_json: bool,
+    text: &'a OsStr,
+}
+
+impl<'a> Assignment<'a> {
+    fn parse(op: &Op, argument: &'a OsStr) -> Result<Self> {
+        let (name, text) = argument.split_once("=").ok_or_else(|| {
+            error!(ValueError, "`{}` is not NAME=VALUE\n  {}", argument.display(), op.schema())
+        })?;
+        let before_colon = name.split_once(":").filter(|(_, rest)| rest.is_empty());
+        let name = before_colon.map_or(name, |(name, _)| name);
+        let names = || op.schema().inputs().iter().map(|input| &input.name);
+        ensure!(
+            names().any(|known| name == &**known),
+            TypeError,
+            "{} has no input `{}`{}\n  {}",
+            op.name(),
+            name.display(),
+            did_you_mean(&name.to_string_lossy(), names()),
+            op.schema()
+        );
+        Ok(Self { name, is_json: before_colon.is_some(), text })
+    }
+}
+
+/// The inputs that were given, in the schema's order, with their tensors on the backend's device.
+pub fn read<'a>(op: &'a Op, arguments: &[OsString], backend: &Instance) -> Result<Vec<Input<'a>>> {
+    let all = arguments.iter().map(|it| Assignment::parse(op, it)).collect::<Result<Vec<_>>>()?;
+    let mut inputs = Vec::new();
+    for param in op.schema().inputs() {
+        let given: Vec<_> = all.iter().filter(|it| it.name == &*param.name).collect();
+        if !given.is_empty() {
+            let input = read_one(op.schema(), param, &given, backend);
+            inputs.push(input.context(|| format!("`{}`", param.name))?);
+        }
+    }
+    Ok(inputs)
+}
+
+fn allowed_dtypes<'a>(schema: &'a Schema, tensor: &'a TensorType) -> &'a [DType] {
+    match &tensor.dtype {
+        DTypeRule::OneOf(allowed) => allowed,
+        DTypeRule::Variable(at) => &schema.dtype_variables()[*at].allowed,
+        _ => &[],
+    }
+}
+
+fn read_one<'a>(
+    schema: &Schema,
+    param: &'a Param,
+    given: &[&Assignment<'_>],
+    backend: &Instance,
+) -> Result<Input<'a>> {
+    let (name, mut sources) = (&param.name, Vec::new());
+    let mut tensor = |declared, given: &Assignment<'_>| {
+        let Some(source) = given.text.strip_prefix("@").filter(|_| !given.is_json) else {
+            fail!(ValueError, "a tensor comes from a file, as in {name}=@{name}.npy");
+        };
+        let mut source = TensorPath::parse(source)?;
+        let mut tensor = source.read(Some(name), allowed_dtypes(schema, declared))?;
+        sources.push(source);
+        placement::move_there(backend, &mut tensor).map(|()| Value::from(tensor))
+    };
+    let value = match (&param.kind, given) {
+        (Kind::Tensor(declared), _) if declared.arity == Arity::Variadic => {
+            given.iter().map(|given| tensor(declared, given)).collect::<Result<Vec<_>>>()?.into()
+        }
+        (Kind::Tensor(declared), [given]) => tensor(declared, given)?,
+        (Kind::Scalar(scalar), [given]) => {
+            let text = given.text.to_str().ok_or_else(|| error!(ValueError, "it is not UTF-8"))?;
+            if given.is_json { literal::json(text) } else { parameter::parse(name, scalar, text) }?
+        }
+        _ => fail!(ValueError, "it is given {} times", given.len()),
+    };
+    Ok(Input { param, value, sources })
+}
