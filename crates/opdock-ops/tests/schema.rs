@@ -61,6 +61,10 @@ fn shapes_are_inferred_symbolically() {
     assert_eq!(infer(gate, &[("x", &["width"])]).unwrap(), "width / 2");
     assert_eq!(infer(gate, &[("x", &["width"]), ("w", &["64"])]).unwrap(), "64");
     assert_fails(infer(gate, &[("x", &["6"]), ("w", &["64"])]), &["2 * D = 128"]);
+
+    let pool = "f(x: T[N], k: int) -> (y: T[N / k + 2])";
+    assert_eq!(infer(pool, &[("x", &["10"]), ("k", &["-20"])]).unwrap(), "1");
+    assert_fails(infer(pool, &[("x", &["10"]), ("k", &["-4"])]), &["`y`", "not a valid size"]);
 }
 
 const HEAD: &str = "format = 1\nname = 'demo'\nversion = '1.0.0'\n";

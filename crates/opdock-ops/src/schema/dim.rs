@@ -36,7 +36,10 @@ impl Operator {
             Self::Add => left.checked_add(right),
             Self::Subtract => left.checked_sub(right),
             Self::Multiply => left.checked_mul(right),
-            Self::Divide => left.checked_div_euclid(right),
+            Self::Divide => {
+                let rounded_up = left.checked_rem(right)? != 0 && (left < 0) != (right < 0);
+                Some(left / right - i64::from(rounded_up))
+            }
         }
     }
 

@@ -14,6 +14,12 @@ fn substitute(dim: &Dim, values: &[Option<Dim>]) -> Option<Dim> {
     }
 }
 
+/// An integer parameter may be negative, which a fixed size cannot be.
+fn number(value: i64) -> Dim {
+    let magnitude = Dim::Fixed(value.unsigned_abs() as usize);
+    if value < 0 { Dim::Fixed(0).compute(Operator::Subtract, magnitude) } else { magnitude }
+}
+
 impl Schema {
     /// The outputs' shapes, for inputs whose sizes are numbers or symbols such as `batch`.
     ///
@@ -29,7 +35,7 @@ impl Schema {
             .filter(|scalar| scalar.item == ScalarType::Int)
         {
             if let (Some(slot), Some(default)) = (scalar.binds, &scalar.default) {
-                values[slot] = default.get().ok().map(Dim::Fixed);
+                values[slot] = default.get().ok().map(number);
             }
         }
         for (name, sizes) in inputs {
@@ -38,9 +44,7 @@ impl Schema {
                 input.ok_or_else(|| error!(TypeError, "{} has no input `{name}`", self.name))?;
             let sizes: Vec<Dim> = sizes
                 .iter()
-                .map(|size| {
-                    size.parse().map_or_else(|_| Dim::Named((*size).to_owned(), 0), Dim::Fixed)
-                })
+                .map(|size| size.parse().map_or_else(|_| Dim::Named((*size).to_owned(), 0), number))
                 .collect();
             match (&input.kind, &sizes[..]) {
                 (Kind::Scalar(Scalar { item: ScalarType::Int, binds, .. }), [value]) => {
@@ -99,10 +103,22 @@ impl Schema {
         let unknown = |output: &Param| {
             error!(ValueError, "these inputs do not determine the shape of `{}`", output.name)
         };
-        self.outputs()
-            .iter()
-            .map(|output| output.tensor().and_then(shape).ok_or_else(|| unknown(output)))
-            .collect()
+        let valid_shape = |output: &Param| {
+            let shape = output.tensor().and_then(shape).ok_or_else(|| unknown(output))?;
+            // Arithmetic on numbers is left undone only if it gives no size.
+            match shape
+                .iter()
+                .find(|dim| matches!(dim, Dim::Computed(..)) && dim.slots().is_empty())
+            {
+                Some(dim) => fail!(
+                    ValueError,
+                    "`{}` would have a dimension {dim} that is not a valid size",
+                    output.name
+                ),
+                None => Ok(shape),
+            }
+        };
+        self.outputs().iter().map(valid_shape).collect()
     }
 }
 

@@ -107,6 +107,9 @@ fn dimensions_are_computed_and_solved() {
         &["M - 1 that is not a valid size: `b` makes M = 0"],
     );
 
+    let pool = op("f(x: T[N], k: int) -> (y: T[N / k])", nothing());
+    assert_fails(pool.call((&counting(&[10]), -20)), &["N / k that is not a valid size"]);
+
     let gate = op("f(x: T[2 * D + 1]) -> (y: T[D])", nothing());
     assert_eq!(shape_of(&gate, &[&[9]]).unwrap(), [4]);
     assert_fails(shape_of(&gate, &[&[8]]), &["it must be [2 * D + 1]"]);
