@@ -29,9 +29,10 @@ pub use os::LibraryFile;
 pub use registry::{Owner, Registrations, transaction};
 pub use services::pool::{parallel_threads, set_thread_limit};
 
-/// What opdock's macros use. It may change in any release.
+/// What opdock's macros and its Python package use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::locks::LoaderLock;
     pub use linkme;
     pub use opdock_abi as abi;
 }

@@ -9,14 +9,15 @@ thread_local! {
 }
 
 /// Lets one thread at a time load. That thread may load again from a library's initialiser.
-pub(crate) struct LoaderLock(Option<MutexGuard<'static, ()>>);
+pub struct LoaderLock(Option<MutexGuard<'static, ()>>);
 
 impl LoaderLock {
     pub(crate) fn is_ours() -> bool {
         HOLDS_LOADER.get()
     }
 
-    pub(crate) fn acquire() -> Self {
+    /// Waits until no other thread is loading.
+    pub fn acquire() -> Self {
         static LOADER: Mutex<()> = Mutex::new(());
         Self((!HOLDS_LOADER.replace(true)).then(|| lock(&LOADER)))
     }
