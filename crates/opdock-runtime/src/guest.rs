@@ -4,6 +4,7 @@
 //! so that they keep their transactions, and libraries still pass through our loader's checks.
 
 use crate::locks::lock;
+use crate::modules::aligned::with_aligned_tensors;
 use crate::os::LibraryFile;
 use crate::registry::{self, Entry, IfTaken, Space};
 use crate::{Library, LoadOptions, entry};
@@ -119,6 +120,24 @@ fn library_of(module: &Module) -> Result<Library> {
     })
 }
 
+/// The other runtime's function, which gets only aligned tensors if TVM may have compiled it.
+fn module_function(module: &Module, name: &str, in_imports: bool) -> Result<Option<Function>> {
+    let own: Option<Function> = theirs("ffi.ModuleGetFunction")?.call_as((module, name, false))?;
+    let Some(function) = own else {
+        let imports = if in_imports { module.imports()? } else { Vec::new() };
+        return imports
+            .iter()
+            .find_map(|it| module_function(it, name, true).transpose())
+            .transpose();
+    };
+    // That runtime does not say which context slots its system lib has.
+    let may_be_tvms = match library_of(module) {
+        Ok(library) => library.is_compiled_by_tvm(),
+        Err(_) => module.kind()? == "library",
+    };
+    Ok(Some(if may_be_tvms { with_aligned_tensors(function) } else { function }))
+}
+
 fn list_names() -> Result<Function> {
     let name_at: Function = theirs("ffi.FunctionListGlobalNamesFunctor")?.call_as(())?;
     let names = (0..name_at.call_as::<i64>((-1,))?)
@@ -174,6 +193,7 @@ pub(crate) fn register() -> Result<()> {
     };
     put_in_front("ffi.FunctionRemoveGlobal", Function::new(remove))?;
     put_in_front("ffi.FunctionListGlobalNamesFunctor", Function::new(list_names))?;
+    put_in_front("ffi.ModuleGetFunction", Function::new(module_function))?;
     put_in_front(
         "opdock.ModuleListFunctions",
         Function::new(|module: &Module| library_of(module).map(|library| library.functions())),

@@ -198,8 +198,9 @@ impl TensorRef {
     }
 
     /// The bytes from the lowest element to the end of the highest, counted from `data`.
+    #[doc(hidden)]
     #[inline(always)]
-    pub(super) fn span(&self) -> Range<isize> {
+    pub fn span(&self) -> Range<isize> {
         match self.len_by_strides() {
             // Nothing here can overflow, as an element has under 2^24 bits.
             Some(len @ ..0x40_0000_0000) if self.0.byte_offset == 0 => {

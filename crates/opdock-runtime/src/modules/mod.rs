@@ -1,5 +1,6 @@
 //! Module objects, and the graph of their imports.
 
+pub(crate) mod aligned;
 pub(crate) mod context;
 mod custom;
 pub mod embedded;

@@ -1,5 +1,6 @@
 //! The module of a shared library or of the system lib. They differ only in where symbols are.
 
+use super::aligned::with_aligned_tensors;
 use super::embedded::{self, Tree};
 use super::{Kind, context, new_module, set_imports};
 use crate::registry;
@@ -25,6 +26,11 @@ pub(crate) unsafe trait Symbols: Send + Sync + 'static {
     /// The names of the functions.
     fn function_names(&self) -> Vec<String> {
         self.names(symbol::FUNCTION).into_iter().filter(|name| is_function_name(name)).collect()
+    }
+
+    /// Whether the function comes with the context slot that TVM's compiler gives its output.
+    fn is_compiled_by_tvm(&self, _function: &str) -> bool {
+        self.variable(symbol::LIBRARY_CTX).is_some()
     }
 
     /// Where the symbols come from, for errors.
@@ -60,10 +66,21 @@ impl SymbolModule {
         })
     }
 
+    #[inline]
+    fn exported(&self, name: &str, owner: Option<Module>) -> Option<Function> {
+        let function =
+            is_function_name(name).then(|| self.wrap(symbol::FUNCTION, name, owner))??;
+        Some(if self.0.is_compiled_by_tvm(name) {
+            with_aligned_tensors(function)
+        } else {
+            function
+        })
+    }
+
     /// The function keeps `module` alive, since its code may look things up there.
     #[inline]
     pub(super) fn function_of(&self, name: &str, module: &Module) -> Option<Function> {
-        is_function_name(name).then(|| self.wrap(symbol::FUNCTION, name, Some(module.clone())))?
+        self.exported(name, Some(module.clone()))
     }
 
     fn text(&self, prefix: &str, name: &str) -> Result<Option<String>> {
@@ -83,7 +100,7 @@ impl ModuleKind for SymbolModule {
     }
 
     fn function(&self, name: &str) -> Result<Option<Function>> {
-        Ok(is_function_name(name).then(|| self.wrap(symbol::FUNCTION, name, None)).flatten())
+        Ok(self.exported(name, None))
     }
 
     fn function_names(&self) -> Vec<String> {

@@ -77,6 +77,14 @@ unsafe impl Symbols for Prefixed {
             .collect()
     }
 
+    fn is_compiled_by_tvm(&self, function: &str) -> bool {
+        // The slot has the prefix that the code was compiled with, which may not be this one.
+        let has_slot =
+            |prefix: &str| find([prefix, symbol::LIBRARY_CTX].concat().as_bytes()).is_some();
+        let starts_with_one = |name: &str| name.char_indices().any(|(at, _)| has_slot(&name[..at]));
+        starts_with_one(&[&self.0, function].concat()) || starts_with_one(function)
+    }
+
     fn origin(&self) -> String {
         format!("the system lib `{}`", self.0)
     }

@@ -1,5 +1,6 @@
 //! The runtime as hosts and plugins see it: through the safe API, the C ABI and the C++ headers.
 
+mod alignment;
 #[path = "../common/allocations.rs"]
 mod allocations;
 mod builtins;
