@@ -57,6 +57,8 @@ fn parse_value(typed: &OsStr) -> Result<Value> {
     }
     let text = typed.to_str().ok_or_else(|| error!(ValueError, "JSON must be UTF-8"))?;
     literal::json(text).map_err(|error| {
+        // A negative number was given a space before it, to get it past clap.
+        let text = text.strip_prefix(' ').filter(|it| it.starts_with('-')).unwrap_or(text);
         error.with_note(format_args!("if it is a string, give it as {}", literal::quoted(text)))
     })
 }

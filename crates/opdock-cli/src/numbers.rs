@@ -1,6 +1,7 @@
 //! A tensor's elements as `f64`, whatever its dtype.
 
 use half::{bf16, f16};
+use opdock::internal::try_collect;
 use opdock::{DType, Result, Tensor, TensorRef};
 
 macro_rules! conversions {
@@ -8,7 +9,10 @@ macro_rules! conversions {
         /// The elements in row-major order, or `None` for a dtype that is not a real number.
         pub fn read(tensor: &TensorRef) -> Result<Option<Vec<f64>>> {
             Ok(match tensor.dtype() {
-                $(DType::$dtype => Some(tensor.to_vec::<$type>()?.into_iter().map($widen).collect()),)*
+                $(DType::$dtype => {
+                    let copy = tensor.to_contiguous()?;
+                    Some(try_collect(copy.as_slice::<$type>()?.iter().copied().map($widen).map(Ok))?)
+                })*
                 _ => None,
             })
         }

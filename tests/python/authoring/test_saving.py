@@ -84,6 +84,12 @@ def test_run_replaces_only_an_input_that_the_op_writes(cli, refuses):
     assert load_file(cli.folder / "m.safetensors") == {"y": [2]}
 
 
+def test_a_refused_run_leaves_no_new_folder(cli):
+    ops = plugin(cli, "nothing", "f() -> (y: bfloat16[1])")
+    assert "save it as FILE.safetensors" in cli.fails("run", ops, "f", "--out", "new/folder")
+    assert not (cli.folder / "new").exists()
+
+
 def test_saving_into_safetensors_keeps_the_rest(cli, showcase, refuses):
     path = cli.folder / "m.safetensors"
     save_file({"a": np.float32([1]), "b": np.int8([7])}, path, {"format": "pt"})

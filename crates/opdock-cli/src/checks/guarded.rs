@@ -1,5 +1,6 @@
 //! Tensors with a margin on each side, in which a stray write shows.
 
+use opdock::internal::try_copy;
 use opdock::ops::{Executor, Op};
 use opdock::{Arg, DType, Device, Function, Result, Tensor, ensure};
 use std::cell::RefCell;
@@ -17,24 +18,23 @@ pub struct Block {
 }
 
 impl Block {
-    /// The margin's bytes cannot be borrowed while a kernel may write them, so they are copied.
-    fn bytes(&self, range: std::ops::Range<usize>) -> Vec<u8> {
-        // SAFETY: the range is within the allocation, and no kernel is running.
+    /// No kernel may run while these are borrowed.
+    fn bytes(&self, range: std::ops::Range<usize>) -> &[u8] {
+        // SAFETY: the range is within the allocation, and each caller drops the slice before it returns.
         unsafe {
             std::slice::from_raw_parts(
                 self.whole.data_ptr().cast::<u8>().add(range.start),
                 range.len(),
             )
         }
-        .to_vec()
     }
 
     fn end(&self) -> usize {
         self.whole.len() - MARGIN
     }
 
-    pub fn contents(&self) -> Vec<u8> {
-        self.bytes(MARGIN..self.end())
+    pub fn contents(&self) -> Result<Vec<u8>> {
+        try_copy(self.bytes(MARGIN..self.end()))
     }
 
     pub fn holds(&self, tensor: &Tensor) -> bool {

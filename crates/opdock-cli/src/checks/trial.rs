@@ -86,7 +86,7 @@ impl Trial<'_> {
             return Ok(None);
         };
         let before: Vec<Vec<u8>> =
-            guarded.blocks.borrow().iter().map(|block| block.contents()).collect();
+            guarded.blocks.borrow().iter().map(|block| block.contents()).collect::<Result<_>>()?;
         let results = call(self.op, &guarded, &inputs, &format!("in `{}`", self.target), log);
 
         for (at, block) in guarded.blocks.borrow().iter().enumerate() {
@@ -103,7 +103,8 @@ impl Trial<'_> {
             if let Some(place) = block.damage() {
                 log.fault("out-of-bounds write", format!("it wrote {place} {name}"));
             }
-            if owners.get(at).is_some_and(|(_, written)| !written) && block.contents() != before[at]
+            if owners.get(at).is_some_and(|(_, written)| !written)
+                && block.contents()? != before[at]
             {
                 log.fault(
                     "input changed",

@@ -55,6 +55,13 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Result<()> {
+        let folders = self.out.iter().flat_map(|out| out.ancestors());
+        let missing: Vec<&Path> = folders.take_while(|folder| !folder.exists()).collect();
+        // A run that fails takes away the folders that it made, which are empty.
+        self.call().inspect_err(|_| missing.iter().for_each(|it| _ = std::fs::remove_dir(it)))
+    }
+
+    fn call(&self) -> Result<()> {
         let backend = self.placement.open()?.cpu_fallback(self.cpu_fallback);
         self.loading.prepare()?;
         let op = library::install(&self.plugin)?.op(&self.op)?;
