@@ -2,7 +2,7 @@
 
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult, CUstream};
-use opdock_backend::DeviceInfo;
+use opdock_backend::{DeviceInfo, claim_driver};
 use opdock_core::internal::lock;
 use opdock_core::{Device, Result, ensure, fail};
 use std::ffi::CStr;
@@ -51,6 +51,10 @@ unsafe impl Sync for Context {}
 /// Every device. There is at least one.
 pub(crate) fn devices() -> Result<&'static [Found]> {
     static DEVICES: LazyLock<Result<Vec<Found>>> = LazyLock::new(find_devices);
+    // Without a driver, the reason is the same in the child of a `fork`.
+    if !LazyLock::get(&DEVICES).is_some_and(Result::is_err) {
+        claim_driver(Device::cuda(0))?;
+    }
     DEVICES.as_deref().map_err(Clone::clone)
 }
 

@@ -6,7 +6,7 @@ use cl3::device::*;
 use cl3::error_codes::*;
 use cl3::platform::get_platform_ids;
 use cl3::types::{cl_command_queue, cl_context, cl_event};
-use opdock_backend::DeviceInfo;
+use opdock_backend::{DeviceInfo, claim_driver};
 use opdock_core::internal::lock;
 use opdock_core::{Device, Result, ensure, error, fail};
 use std::ptr::{null, null_mut};
@@ -66,6 +66,10 @@ unsafe impl Sync for Context {}
 /// Every device of every platform. There is at least one.
 pub(crate) fn devices() -> Result<&'static [Found]> {
     static DEVICES: LazyLock<Result<Vec<Found>>> = LazyLock::new(find_devices);
+    // Without a driver, the reason is the same in the child of a `fork`.
+    if !LazyLock::get(&DEVICES).is_some_and(Result::is_err) {
+        claim_driver(Device::opencl(0))?;
+    }
     DEVICES.as_deref().map_err(Clone::clone)
 }
 

@@ -1,6 +1,6 @@
 //! Launching device code, through whichever backend serves the device.
 
-use crate::globals;
+use crate::{claim_driver, globals};
 use opdock_core::internal::lock;
 use opdock_core::{Arg, Bytes, Context, Device, Function, Result, Value, ensure, fail};
 use opdock_core::{Tensor, TensorRef, TensorView, TensorViewMut};
@@ -75,6 +75,8 @@ impl Code {
     /// # Safety
     /// Binary code is well formed.
     unsafe fn launcher(&self, device: Device) -> Result<Function> {
+        // Before the lock, which the child of a `fork` could find taken.
+        claim_driver(device)?;
         let mut launchers = lock(&self.launchers);
         if let Some((_, launcher)) = launchers.iter().find(|(known, _)| *known == device) {
             return Ok(launcher.clone());

@@ -2,7 +2,7 @@
 
 use crate::embedded::{DeviceModule, set_current_device};
 use crate::table::{constructor, unsafe_function};
-use crate::{Backend, Handle};
+use crate::{Backend, Handle, claim_driver};
 use opdock_core::internal::lock;
 use opdock_core::registry::{self, FALLBACK, Global};
 use opdock_core::{Bytes, DType, Device, Function, Map, Module, Result, Value, ensure, error};
@@ -49,6 +49,8 @@ pub unsafe fn serve_devices(device: Device, constructor: &Function) -> Result<()
     let (kind, name, constructor) = (device.kind(), kind_name(device), constructor.clone());
     let opened = Mutex::new(HashMap::<Device, Handle>::new());
     let open = Arc::new(move |device: Device| -> Result<Handle> {
+        // Before the lock, which the child of a `fork` could find taken.
+        claim_driver(device)?;
         let mut opened = lock(&opened);
         if let Some(handle) = opened.get(&device) {
             return Ok(handle.clone());

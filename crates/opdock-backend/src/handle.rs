@@ -1,6 +1,7 @@
 //! The host's side of the interface: checked, safe use of a backend in any language.
 
-use crate::table::constructor;
+use crate::fork::Unforked;
+use crate::table::{constructor, unsafe_function};
 use crate::{Backend, DeviceInfo, INTERFACE_VERSION};
 use opdock_core::internal::listing;
 use opdock_core::{Args, Bytes, Context, DType, Device, FromValue, Function, Map, Result, Value};
@@ -10,12 +11,13 @@ use std::sync::Arc;
 
 /// A backend that drives one device. Clones share it, and its tensors keep it alive.
 #[derive(Clone, Debug)]
-pub struct Handle(Arc<Methods>);
+pub struct Handle {
+    methods: Arc<Unforked<Methods>>,
+    code_formats: Arc<[String]>,
+}
 
 #[derive(Debug)]
 struct Methods {
-    device: Device,
-    code_formats: Vec<String>,
     devices: Function,
     allocate: Function,
     free: Function,
@@ -51,18 +53,22 @@ unsafe impl Send for Allocation {}
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: the memory came from this backend, and its tensor has gone.
-        _ = unsafe { self.0.0.free.call_unchecked((self.1, self.2)) };
+        if let Ok(methods) = self.0.methods.get() {
+            // SAFETY: the memory came from this backend, and its tensor has gone.
+            _ = unsafe { methods.free.call_unchecked((self.1, self.2)) };
+        }
     }
 }
 
 /// Leaves the backend, even after a panic.
-struct Entered<'a>(&'a Methods);
+struct Entered<'a>(&'a Handle);
 
 impl Drop for Entered<'_> {
     fn drop(&mut self) {
-        // SAFETY: this thread has entered, and scopes end in reverse order.
-        _ = unsafe { optional(&self.0.leave, ()) };
+        if let Ok(methods) = self.0.methods.get() {
+            // SAFETY: this thread has entered, and scopes end in reverse order.
+            _ = unsafe { optional(&methods.leave, ()) };
+        }
     }
 }
 
@@ -90,9 +96,9 @@ impl Handle {
              {INTERFACE_VERSION}; update opdock, or use an older build of the backend"
         );
         ensure!(version >= 1, ValueError, "the backend interface has no version {version}");
-        Ok(Self(Arc::new(Methods {
-            device: entry(&table, "device")?,
-            code_formats: entry::<Option<_>>(&table, "code_formats")?.unwrap_or_default(),
+        let device = entry(&table, "device")?;
+        let code_formats: Option<Vec<String>> = entry(&table, "code_formats")?;
+        let methods = Methods {
             devices: entry(&table, "devices")?,
             allocate: entry(&table, "allocate")?,
             free: entry(&table, "free")?,
@@ -104,18 +110,20 @@ impl Handle {
             enter: entry(&table, "enter")?,
             leave: entry(&table, "leave")?,
             load_code: entry(&table, "load_code")?,
-        })))
+        };
+        let methods = Arc::new(Unforked::new(device, methods)?);
+        Ok(Self { methods, code_formats: code_formats.unwrap_or_default().into() })
     }
 
     /// The device that it drives.
     pub fn device(&self) -> Device {
-        self.0.device
+        self.methods.device
     }
 
     /// Every device that a backend of this name could drive.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         // SAFETY: the method has no contract.
-        unsafe { self.0.devices.call_unchecked(()) }?.get()
+        unsafe { self.methods.get()?.devices.call_unchecked(()) }?.get()
     }
 
     /// The properties of the device that it drives.
@@ -132,7 +140,7 @@ impl Handle {
         // An empty tensor gets memory too, as on some devices null is no valid handle.
         let bytes = bytes.ok_or_else(|| error!(MemoryError, "{}: it is too large", what()))?.max(1);
         // SAFETY: the size is not zero.
-        let data: *mut c_void = unsafe { self.0.allocate.call_unchecked((bytes,)) }
+        let data: *mut c_void = unsafe { self.methods.get()?.allocate.call_unchecked((bytes,)) }
             .and_then(|data| data.get())
             .context(what)?;
         ensure!(!data.is_null(), MemoryError, "{}: out of memory", what());
@@ -175,7 +183,7 @@ impl Handle {
             to.copy_from(&*self.download(from)?)
         } else {
             // SAFETY: the checks above, and an exclusive view overlaps no shared one.
-            unsafe { self.0.copy.call_unchecked((from, &*to)) }.map(drop)
+            unsafe { self.methods.get()?.copy.call_unchecked((from, &*to)) }.map(drop)
         }
     }
 
@@ -196,20 +204,21 @@ impl Handle {
     /// Waits for the work on this thread's current stream.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the method has no contract.
-        unsafe { optional(&self.0.synchronize, ()) }.map(drop)
+        unsafe { optional(&self.methods.get()?.synchronize, ()) }.map(drop)
     }
 
     /// A new stream. On a backend that has none, it stands for the default stream.
     pub fn stream(&self) -> Result<Stream> {
         // SAFETY: the method has no contract.
-        let raw = unsafe { optional(&self.0.create_stream, ()) }?.get()?;
+        let raw = unsafe { optional(&self.methods.get()?.create_stream, ()) }?.get()?;
         Ok(Stream { backend: self.clone(), raw })
     }
 
     /// Whether the backend is willing to run the op of this name.
     pub fn accepts(&self, op: &str) -> Result<bool> {
         // SAFETY: the method has no contract.
-        let answer: Option<bool> = unsafe { optional(&self.0.accepts, (op,)) }?.get()?;
+        let answer: Option<bool> =
+            unsafe { optional(&self.methods.get()?.accepts, (op,)) }?.get()?;
         Ok(answer.unwrap_or(true))
     }
 
@@ -217,14 +226,14 @@ impl Handle {
     /// or a current context. Call kernels inside it.
     pub fn scope<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the method has no contract.
-        unsafe { optional(&self.0.enter, ()) }?;
-        let _entered = Entered(&self.0);
+        unsafe { optional(&self.methods.get()?.enter, ()) }?;
+        let _entered = Entered(self);
         body()
     }
 
     /// The formats of device code that it loads.
     pub fn code_formats(&self) -> &[String] {
-        &self.0.code_formats
+        &self.code_formats
     }
 
     /// Loads device code, and returns the function that launches its kernels.
@@ -240,7 +249,11 @@ impl Handle {
             listing(self.code_formats())
         );
         // SAFETY: the caller's promise, and the format was checked.
-        unsafe { optional(&self.0.load_code, (format, Bytes::new(code))) }?.get()
+        let launcher =
+            unsafe { optional(&self.methods.get()?.load_code, (format, Bytes::new(code))) }?;
+        let launcher = Unforked::new(self.device(), launcher.get::<Function>()?)?;
+        // SAFETY: the caller is not safe code, and vouches for the launch.
+        Ok(unsafe_function(move |call| unsafe { launcher.get()?.call_unchecked(call.args()) }))
     }
 }
 
@@ -278,9 +291,11 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         _ = self.synchronize();
-        if !self.raw.is_null() {
+        if let Ok(methods) = self.backend.methods.get()
+            && !self.raw.is_null()
+        {
             // SAFETY: the stream came from this backend, and is current on no thread.
-            _ = unsafe { optional(&self.backend.0.destroy_stream, (self.raw,)) };
+            _ = unsafe { optional(&methods.destroy_stream, (self.raw,)) };
         }
     }
 }

@@ -8,6 +8,7 @@
 mod code;
 pub mod conformance;
 mod embedded;
+mod fork;
 mod globals;
 mod handle;
 mod interface;
@@ -17,6 +18,7 @@ pub mod payload;
 mod table;
 
 pub use code::{Code, KernelArg, Launch};
+pub use fork::claim_driver;
 pub use handle::{Handle, Stream};
 pub use interface::{Backend, DeviceInfo, INTERFACE_VERSION, Program};
 pub use options::Options;
@@ -24,6 +26,7 @@ pub use options::Options;
 /// What the macro and the backend manager use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::fork::lock;
     pub use crate::globals::{create_exported, serve_devices};
     pub use crate::table::constructor;
 }

@@ -1,7 +1,7 @@
 //! A backend that the manager has created, as a place where ops run.
 
+use super::internal::lock;
 use super::{Handle, Listed, Origin};
-use crate::internal::lock;
 use crate::{Arg, DType, Device, Function, Result, Tensor, TensorRef, TensorViewMut, ensure};
 use opdock_ops::{Executor, Isa, Op, Target};
 use std::collections::BTreeMap;

@@ -1,9 +1,9 @@
 //! From a config string to a backend.
 
 use super::cpu::Cpu;
-use super::internal::{constructor, serve_devices};
+use super::internal::{constructor, lock, serve_devices};
 use super::{Backend, Handle, Instance, search};
-use crate::internal::{did_you_mean, listing, lock};
+use crate::internal::{did_you_mean, listing};
 use crate::{Context, Device, Error, Function, Module, Result, ensure, error};
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
