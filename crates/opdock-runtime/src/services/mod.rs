@@ -1,8 +1,13 @@
 //! What compiled kernels ask of their host.
 
+#[cfg(target_os = "linux")]
+mod cores;
 pub(crate) mod environment;
 pub(crate) mod once;
+#[cfg(target_os = "linux")]
+mod openmp;
 pub(crate) mod pool;
+mod threads;
 pub(crate) mod workspace;
 
 /// For the child of a `fork`, where no other thread exists.

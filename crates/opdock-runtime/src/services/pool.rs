@@ -1,5 +1,6 @@
 //! Runs the tasks of a parallel launch, all at once, so that they can meet at barriers.
 
+use super::threads::{self, Setting};
 use crate::locks::lock;
 use opdock_abi::*;
 use opdock_core::internal::status;
@@ -19,9 +20,8 @@ fn thread_count() -> usize {
     let chosen = ["OPDOCK_NUM_THREADS", "TVM_NUM_THREADS"]
         .iter()
         .find_map(|name| std::env::var(name).ok()?.parse().ok());
-    let count = chosen
-        .filter(|count| *count > 0)
-        .unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
+    let count =
+        chosen.filter(|count| *count > 0).unwrap_or_else(|| Pool::get().setting().parallelism);
     count.min(MAX_TASKS)
 }
 
@@ -101,10 +101,14 @@ impl Group {
         Ok(())
     }
 
-    fn run_on_new_threads(&self) {
+    fn run_on_new_threads(&self, setting: &Setting) {
         thread::scope(|scope| {
             let started = (1..self.size).try_for_each(|index| {
-                thread::Builder::new().spawn_scoped(scope, move || self.run(index)).map(drop)
+                let run = move || {
+                    setting.adopt();
+                    self.run(index);
+                };
+                threads::builder().spawn_scoped(scope, run).map(drop)
             });
             match started {
                 Ok(()) => self.run(0),
@@ -137,6 +141,7 @@ impl Worker {
 #[derive(Default)]
 struct Pool {
     busy: AtomicBool,
+    setting: OnceLock<Setting>,
     workers: OnceLock<Vec<&'static Worker>>,
     /// The launcher, once it has given up polling.
     sleeper: Mutex<Option<Thread>>,
@@ -163,13 +168,23 @@ impl Pool {
         unsafe { &*POOL.load(Acquire) }
     }
 
+    fn setting(&self) -> &Setting {
+        self.setting.get().unwrap_or_else(|| {
+            // This may wait for a library's initialiser, which may launch, so no lock is held.
+            let found = Setting::of_process();
+            self.setting.get_or_init(|| found)
+        })
+    }
+
     /// As many as could be started.
     fn workers(&'static self) -> &'static [&'static Worker] {
         let start = |index| {
             let worker: &Worker = Box::leak(Box::default());
-            let thread = thread::Builder::new()
-                .name(format!("opdock-{index}"))
-                .spawn(move || worker.serve(index, &self.sleeper));
+            let setting = self.setting();
+            let thread = threads::builder().name(format!("opdock-{index}")).spawn(move || {
+                setting.adopt();
+                worker.serve(index, &self.sleeper)
+            });
             worker.thread.set(thread.ok()?.thread().clone()).ok().map(|()| worker)
         };
         self.workers.get_or_init(|| (1..parallel_threads()).map_while(start).collect())
@@ -223,7 +238,7 @@ pub(crate) unsafe fn launch(
     };
     match workers.get(..size - 1) {
         Some(workers) => pool.run(&group, workers),
-        None => group.run_on_new_threads(),
+        None => group.run_on_new_threads(pool.setting()),
     }
     if has_pool {
         pool.busy.store(false, Release);
