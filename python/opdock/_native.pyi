@@ -299,12 +299,13 @@ def backends() -> list[str]:
     """The names of the backends that are built in or on disk."""
 
 def build(
-    inputs: Sequence[_Path],
+    inputs: Sequence[_Path] | dict[str, str],
     flags: Sequence[str],
     link_flags: Sequence[str],
     includes: Sequence[_Path],
     tvm_ffi: _Path | None,
 ) -> Path: ...
+def include_dir() -> Path: ...
 def cache_folder(name: str) -> Path:
     """A folder in the cache that is private to the user, or else an `OSError`."""
 
@@ -314,5 +315,4 @@ def runtime() -> Literal["opdock", "tvm_ffi"]:
 def run_command(interpreter: Sequence[str], arguments: Sequence[str]) -> int: ...
 
 ops: Namespace
-HEADER: str
 __version__: str

@@ -1,21 +1,28 @@
-//! The cache's folder: where it is, who is using it, and what can go.
+//! What is in the cache, and what can go.
 //!
-//! It holds an [`Entry`] for each recipe, a package for each lone Rust file, the `target` folder
-//! that those share, and `opdock.h`.
+//! The folder of builds holds an [`Entry`] for each recipe, sources that were given as text,
+//! `opdock.h`, a package for each lone Rust file, and the target folder that those share.
 
 use crate::entry::Entry;
-use crate::error::Cannot;
-use crate::{Result, files, os, tool};
-use std::fs::{self, File};
+use crate::lock::{LOCK, Lock};
+use crate::{Error, Result, files};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 /// A change of the format gets a new folder.
-const FORMAT: &str = "builds-v1";
+const BUILDS: &str = "builds-v2";
+/// What opdock 0.1.0 left. It is only pruned.
+const OLD_BUILDS: &str = "builds-v1";
+const OLD_SOURCES: &str = "sources";
+/// A folder for each pickle that brought files.
+const RECEIVED: &str = "received-v1";
+/// The loader's copies of libraries. A process holds a shared lock on each that it runs.
+const COPIES: &str = "copies-v1";
 /// The file whose time says when a folder's contents were last wanted.
-const USED: &str = "used";
+pub(crate) const USED: &str = "used";
 
-/// Where builds are kept. What is in it gets loaded, so nobody else may have a way in.
+/// Where opdock keeps builds and other files. They get loaded, so nobody else may have a way in.
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
@@ -24,93 +31,138 @@ pub struct Cache {
 impl Cache {
     /// The cache in `OPDOCK_CACHE_DIR`, or else `opdock` in `XDG_CACHE_HOME` or `~/.cache`.
     pub fn open() -> Result<Self> {
-        let variable = |name| tool::variable(name).map(PathBuf::from);
-        let shared = variable("XDG_CACHE_HOME").filter(|folder| folder.is_absolute());
-        let shared = shared.or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        match variable("OPDOCK_CACHE_DIR").or_else(|| Some(shared?.join("opdock"))) {
-            Some(folder) => Self::open_in(folder),
-            None => fail!("there is no home folder for the build cache: set OPDOCK_CACHE_DIR"),
-        }
+        Self::open_in(opdock_cache::root().map_err(|error| Error(error.to_string()))?)
     }
 
     /// The cache in `folder`, which is made if it is missing. Other files there are left alone.
     pub fn open_in(folder: impl AsRef<Path>) -> Result<Self> {
-        let folder = folder.as_ref();
-        let root = std::path::absolute(folder.join(FORMAT)).cannot("use", folder)?;
-        files::make_folder(&root)?;
-        if !os::is_private(&root.symlink_metadata().cannot("read", &root)?) {
-            fail!(
-                "the build cache {} is not private to you: remove it, or set OPDOCK_CACHE_DIR",
-                root.display()
-            );
-        }
+        let builds = opdock_cache::folder_in(folder.as_ref(), BUILDS);
+        let mut root = builds.map_err(|error| Error(error.to_string()))?;
+        root.pop();
         Ok(Self { root })
     }
 
-    /// The folder that holds the builds.
+    /// The cache's folder.
     pub fn path(&self) -> &Path {
         &self.root
     }
 
-    /// The bytes in all of its files.
-    pub fn size(&self) -> u64 {
-        size(&self.root)
+    /// A folder with `opdock.h`.
+    pub fn include_dir(&self) -> Result<PathBuf> {
+        self.keep("opdock.h", opdock_abi::C_HEADER).map(|file| file.with_file_name(""))
     }
 
-    /// Removes what no build has asked for in this long, and returns how many bytes that was.
-    /// It waits for builds that are running.
+    /// The bytes in all of opdock's files.
+    pub fn size(&self) -> u64 {
+        let folders = [BUILDS, OLD_BUILDS, RECEIVED, COPIES].map(|name| self.root.join(name));
+        folders.into_iter().chain(self.old_sources()).map(|path| size(&path)).sum()
+    }
+
+    /// Removes what nobody has asked for in this long, and returns how many bytes that was.
+    /// It waits for builds that are running, and keeps the libraries that processes run.
     pub fn prune(&self, unused_for: Duration) -> Result<u64> {
-        let _alone = self.lock(File::lock)?;
-        let before = self.size();
-        let remove = |folder: &Path| fs::remove_dir_all(folder).cannot("remove", folder);
-        for folder in folders(&self.root) {
-            let is_entry = Entry::is_at(&folder);
-            let parts = if is_entry { folders(&folder) } else { vec![folder.clone()] };
-            for part in parts.iter().filter(|part| idle_time(part) >= unused_for) {
-                remove(part)?;
+        let folders = [BUILDS, OLD_BUILDS].map(|name| self.root.join(name));
+        let existing = folders.iter().filter(|folder| is_folder(folder));
+        let _alone: Vec<Lock> =
+            existing.map(|folder| Lock::exclusive(folder, None)).collect::<Result<_>>()?;
+
+        let mut freed = 0;
+        let mut prune = |path: &Path| {
+            if idle_time(path) < unused_for {
+                return Ok(());
             }
-            if is_entry && folders(&folder).is_empty() {
-                remove(&folder)?;
+            freed += size(path);
+            files::remove(path)
+        };
+        for path in folders.iter().flat_map(|folder| parts_but_lock(folder)) {
+            if !Entry::is_at(&path) {
+                prune(&path)?;
+                continue;
+            }
+            parts_but_lock(&path).try_for_each(|part| prune(&part))?;
+            if parts_but_lock(&path).next().is_none() {
+                files::remove(&path)?;
             }
         }
-        Ok(before.saturating_sub(self.size()))
+        for folder in parts(&self.root.join(RECEIVED)).chain(self.old_sources()) {
+            prune(&folder)?;
+        }
+        for copy in parts(&self.root.join(COPIES)) {
+            // The lock is held until the file has gone, so that no process starts to run it.
+            let file = copy.is_file().then(|| File::open(&copy).ok()).flatten();
+            if file.as_ref().is_none_or(|file| file.try_lock().is_ok()) {
+                prune(&copy)?;
+            }
+        }
+        Ok(freed)
     }
 
-    /// Keeps [`prune`](Self::prune) away until the result is dropped.
-    pub(crate) fn hold(&self) -> Result<File> {
-        self.lock(File::lock_shared)
+    /// The user may have a folder of that name too, so only what looks like ours counts.
+    fn old_sources(&self) -> impl Iterator<Item = PathBuf> {
+        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().to_string();
+        let is_digest =
+            |name: &str| name.len() == 32 && name.chars().all(|c| c.is_ascii_hexdigit());
+        let is_ours =
+            |name: &str| ["inline.", "opdock.h", "tmp"].iter().any(|own| name.starts_with(own));
+        parts(&self.root.join(OLD_SOURCES)).filter(move |folder| {
+            is_folder(folder)
+                && is_digest(&name(folder))
+                && parts(folder).all(|file| is_ours(&name(&file)))
+        })
     }
 
-    fn lock(&self, how: fn(&File) -> std::io::Result<()>) -> Result<File> {
-        let path = self.root.join("lock");
-        // A cache on a read-only disk still serves what it has.
-        let file = File::options().read(true).append(true).create(true).open(&path);
-        let file = file.or_else(|error| File::open(&path).map_err(|_| error));
-        file.and_then(|file| how(&file).map(|()| file)).cannot("lock", &path)
+    pub(crate) fn builds(&self) -> PathBuf {
+        self.root.join(BUILDS)
+    }
+
+    /// A file with this text, at a path that depends on nothing else, so that builds are reused.
+    pub(crate) fn keep(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let folder = self.builds().join(format!("text-{}", files::digest(text)));
+        files::put(&folder.join(name), text.as_bytes())?;
+        mark_used(&folder);
+        Ok(folder.join(name))
     }
 }
 
-/// Notes that a folder's contents are wanted now. If that fails, they may be built again one day.
+/// Notes that a folder's contents are wanted now.
 pub(crate) fn mark_used(folder: &Path) {
-    _ = File::create(folder.join(USED)).and_then(|file| file.set_modified(SystemTime::now()));
+    let mark = folder.join(USED);
+    if files::put(&mark, b"").is_ok() {
+        touch(&mark);
+    }
 }
 
-fn idle_time(folder: &Path) -> Duration {
-    let used = folder.join(USED).metadata().or_else(|_| folder.metadata());
-    used.ok().and_then(|used| used.modified().ok()?.elapsed().ok()).unwrap_or_default()
+/// Notes that a file is wanted now. If that fails, it may be built again one day.
+pub(crate) fn touch(file: &Path) {
+    _ = File::options()
+        .write(true)
+        .open(file)
+        .and_then(|file| file.set_modified(SystemTime::now()));
 }
 
-/// The folders directly in one. Links are not followed.
-fn folders(parent: &Path) -> Vec<PathBuf> {
-    let entries = parent.read_dir().into_iter().flatten().flatten();
-    let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    entries.map(|entry| entry.path()).collect()
+fn idle_time(path: &Path) -> Duration {
+    let times = [path, &path.join(USED)].map(|path| path.symlink_metadata().ok()?.modified().ok());
+    times.into_iter().flatten().max().and_then(|used| used.elapsed().ok()).unwrap_or_default()
 }
 
-fn size(folder: &Path) -> u64 {
-    let size_of = |entry: fs::DirEntry| match entry.metadata() {
-        Ok(inner) if inner.is_dir() => size(&entry.path()),
+fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.is_dir())
+}
+
+/// What is directly in a folder. A link has nothing in it.
+pub(crate) fn parts(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = is_folder(folder).then(|| folder.read_dir().ok()).flatten();
+    entries.into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The same, without the folder's lock.
+fn parts_but_lock(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    parts(folder).filter(|part| !part.ends_with(LOCK))
+}
+
+fn size(path: &Path) -> u64 {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => parts(path).map(|part| size(&part)).sum(),
         file => file.map_or(0, |file| file.len()),
-    };
-    folder.read_dir().into_iter().flatten().flatten().map(size_of).sum()
+    }
 }

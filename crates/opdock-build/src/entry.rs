@@ -1,50 +1,55 @@
-//! The cached results of one recipe.
+//! The cached results of one recipe, which is a set of file names and flags.
 //!
-//! Each recipe (file names, flags and compilers) has a folder. In it, each version of the inputs'
-//! contents has a folder with the result, which is renamed into place when it is whole. The file
-//! `latest` names the newest result and the files that it was made from, with a hash of their
-//! sizes and times, so that finding an unchanged build reads no source and runs no program.
+//! Each result is in a folder named by the digest of its contents, so damage shows, and building
+//! the same bytes again gives the same path. A record, named by the key of all that went into a
+//! result, says which folder that is.
 
 use crate::error::Cannot;
-use crate::files::{make_folder, put, stamp};
-use crate::{Built, Result, os};
-use std::fs::{self, File};
+use crate::lock::{LOCK, Lock, ShouldStop};
+use crate::{Result, cache, files};
+use std::fs;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
-const LOCK: &str = "lock";
 const WORK: &str = "work-";
 
 /// The folder of one recipe.
 pub(crate) struct Entry(pub(crate) PathBuf);
+
+/// A record's text. It vouches for itself, so a damaged one names no other result.
+fn record(key: &str, digest: &str) -> String {
+    format!("{digest} {}", files::digest([key, digest].concat()))
+}
 
 impl Entry {
     pub(crate) fn is_at(folder: &Path) -> bool {
         folder.join(LOCK).is_file()
     }
 
-    /// The newest result, if none of its inputs has changed.
-    pub(crate) fn latest(&self) -> Option<Built> {
-        let record = fs::read(self.0.join("latest")).ok()?;
-        let mut fields = record.split(|byte| *byte == 0);
-        let (recorded, result) = (fields.next()?, self.0.join(os::path_from(fields.next()?)));
-        let inputs: Vec<PathBuf> = fields.map(os::path_from).collect();
-        (result.is_file() && recorded == stamp(&inputs).as_bytes())
-            .then_some(Built { path: result, inputs })
+    fn record_path(&self, key: &str) -> PathBuf {
+        self.0.join(format!("key-{key}"))
     }
 
-    pub(crate) fn set_latest(&self, result: &Path, inputs: &[PathBuf], stamp: &str) -> Result<()> {
-        let inputs = inputs.iter().map(|input| input.as_os_str().as_encoded_bytes());
-        let fields =
-            [stamp.as_bytes(), result.as_os_str().as_encoded_bytes()].into_iter().chain(inputs);
-        put(&self.0.join("latest"), &fields.collect::<Vec<_>>().join(&0))
+    /// The result of this key, if it is there and whole.
+    pub(crate) fn find(&self, key: &str, name: &str) -> Option<PathBuf> {
+        let path = self.record_path(key);
+        let text = path.is_file().then(|| fs::read_to_string(&path))?.ok()?;
+        let (digest, _) = text.split_once(' ').filter(|(digest, _)| text == record(key, digest))?;
+        cache::touch(&path);
+        self.intact(digest, name)
     }
 
-    /// Waits for any other build of the recipe. The lock ends with the file, or with the process.
-    pub(crate) fn lock(&self) -> Result<File> {
-        make_folder(&self.0)?;
-        let path = self.0.join(LOCK);
-        File::create(&path).and_then(|file| file.lock().map(|()| file)).cannot("lock", &path)
+    fn intact(&self, digest: &str, name: &str) -> Option<PathBuf> {
+        let folder = self.0.join(digest);
+        (files::contents(&folder.join(name))? == digest).then(|| {
+            cache::mark_used(&folder);
+            folder.join(name)
+        })
+    }
+
+    /// Waits for any other build of the recipe.
+    pub(crate) fn lock(&self, should_stop: ShouldStop) -> Result<Lock> {
+        Lock::exclusive(&self.0, should_stop)
     }
 
     /// A folder for the holder of the lock to work in. Its name is new, as the compiler of a build
@@ -52,18 +57,30 @@ impl Entry {
     pub(crate) fn workplace(&self) -> Result<TempDir> {
         for old in self.0.read_dir().cannot("read", &self.0)?.flatten() {
             if old.file_name().as_encoded_bytes().starts_with(WORK.as_bytes()) {
-                _ = fs::remove_dir_all(old.path());
+                _ = files::remove(&old.path());
             }
         }
-        TempDir::with_prefix_in(WORK, &self.0).cannot("write to", &self.0)
+        // On a read-only disk, the work may turn out to give a result that is there.
+        let folder = TempDir::with_prefix_in(WORK, &self.0);
+        folder.or_else(|error| TempDir::new().map_err(|_| error)).cannot_store(&self.0)
     }
 
-    /// Moves a finished file to `result`, a path within the entry.
-    pub(crate) fn publish(&self, finished: &Path, result: &Path) -> Result<()> {
-        let target = self.0.join(result);
-        make_folder(target.parent().unwrap_or(&self.0))?;
-        let file = File::options().append(true).open(finished);
-        file.and_then(|file| file.sync_all()).cannot("write", finished)?;
-        fs::rename(finished, &target).cannot("write", &target)
+    /// Moves a finished file into the entry, unless its like is there.
+    pub(crate) fn store(&self, finished: &Path, name: &str) -> Result<PathBuf> {
+        let Some(digest) = files::contents(finished) else {
+            fail!("the compiler did not write {name}: check its flags");
+        };
+        if let Some(same) = self.intact(&digest, name) {
+            return Ok(same);
+        }
+        let result = self.0.join(digest).join(name);
+        files::make_room(&result)?;
+        fs::rename(finished, &result).cannot_store(&result).map(|()| result)
+    }
+
+    /// Makes a stored file the result of this key.
+    pub(crate) fn remember(&self, key: &str, stored: &Path) -> Result<()> {
+        let digest = stored.parent().and_then(Path::file_name).unwrap_or_default();
+        files::put(&self.record_path(key), record(key, &digest.to_string_lossy()).as_bytes())
     }
 }

@@ -29,8 +29,14 @@ impl fmt::Debug for Error {
 impl std::error::Error for Error {}
 
 /// Adds to an I/O error what was being done, and to which file.
-pub(crate) trait Cannot<T> {
+pub(crate) trait Cannot<T>: Sized {
     fn cannot(self, verb: &str, path: &Path) -> Result<T>;
+
+    /// For writing to the cache.
+    fn cannot_store(self, path: &Path) -> Result<T> {
+        let cure = "set OPDOCK_CACHE_DIR to a folder that you can write to";
+        self.cannot("write", path).map_err(|error| Error(format!("{error}; {cure}")))
+    }
 }
 
 impl<T> Cannot<T> for std::io::Result<T> {

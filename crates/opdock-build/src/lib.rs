@@ -16,14 +16,12 @@ mod cache;
 mod cargo;
 mod entry;
 mod files;
-mod headers;
 mod link;
+mod lock;
 mod native;
-#[allow(unsafe_code, reason = "std cannot tell who the user is")]
 mod os;
 mod progress;
 mod sources;
-mod system_lib;
 mod tool;
 
 pub use cache::Cache;
@@ -33,6 +31,7 @@ pub use link::link;
 pub use progress::Progress;
 pub use sources::is_source;
 
+use lock::{Lock, ShouldStop};
 use sources::Sources;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -40,18 +39,21 @@ use std::path::PathBuf;
 /// What to build, and how.
 ///
 /// C, C++ and CUDA builds follow `CC`, `CXX` and `NVCC`, and `CFLAGS`, `CXXFLAGS`, `NVCCFLAGS` and
-/// `LDFLAGS`. They are cached by their sources, included headers, flags and compilers. Any number
+/// `LDFLAGS`. A cached result is used only if a fresh build would give the same. Any number
 /// of threads and processes may build at once. Rust is built by Cargo, in release mode.
 #[derive(Clone, Debug, Default)]
 #[must_use = "call `run`"]
 pub struct Build {
     inputs: Vec<PathBuf>,
+    /// A file name, and the text for it.
+    source: Option<(String, String)>,
     flags: Vec<OsString>,
     link_flags: Vec<OsString>,
     includes: Vec<PathBuf>,
     tvm_ffi: Option<PathBuf>,
     cache_dir: Option<PathBuf>,
     system_lib: Option<String>,
+    should_stop: ShouldStop,
 }
 
 /// A finished build.
@@ -70,6 +72,12 @@ impl Build {
     /// anywhere under its `src`, with its `include` searched for headers.
     pub fn new(inputs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self { inputs: inputs.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// Takes source code in a string. `extension` gives the language: `c`, `cc`, `cu` or `rs`.
+    pub fn from_source(text: impl Into<String>, extension: &str) -> Self {
+        let name = format!("inline.{}", sources::name_of(extension.as_ref()));
+        Self { source: Some((name, text.into())), ..Self::default() }
     }
 
     /// Adds an argument for the compiler, or for Cargo.
@@ -107,6 +115,12 @@ impl Build {
         Self { system_lib: Some(prefix.into()), ..self }
     }
 
+    /// Asks `should_stop` whenever a signal interrupts the wait for another build. Without it, the
+    /// wait goes on.
+    pub fn on_signal(self, should_stop: fn() -> bool) -> Self {
+        Self { should_stop: Some(should_stop), ..self }
+    }
+
     /// Builds what is not up to date, and returns the result's absolute path.
     ///
     /// The error of a failed build has all that the compiler said. Warnings go to stderr.
@@ -121,16 +135,30 @@ impl Build {
 
     /// Like [`run_with`](Self::run_with), and also says which files the result is made from.
     pub fn run_with_inputs(&self, observer: impl Fn(Progress<'_>)) -> Result<Built> {
-        match sources::find(&self.inputs)? {
-            Sources::Package(manifest) => cargo::build_package(self, &manifest, None, &observer)
-                .map(|path| Built { path, inputs: vec![manifest] }),
-            Sources::RustFile(file) => cargo::build_file(self, &file, &observer)
-                .map(|path| Built { path, inputs: vec![file] }),
-            Sources::Native(sources) => native::build(self, &sources, &observer),
+        if let Some((name, text)) = &self.source {
+            let (cache, _held) = self.hold_cache()?;
+            return self.build(&[cache.keep(name, text)?], &observer);
+        }
+        self.build(&self.inputs, &observer)
+    }
+
+    fn build(&self, inputs: &[PathBuf], observer: progress::Observer<'_>) -> Result<Built> {
+        match sources::find(inputs)? {
+            Sources::Package(manifest) => cargo::build_package(self, &manifest, observer),
+            Sources::RustFile(file) => {
+                let (cache, _held) = self.hold_cache()?;
+                cargo::build_file(self, &file, &cache, observer)
+            }
+            Sources::Native(sources) => {
+                let (cache, _held) = self.hold_cache()?;
+                native::build(self, &sources, &cache, observer)
+            }
         }
     }
 
-    fn cache(&self) -> Result<Cache> {
-        self.cache_dir.as_ref().map_or_else(Cache::open, Cache::open_in)
+    /// The cache, and a lock that keeps [`Cache::prune`] away.
+    fn hold_cache(&self) -> Result<(Cache, Lock)> {
+        let cache = self.cache_dir.as_ref().map_or_else(Cache::open, Cache::open_in)?;
+        Lock::shared(&cache.builds(), self.should_stop).map(|lock| (cache, lock))
     }
 }

@@ -26,7 +26,7 @@ pub fn link(path: impl AsRef<Path>) -> Result<()> {
     let name = format!("opdock_{}", files::digest(path.as_os_str().as_encoded_bytes()));
     let folder = Path::new(&out_dir).join(&name);
     _ = fs::remove_dir_all(&folder);
-    files::make_folder(&folder)?;
+    fs::create_dir_all(&folder).cannot("make", &folder)?;
 
     let archive = folder.join(format!("lib{name}.a"));
     if bytes.starts_with(b"!<arch>\n") {

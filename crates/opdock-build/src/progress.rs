@@ -1,8 +1,6 @@
 //! What a build tells its caller while it runs.
 
-use std::io::Write;
-
-/// News of a build, for [`Build::run_with`](crate::Build::run_with). A cached build has none.
+/// News of a build, for [`Build::run_with`](crate::Build::run_with). A step that is cached has none.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Progress<'a> {
@@ -16,6 +14,6 @@ pub(crate) type Observer<'a> = &'a dyn Fn(Progress<'_>);
 
 pub(crate) fn print_warnings(progress: Progress<'_>) {
     if let Progress::Warnings(text) = progress {
-        _ = std::io::stderr().write_all(text.as_bytes());
+        _ = crate::os::write_to_stderr(text);
     }
 }

@@ -4,8 +4,8 @@ use crate::error::Cannot;
 use crate::progress::{Observer, Progress};
 use crate::{Result, os};
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
 
 /// An environment variable, unless it is empty.
 pub(crate) fn variable(name: &str) -> Option<OsString> {
@@ -32,6 +32,7 @@ pub(crate) fn locate(program: &OsStr) -> Option<PathBuf> {
 }
 
 /// A program, with the arguments that always follow it, as in `CC="ccache gcc"`.
+#[derive(Debug)]
 pub(crate) struct Tool {
     program: PathBuf,
     arguments: Vec<OsString>,
@@ -64,12 +65,19 @@ impl Tool {
     }
 }
 
+/// Runs a command, which may fail.
+pub(crate) fn output(command: &mut Command) -> Result<Output> {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let output = os::spawn(command).and_then(|child| child.wait_with_output());
+    output.cannot("run", command.get_program().as_ref())
+}
+
 /// Runs a command, and returns its stdout and its stderr. `task` completes "cannot ...".
 pub(crate) fn capture(command: &mut Command, task: &str) -> Result<(Vec<u8>, Vec<u8>)> {
-    let program = Path::new(command.get_program()).to_owned();
-    let output = command.output().cannot("run", &program)?;
+    let output = output(command)?;
     if !output.status.success() {
-        let (program, said) = (program.display(), String::from_utf8_lossy(&output.stderr));
+        let (program, said) =
+            (command.get_program().display(), String::from_utf8_lossy(&output.stderr));
         fail!("cannot {task}: {program} ended with {}\n{}", output.status, said.trim_end());
     }
     Ok((output.stdout, output.stderr))

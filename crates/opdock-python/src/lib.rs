@@ -45,7 +45,7 @@ mod _native {
         registry::{get_function, list_functions, set_function, unregister},
         runtime,
         tensor::{DType, Device, Tensor},
-        tools::{build, cache_folder, run_command},
+        tools::{build, cache_folder, include_dir, run_command},
     };
 
     #[pymodule_init]
@@ -53,7 +53,6 @@ mod _native {
         interpreter::lend_signal_check().raise()?;
         opdock_cli::register_backends().raise()?;
         module.add("ops", Namespace::root(module.py()))?;
-        module.add("HEADER", opdock::abi::C_HEADER)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

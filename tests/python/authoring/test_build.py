@@ -1,7 +1,9 @@
 """`opdock build` and its cache."""
 
+import ctypes
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -82,6 +84,34 @@ def test_c_and_cpp_mix_and_the_result_can_be_copied(cli):
     cli.write("mixed/src/deep/main.cc", f"#include <string>\n{length}")
     assert cli("build", "mixed", "-o", "mixed.so") == str(cli.folder / "mixed.so")
     assert cli("call", "mixed.so", "get") == "4"
+
+
+def test_a_plugins_names_are_its_own_and_its_support_library_sees_them(cli):
+    shared = "inline int& counter() { static int n; return n; }\n"
+    weak = "__attribute__((weak)) int hook() { return 0; }"
+    cli.write("support.cc", f"{shared}{weak}\nint bump() {{ counter()++; return hook(); }}")
+    compile_support = ["c++", "-shared", "-fPIC", "support.cc", "-o", "libsupport.so"]
+    subprocess.run(compile_support, cwd=cli.folder, check=True)
+    # The C library has these two names as well.
+    own = 'extern "C" { int daylight = 100; long step(long v) { return v + 1000; } }'
+    prologue = f"{shared}{own}\nint bump();\nint hook() {{ return 10; }}"
+    cli.write_constant(
+        "plugin.cc", "[] { int n = bump(); return step(n + counter()); }() + daylight", prologue
+    )
+    cli.env["LDFLAGS"] = f"-L. -lsupport -Wl,-rpath,{cli.folder}"
+    result = (ctypes.c_int64 * 2)()
+    ctypes.CDLL(cli("build", "plugin.cc"))["__tvm_ffi_get"](None, None, 0, result)
+    assert result[1] == 1111
+
+
+def test_assembly_gets_no_executable_stack_but_code_that_asks_does(cli):
+    def stack(*inputs):
+        headers = subprocess.check_output(["readelf", "-lW", cli("build", *inputs)], text=True)
+        return next(line.split()[-2] for line in headers.splitlines() if "GNU_STACK" in line)
+
+    subprocess.run(["cc", "-c", cli.write("plain.s", ".data\n")], cwd=cli.folder, check=True)
+    assert stack(cli.write_constant("a.c", 1), "plain.o") == "RW"
+    assert stack("a.c", "--", "-Wa,--execstack") == "RWE"
 
 
 def test_the_cache_is_private(cli):

@@ -6,13 +6,13 @@ use indicatif::DecimalBytes;
 use opdock::Result;
 use std::time::Duration;
 
-/// Show the build cache's folder and size, or prune it
+/// Show the cache's folder and size, or prune it
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   opdock cache
   opdock cache --prune 30")]
 pub struct Cache {
-    /// Remove the builds that have not been used for this many days; 0 removes all
+    /// Remove what has not been used for this many days; 0 removes all
     #[arg(long, value_name = "DAYS")]
     prune: Option<u32>,
 }

@@ -1,6 +1,6 @@
 /* A plugin for opdock, and for any other TVM FFI host. Without the `opdock` command:
  *
- *     cc -O2 -shared -fPIC -I include src/plugin.c -o {{name}}.so */
+ *     cc -O2 -shared -fPIC -Wl,-Bsymbolic -I include src/plugin.c -o {{name}}.so */
 #include <opdock.h>
 
 /* The function is also an op, which `opdock run` and `opdock check` can use. */

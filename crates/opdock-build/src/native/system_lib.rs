@@ -1,10 +1,10 @@
 //! Turns a plugin's object files into one that registers its exports in the system lib.
 
+use crate::Result;
 use crate::error::Cannot;
 use crate::progress::Observer;
 use crate::sources::Language;
 use crate::tool::{self, Tool};
-use crate::{Result, native};
 use opdock_abi::symbol::{DOC, FUNCTION, LIBRARY_BIN, LIBRARY_CTX, METADATA};
 use std::path::{Path, PathBuf};
 
@@ -21,8 +21,9 @@ fn is_plain(name: &str) -> bool {
     name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-pub(crate) fn combine(
+pub(super) fn combine(
     objects: &[PathBuf],
+    link_flags: &[&str],
     prefix: &str,
     output: &Path,
     observer: Observer<'_>,
@@ -48,8 +49,9 @@ pub(crate) fn combine(
     let registration = output.with_file_name("register-exports.c");
     std::fs::write(&registration, source + "}\n").cannot("write", &registration)?;
 
-    let mut cc = native::compiler(Language::C)?.command();
-    cc.args(["-fPIC", "-r", "-nostdlib"]).arg(registration).args(objects).arg("-o").arg(output);
+    let mut cc = super::unit::compiler(Language::C)?.command();
+    cc.args(["-fPIC", "-r", "-nostdlib"]).args(link_flags).arg(registration).args(objects);
+    cc.arg("-o").arg(output);
     tool::run(&mut cc, "combine the object files", observer)?;
     // Two plugins in one program may then export the same name.
     let mut objcopy = Tool::new("OBJCOPY", "objcopy")?.command();
