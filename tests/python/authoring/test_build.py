@@ -172,6 +172,9 @@ def test_bad_input_is_explained(cli, test_env):
 def test_one_rust_file_builds_and_an_unsupported_type_is_explained(cli):
     cli.write("lone.rs", "#[opdock_core::export]\nfn get() -> i64 { 7 }")
     assert cli("call", "lone.rs", "get") == "7"
+    (lock,) = cli.cache.rglob("Cargo.lock")
+    os.truncate(lock, 200)
+    assert cli("call", "lone.rs", "get") == "7"
     cli.write("lone.rs", "#[opdock_core::export]\nfn get(_: std::fs::File) -> std::fs::File {}")
     error = cli.fails("build", "lone.rs")
     assert "`File` cannot be a parameter of a function of the ABI" in error

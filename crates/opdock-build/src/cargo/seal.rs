@@ -14,7 +14,11 @@ fn listing(folder: &Path) -> String {
         Ok(found) if found.is_dir() => listing(&part),
         found => format!("{:?}", (part, found.ok().map(|file| (file.len(), file.modified().ok())))),
     };
-    let is_cargos = |part: &PathBuf| !part.ends_with(SEAL) && !part.ends_with(cache::USED);
+    // Others put files beside a finished library, which has a record of its own.
+    let has_libraries = folder.join("deps").is_dir();
+    let is_cargos = |part: &PathBuf| {
+        !part.ends_with(SEAL) && !part.ends_with(cache::USED) && (!has_libraries || part.is_dir())
+    };
     let mut parts: Vec<_> = cache::parts(folder).filter(is_cargos).map(describe).collect();
     parts.sort();
     files::digest(parts.concat())

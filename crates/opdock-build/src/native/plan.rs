@@ -74,8 +74,8 @@ impl Plan {
 
     fn is_temporary(&self, word: &[u8]) -> bool {
         let word = String::from_utf8_lossy(word);
-// `nvcc` also gives its files' names without their folder.
-word.contains(&self.scratch_name) || word.contains("tmpxft_")
+        // `nvcc` also gives its files' names without their folder.
+        word.contains(&self.scratch_name) || word.contains("tmpxft_")
     }
 
     fn words(&self) -> impl Iterator<Item = &OsString> {
