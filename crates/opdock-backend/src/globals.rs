@@ -23,7 +23,7 @@ fn service(name: &str, device: Device) -> Result<Function> {
 /// Code in a binary format is well formed.
 pub(crate) unsafe fn load_code(device: Device, format: &str, code: &[u8]) -> Result<Function> {
     let load = service("load_code", device)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the name is reserved, so this is a backend's function, and the code is well formed.
     unsafe { load.call_unchecked((device, format, Bytes::new(code))) }?.get()
 }
 
@@ -32,7 +32,8 @@ fn offer(name: &str, function: Function) -> Result<()> {
     if registry::find(name).is_some() {
         return Ok(());
     }
-    Global::from_function(name, function).metadata(FALLBACK).register()
+    // SAFETY: the one reserved name gets a backend's own `load_code`.
+    unsafe { Global::from_function(name, function).allow_reserved() }.metadata(FALLBACK).register()
 }
 
 /// Lets a backend serve every device of the kind of `device`, unless another does already.

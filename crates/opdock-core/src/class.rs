@@ -1,24 +1,28 @@
 //! Rust structs as object types.
+//!
+//! A type's key and index outlive a reload, but its layout may not, even deep inside a private
+//! field. So each object is tagged with the build that made it, and only that build reads it.
 
 use crate::error::raised::{guard, status};
 use crate::lock::lock;
 use crate::object::ObjectWrapper;
-use crate::object::alloc::{body, body_offset, new_object};
+use crate::object::alloc::{body, body_offset, try_new_object_with_tail};
 use crate::sys::calls::*;
 use crate::types::{Attribute, FIELD_HAS_LOCK};
 use crate::value::json_string;
 use crate::{
-    Arg, Context, Described, FromValue, Function, IntoArg, Object, Result, TypeSchema, Value,
+    Arg, Context, Described, Error, FromValue, Function, IntoArg, Object, Result, TypeSchema, Value,
 };
 use opdock_abi::*;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering;
 
 /// A struct that is an object type. Implement it with `#[derive(Object)]`.
 ///
 /// # Safety
-/// Every object with the index that `type_index` gives has a `Self` as its body.
+/// `class` is the result of registering `Self`, and of no other type.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an object type",
     note = "add `#[derive(Object)]` to it"
@@ -27,19 +31,69 @@ pub unsafe trait ObjectType: Send + Sync + Sized + 'static {
     /// The type's name in every language.
     const KEY: &'static str;
 
+    /// This build's record of the type. The first call registers the type.
+    #[doc(hidden)]
+    fn class() -> &'static Result<Class>;
+
     /// The type's index. The first call registers the type.
-    fn type_index() -> Result<i32>;
+    fn type_index() -> Result<i32> {
+        Ok(Self::class().as_ref().map_err(Error::clone)?.index)
+    }
 }
 
-/// A shared reference to an object of a Rust type.
+/// One build's record of a type, whose address is the tag. Other builds read it too.
+#[repr(C)]
+pub struct Class {
+    index: i32,
+    /// The reflected fields, which are never freed.
+    fields: *const TVMFFIFieldInfo,
+    field_count: usize,
+}
+
+// SAFETY: the record and what it points to never change.
+unsafe impl Send for Class {}
+// SAFETY: the record and what it points to never change.
+unsafe impl Sync for Class {}
+
+#[repr(C)]
+struct Tagged<T> {
+    class: &'static Class,
+    value: T,
+}
+
+impl<T> Tagged<T> {
+    /// Marks the header of an object that has a tag. Where that is depends on the alignment.
+    const MARK: u32 = 0x0d0c_0100 + align_of::<Self>().ilog2();
+    const VALUE_OFFSET: usize = body_offset::<Self>() + std::mem::offset_of!(Self, value);
+
+    /// The tag of an object, if it has one where a `T` does.
+    #[inline]
+    fn class_of(object: &Object) -> Option<&'static Class> {
+        let has_tag = object.marks().load(Ordering::Relaxed) == Self::MARK;
+        // SAFETY: the mark promises a tag at the start of the body, whatever follows it.
+        has_tag.then(|| unsafe { body::<Self>(object.as_raw()).cast::<&Class>().read() })
+    }
+}
+
+fn of_another_build(key: &str) -> Error {
+    error!(
+        TypeError,
+        "this `{key}` was made by another build, as before a reload, whose layout may differ: \
+         make it again with the current build"
+    )
+}
+
+/// A shared reference to an object of a Rust type, which this build of the code has made.
 #[repr(transparent)]
 pub struct Ref<T>(Object, PhantomData<T>);
 
 impl<T: ObjectType> Ref<T> {
     /// Moves `value` into a new object. Fails if its type could not be registered.
     pub fn new(value: T) -> Result<Self> {
-        // SAFETY: the contract of `ObjectType`.
-        Ok(Self(unsafe { new_object(T::type_index()?, value) }, PhantomData))
+        let class = T::class().as_ref().map_err(Error::clone)?;
+        let object = try_new_object_with_tail(class.index, 0, |_| Tagged { class, value })?;
+        object.marks().store(Tagged::<T>::MARK, Ordering::Relaxed);
+        Ok(Self(object, PhantomData))
     }
 
     /// The same reference, without its type.
@@ -48,10 +102,21 @@ impl<T: ObjectType> Ref<T> {
     }
 }
 
-// SAFETY: `Ref` is transparent, and `ObjectType` vouches for the index.
+// SAFETY: `Ref` is transparent, and only `Ref::<T>::new` tags an object with `T`'s class.
 unsafe impl<T: ObjectType> ObjectWrapper for Ref<T> {
-    fn holds(type_index: i32) -> bool {
-        T::type_index().is_ok_and(|ours| ours == type_index)
+    #[inline]
+    fn holds(object: &Object) -> bool {
+        let classes = Tagged::<T>::class_of(object).zip(T::class().as_ref().ok());
+        classes.is_some_and(|(theirs, ours)| std::ptr::eq(theirs, ours))
+    }
+
+    fn refusal(value: &Value) -> Error {
+        match value.as_object().map(Object::type_index) {
+            Some(index) if T::type_index().is_ok_and(|ours| ours == index) => {
+                of_another_build(T::KEY)
+            }
+            _ => value.mismatch(<Self as Described>::schema),
+        }
     }
 }
 
@@ -59,8 +124,8 @@ impl<T: ObjectType> std::ops::Deref for Ref<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        // SAFETY: the body is a `T`, which is only ever shared.
-        unsafe { &*body(self.0.as_raw()) }
+        // SAFETY: the body is a tagged `T`, which is only ever shared.
+        unsafe { &(*body::<Tagged<T>>(self.0.as_raw())).value }
     }
 }
 
@@ -145,7 +210,8 @@ impl<T: Clone + Into<Value> + FromValue> Reflected for Mutex<T> {
     }
 
     fn read(&self) -> Value {
-        lock(self).clone().into()
+        let copy = lock(self).clone();
+        copy.into()
     }
 
     fn write(&self, value: &Value) -> Result<()> {
@@ -155,28 +221,70 @@ impl<T: Clone + Into<Value> + FromValue> Reflected for Mutex<T> {
     }
 }
 
-unsafe extern "C" fn read_field<F: Reflected>(field: *mut c_void, out: *mut TVMFFIAny) -> c_int {
-    guard(|| {
-        // SAFETY: the ABI passes the field's address and a result slot.
-        unsafe { out.write((*field.cast::<F>()).read().into_raw()) };
+/// Who can reach the `F` at `OFFSET` in a `T`: `None` for this build, or else the maker's accessors.
+///
+/// # Safety
+/// `field` is that far into an object that has `T`'s type index.
+unsafe fn maker_of<T: ObjectType, F, const OFFSET: usize>(
+    field: *mut c_void,
+) -> Result<Option<&'static TVMFFIFieldInfo>> {
+    let offset = Tagged::<T>::VALUE_OFFSET + OFFSET;
+    let handle: TVMFFIObjectHandle = field.wrapping_byte_sub(offset).cast();
+    // SAFETY: the field's object is alive, and starts there.
+    let Some(object) = (unsafe { Object::borrow_raw(&handle) }).filter(|it| !Ref::<T>::holds(it))
+    else {
+        return Ok(None);
+    };
+    // SAFETY: a class's fields are never freed.
+    let fields = Tagged::<T>::class_of(object)
+        .map(|it| unsafe { slice_or_empty(it.fields, it.field_count) });
+    let same = fields
+        .into_iter()
+        .flatten()
+        .find(|it| [it.offset, it.size] == [offset as i64, size_of::<F>() as i64]);
+    same.map(Some).ok_or_else(|| of_another_build(T::KEY))
+}
+
+unsafe extern "C" fn read_field<T: ObjectType, F: Reflected, const OFFSET: usize>(
+    field: *mut c_void,
+    out: *mut TVMFFIAny,
+) -> c_int {
+    // SAFETY: the ABI passes the field's address and a result slot. In this build's object, the
+    // field is an `F`.
+    guard(|| unsafe {
+        match maker_of::<T, F, OFFSET>(field)?.and_then(|theirs| theirs.getter) {
+            Some(read) => status(read(field, out))?,
+            None => out.write((*field.cast::<F>()).read().into_raw()),
+        }
         Ok(())
     })
 }
 
-unsafe extern "C" fn write_field<F: Reflected>(
+unsafe extern "C" fn write_field<T: ObjectType, F: Reflected, const OFFSET: usize>(
     field: *mut c_void,
     value: *const TVMFFIAny,
 ) -> c_int {
-    // SAFETY: the ABI passes the field's address and a valid value.
-    guard(|| unsafe { (*field.cast::<F>()).write(&*value.cast()) })
+    // SAFETY: the ABI passes the field's address and a valid value. In this build's object, the
+    // field is an `F`, and another build's setter is this function as it compiled it.
+    guard(|| unsafe {
+        match maker_of::<T, F, OFFSET>(field)? {
+            Some(theirs) => status(std::mem::transmute::<*mut c_void, TVMFFIFieldSetter>(
+                theirs.setter,
+            )(field, value)),
+            None => (*field.cast::<F>()).write(&*value.cast()),
+        }
+    })
 }
 
 /// A field, ready to be registered.
 pub struct FieldSpec(TVMFFIFieldInfo, String);
 
 impl FieldSpec {
-    /// Describes the field of type `F` at `offset` in its struct.
-    pub fn new<F: Reflected>(name: &'static str, doc: &'static str, offset: usize) -> Self {
+    /// Describes the field of type `F` at `OFFSET` in a `T`.
+    pub fn new<T: ObjectType, F: Reflected, const OFFSET: usize>(
+        name: &'static str,
+        doc: &'static str,
+    ) -> Self {
         let info = TVMFFIFieldInfo {
             name: TVMFFIByteArray::new(name),
             doc: TVMFFIByteArray::new(doc),
@@ -184,9 +292,9 @@ impl FieldSpec {
             flags: if F::WRITABLE { kTVMFFIFieldFlagBitMaskWritable | FIELD_HAS_LOCK } else { 0 },
             size: size_of::<F>() as i64,
             alignment: align_of::<F>() as i64,
-            offset: offset as i64,
-            getter: Some(read_field::<F>),
-            setter: write_field::<F> as *mut c_void,
+            offset: (Tagged::<T>::VALUE_OFFSET + OFFSET) as i64,
+            getter: Some(read_field::<T, F, OFFSET>),
+            setter: write_field::<T, F, OFFSET> as *mut c_void,
             default_value_or_factory: TVMFFIAny::NONE,
             field_static_type_index: kTVMFFIAny,
         };
@@ -207,28 +315,27 @@ pub unsafe fn register_class<T: ObjectType>(
     doc: &str,
     layout: String,
     fields: Vec<FieldSpec>,
-) -> Result<i32> {
+) -> Result<Class> {
     let metadata = TVMFFITypeMetadata {
         doc: TVMFFIByteArray::new(doc),
         creator: None,
-        total_size: i32::try_from(body_offset::<T>() + size_of::<T>()).unwrap_or(i32::MAX),
+        total_size: i32::try_from(Tagged::<T>::VALUE_OFFSET + size_of::<T>()).unwrap_or(i32::MAX),
         structural_eq_hash_kind: kTVMFFISEqHashKindUnsupported,
     };
-    // SAFETY: the runtime copies what it keeps, and the caller vouches for the fields. Only one
-    // type can register metadata under a key, so the index is `T`'s alone.
+    // SAFETY: the runtime copies what it keeps, and the caller vouches for the fields.
     let register = || unsafe {
         let index =
             TVMFFITypeGetOrAllocIndex(&TVMFFIByteArray::new(T::KEY), -1, 1, 0, 0, kTVMFFIObject)?;
         ensure!(index >= kTVMFFIDynObjectBegin, ValueError, "its key is reserved");
         status(TVMFFITypeRegisterMetadata(index, &metadata)?)?;
-        for FieldSpec(mut info, metadata) in fields {
-            info.offset += body_offset::<T>() as i64;
-            info.metadata = TVMFFIByteArray::new(&metadata);
+        for FieldSpec(info, metadata) in &fields {
+            let info = TVMFFIFieldInfo { metadata: TVMFFIByteArray::new(metadata), ..*info };
             status(TVMFFITypeRegisterField(index, &info)?)?;
         }
         set_attribute(index, "__opdock_layout__", &layout.into())?;
         set_attribute(index, "__ffi_type_final__", &true.into())?;
-        Ok(index)
+        let fields = Vec::from_iter(fields.iter().map(|field| field.0)).leak();
+        Ok(Class { index, fields: fields.as_ptr(), field_count: fields.len() })
     };
     register().context(|| format!("cannot register the type `{}`", T::KEY))
 }

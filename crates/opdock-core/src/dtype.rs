@@ -14,6 +14,7 @@ const COMPLEX: u8 = 5;
 const BOOL: u8 = 6;
 const BCOMPLEX: u8 = 18;
 const FIRST_CUSTOM: u8 = 129;
+const LONGEST_NAME: usize = 1000;
 
 /// Families whose names end in a width: name, code, and the width if none is given.
 const FAMILIES: [(&str, u8, u8); 7] = [
@@ -101,6 +102,18 @@ impl DType {
         self.element_bits().div_ceil(8)
     }
 
+    /// What C aligns one number of this type to.
+    #[inline]
+    pub(crate) const fn alignment(self) -> usize {
+        let parts = if matches!(self.0.code, COMPLEX | BCOMPLEX) { 2 } else { 1 };
+        match self.0.bits / parts {
+            16 => 2,
+            32 => 4,
+            64 | 128 => 8,
+            _ => 1,
+        }
+    }
+
     /// The bytes that `count` packed elements take, or `None` if no allocation can hold them.
     #[inline]
     pub fn bytes_for(self, count: usize) -> Option<usize> {
@@ -121,7 +134,7 @@ impl DType {
         if text.is_empty() || text == "void" {
             return Some(Self::VOID);
         }
-        let (scalar, lanes) = split_lanes(text)?;
+        let (scalar, lanes) = split_lanes(text).filter(|_| text.len() <= LONGEST_NAME)?;
         let scalar = &*spell_out(scalar);
         if let Some(&(_, code, bits)) = FIXED.iter().find(|fixed| fixed.0 == scalar) {
             return Some(Self::new(code, bits, lanes));

@@ -3,6 +3,9 @@
 //! This is all that a plugin needs. It holds no runtime: it finds that of whichever program loads
 //! the plugin. A program that loads plugins depends on `opdock`, which re-exports this crate.
 //!
+//! The API is safe among Rust code. What foreign code leaves to its caller is under "Safety" in the
+//! manual's `hosts.md`.
+//!
 //! ```
 //! use opdock_core::{Function, Tensor};
 //!
@@ -48,16 +51,17 @@ pub use opdock_macros::{Object, export, methods, op};
 pub use tensor::{Tensor, TensorRef, TensorView, TensorViewMut, Untyped};
 pub use value::{BigInt, Bytes, Described, FromValue, TypeSchema, Value};
 
-/// What the macros and opdock's other crates use. It may change in any release.
+/// What the macros and opdock's other crates use. It may change in any release, and the promise of
+/// safety does not cover it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::class::{FieldSpec, Reflected, register_class, register_method};
-    pub use crate::container::{bytes_hash, combine_hashes, key_eq, key_hash};
-    pub use crate::error::no_memory::{try_append, try_collect, try_copy};
+    pub use crate::class::{Class, FieldSpec, Reflected, register_class, register_method};
+    pub use crate::container::{bytes_hash, combine_hashes, key_eq, key_hash, value_slots};
+    pub use crate::error::no_memory::{try_append, try_collect, try_copy, try_push, try_write};
     pub use crate::error::raised::{guard, put_local, raise, status, take_local};
     pub use crate::error::shorten::excerpt;
     pub use crate::export::*;
-    pub use crate::function::{Signature, call_handle, is_own_function};
+    pub use crate::function::{LEDGER, Signature, call_handle, is_own_function, own_ledger};
     pub use crate::lock::lock;
     pub use crate::module::kind_as_function;
     pub use crate::object::alloc::{body, new_object, prefix_word};
@@ -66,7 +70,7 @@ pub mod internal {
     pub use crate::per_thread::PerThread;
     pub use crate::suggest::{did_you_mean, listing};
     pub use crate::sys::{HOST, api, find_loaded_runtime};
-    pub use crate::value::{ends, json_string, same_bytes};
+    pub use crate::value::{ends, json_literal, json_string, same_bytes};
     pub use linkme;
 
     /// The C entry points of the runtime in use.

@@ -94,12 +94,15 @@ impl Module {
     /// This runs the library's code, with all the rights of the process. The library must keep to
     /// the ABI, and each call to it must pass as `&mut` every tensor that it writes, and meet what
     /// it assumes without checking, such as sizes and which threads may share an object.
+    /// The manual's `hosts.md` has the whole contract under "Safety".
     pub unsafe fn load(path: impl AsRef<Path>) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { registry::get("ffi.ModuleLoadFromFile")?.call_unchecked((path.as_ref(),)) }?.get()
     }
 
     /// The code that is linked into the program and registered under `prefix`.
+    ///
+    /// Whoever links foreign code takes on the contract of [`Module::load`] for it.
     pub fn system_lib(prefix: &str) -> Result<Self> {
         if let Some(check) = registry::find("opdock.SystemLibCheckPrefix") {
             check.call((prefix,))?;

@@ -12,6 +12,27 @@ use opdock_abi::*;
 #[doc(hidden)]
 pub const FALLBACK: &str = r#"{"fallback":true}"#;
 
+/// Fails for the name of a function whose results unsafe code relies on, such as an address.
+#[doc(hidden)]
+pub fn check_not_reserved(name: &str) -> Result<()> {
+    const RESERVED: [&str; 6] = [
+        "ffi.",
+        "opdock.load_code.",
+        "opdock.ModuleGetKindAddress",
+        "opdock.ModuleSaveToBytes",
+        "opdock.VisitContextSymbols",
+        crate::function::LEDGER,
+    ];
+    let is_open = name.starts_with("ffi.Module.load_from_") && !name.ends_with("_file.so");
+    ensure!(
+        is_open || !RESERVED.iter().any(|prefix| name.starts_with(prefix)),
+        ValueError,
+        "the name `{name}` is reserved, as unsafe code relies on its function: choose another, or \
+         see `Global::allow_reserved`"
+    );
+    Ok(())
+}
+
 /// The function of this name, if there is one.
 #[inline]
 pub fn find(name: &str) -> Option<Function> {
@@ -37,13 +58,15 @@ pub fn get(name: &str) -> Result<Function> {
     })
 }
 
-/// Registers a closure. Fails if the name is taken.
+/// Registers a closure. Fails if the name is taken or [reserved](Global::allow_reserved).
 pub fn register<Params>(name: &str, closure: impl IntoFunction<Params>) -> Result<()> {
     Global::new(name, closure).register()
 }
 
 /// Removes a name, and says whether it was there. Whoever holds the function can still call it.
+/// Fails for a [reserved](Global::allow_reserved) name.
 pub fn remove(name: &str) -> Result<bool> {
+    check_not_reserved(name)?;
     get("ffi.FunctionRemoveGlobal")?.call_as((name,))
 }
 
@@ -82,17 +105,18 @@ pub struct Global<'a> {
     function: Function,
     doc: &'a str,
     metadata: String,
+    allows_reserved: bool,
 }
 
 impl<'a> Global<'a> {
     /// From a closure, whose signature becomes the metadata.
     pub fn new<Params, F: IntoFunction<Params>>(name: &'a str, closure: F) -> Self {
-        Self { name, function: closure.into_function(Some(name)), doc: "", metadata: F::metadata() }
+        Self::from_function(name, closure.into_function(Some(name))).metadata(F::metadata())
     }
 
     /// From a function that already exists.
     pub fn from_function(name: &'a str, function: Function) -> Self {
-        Self { name, function, doc: "", metadata: String::new() }
+        Self { name, function, doc: "", metadata: String::new(), allows_reserved: false }
     }
 
     /// Sets the documentation.
@@ -103,6 +127,15 @@ impl<'a> Global<'a> {
     /// Sets the metadata, which is a JSON object.
     pub fn metadata(self, json: impl Into<String>) -> Self {
         Self { metadata: json.into(), ..self }
+    }
+
+    /// Allows a name that unsafe code relies on: `opdock.load_code.*`, a few more of opdock's own,
+    /// and `ffi.*` apart from the loaders of modules.
+    ///
+    /// # Safety
+    /// The function does all that the callers of that name expect of it.
+    pub unsafe fn allow_reserved(self) -> Self {
+        Self { allows_reserved: true, ..self }
     }
 
     /// Registers the function. Fails if the name is taken.
@@ -116,6 +149,9 @@ impl<'a> Global<'a> {
     }
 
     fn submit(self, allow_override: bool) -> Result<()> {
+        if !self.allows_reserved {
+            check_not_reserved(self.name)?;
+        }
         let info = TVMFFIMethodInfo {
             name: TVMFFIByteArray::new(self.name),
             doc: TVMFFIByteArray::new(self.doc),

@@ -57,22 +57,22 @@ pub fn derive(input: DeriveInput) -> syn::Result<TokenStream> {
     let fields = public.filter_map(|field| {
         let (ident, ty, doc) = (field.ident.as_ref()?, &field.ty, doc_comment(&field.attrs));
         let label = ident.unraw().to_string();
-        Some(quote!(#core::internal::FieldSpec::new::<#ty>(#label, #doc, ::std::mem::offset_of!(#name, #ident))))
+        Some(quote!(#core::internal::FieldSpec::new::<#name, #ty, { ::std::mem::offset_of!(#name, #ident) }>(#label, #doc)))
     });
     Ok(quote! {
-        // SAFETY: the index is that of this type's own registration.
+        // SAFETY: the class comes from this type's own registration.
         unsafe impl #core::ObjectType for #name {
             const KEY: &'static str = #key;
 
-            fn type_index() -> #core::Result<i32> {
-                static INDEX: ::std::sync::OnceLock<#core::Result<i32>> = ::std::sync::OnceLock::new();
+            fn class() -> &'static #core::Result<#core::internal::Class> {
+                static CLASS: ::std::sync::OnceLock<#core::Result<#core::internal::Class>> = ::std::sync::OnceLock::new();
                 let register = || {
                     let layout = <[String]>::join(&[#(#layout),*], ", ");
                     let fields = vec![#(#fields),*];
                     // SAFETY: the fields are this struct's.
                     unsafe { #core::internal::register_class::<Self>(#doc, layout, fields) }
                 };
-                INDEX.get_or_init(register).clone()
+                CLASS.get_or_init(register)
             }
         }
 

@@ -48,6 +48,11 @@ fn is_symbol_name(name: &str) -> bool {
 
 /// The function's symbol, and those that give its metadata and documentation.
 pub fn symbols(name: &str, doc: &str, Wrapped { body, metadata }: &Wrapped) -> TokenStream {
+    // The loader would take the function for a variable, and write to it or parse it.
+    if ["__library_ctx", "__library_bin"].iter().any(|end| format!("_{name}").ends_with(end)) {
+        let reason = format!("the ABI reserves the name `{name}`: choose another");
+        return quote!(::core::compile_error!(#reason););
+    }
     let mut tokens = symbol("__tvm_ffi_", name, body);
     tokens.extend(symbol("__tvm_ffi__metadata_", name, &quote!(|_| Ok(#metadata.into()))));
     if !doc.is_empty() {

@@ -5,7 +5,7 @@ use crate::invocation::{Arguments, Given};
 use crate::rules::{Passed, find_overlap, why_not_writable};
 use crate::schema::{Arity, Kind, Param};
 use crate::{Op, TensorMeta};
-use opdock_core::{Arg, Device, Result, TensorRef, Value, ensure, error, fail};
+use opdock_core::{Arg, Context, Device, Result, TensorRef, Value, ensure, error, fail};
 use smallvec::SmallVec;
 
 /// A list with an item for each input and output. Those of most ops need no allocation.
@@ -23,9 +23,11 @@ pub(crate) struct Checked<'a> {
 
 #[inline]
 fn as_tensor<'a>(param: &Param, value: &'a Value) -> Result<&'a TensorRef> {
-    value.as_tensor().ok_or_else(|| {
+    let tensor = value.as_tensor().ok_or_else(|| {
         error!(TypeError, "`{}` must be a tensor, not {}", param.name, value.type_name())
-    })
+    })?;
+    tensor.check_memory().context(|| format!("`{}`", param.name))?;
+    Ok(tensor)
 }
 
 impl<'a> Checked<'a> {
@@ -60,6 +62,10 @@ impl<'a> Checked<'a> {
     fn take_tensor(&mut self, op: &Op, at: usize, given: Given<'a>) -> Result<&'a TensorRef> {
         let param = &op.schema().params()[at];
         let tensor = as_tensor(param, given.value)?;
+        // The call to the kernel checks those that are only read, but takes this for an output.
+        if param.is_written() && at < op.schema().inputs().len() {
+            tensor.check_bools().context(|| format!("`{}`", param.name))?;
+        }
         let passed = Passed::new(op.declaration(), at, tensor, param.is_written());
         self.args.push(if !param.is_written() {
             Arg::new(given.value)?

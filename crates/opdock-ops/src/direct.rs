@@ -72,11 +72,12 @@ impl Op {
                 }
                 Kind::Tensor(declared) => {
                     let value = value.filter(|it| it.type_index() != kTVMFFIObjectRValueRef)?;
-                    let tensor = value.as_tensor()?;
+                    let tensor = value.as_tensor().filter(|it| it.check_memory().is_ok())?;
                     let given = || Given { value, writable: call.may_write(index) };
                     let one = Passed::new(self.declaration(), at, tensor, declared.written);
                     if *device.get_or_insert(tensor.device()) != tensor.device()
                         || !one.fits
+                        || declared.written && at < first_output && tensor.check_bools().is_err()
                         || declared.written && why_not_writable(given(), &one).is_some()
                     {
                         return None;

@@ -2,7 +2,7 @@
 
 use crate::depth::deeper;
 use crate::hooks;
-use crate::node::{Child, Node, Place, children, entry, type_index};
+use crate::node::{Child, Node, Place, children, entry, remember, type_index};
 use foldhash::HashMap;
 use opdock_core::abi::kTVMFFIFieldFlagBitMaskCompareOff;
 use opdock_core::internal::lock;
@@ -101,10 +101,10 @@ impl Comparison {
             ensure!(!is_cycle, ValueError, "cannot order values that have a cyclic reference");
             return Ok(Equal);
         }
-        lock(&self.pairs).insert(pair.clone(), Progress::Comparing);
+        remember(&mut lock(&self.pairs), pair.clone(), Progress::Comparing)?;
         let outcome = deeper(compare);
         match outcome {
-            Ok(Equal) => lock(&self.pairs).insert(pair, Progress::FoundEqual),
+            Ok(Equal) => remember(&mut lock(&self.pairs), pair, Progress::FoundEqual)?,
             _ => lock(&self.pairs).remove(&pair),
         };
         outcome

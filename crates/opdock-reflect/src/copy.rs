@@ -3,9 +3,10 @@
 use crate::classes::Enum;
 use crate::depth::deeper;
 use crate::node::{
-    ALL_FIELDS, Child, Node, children, container, contents, is_same, put, shallow_copy,
+    ALL_FIELDS, Child, Node, Place, children, container, contents, is_same, shallow_copy,
 };
 use foldhash::HashMap;
+use opdock_core::internal::{try_collect, try_push};
 use opdock_core::{Dict, List, Object, Result, Value};
 
 /// Copies a value and all that it reaches. Shared parts stay shared, and cycles stay cycles.
@@ -16,11 +17,13 @@ pub fn deep_copy(value: &Value) -> Result<Value> {
     let mut copier = Copier::default();
     let root = copier.copy(value)?;
     while let Some(record) = copier.unfinished.pop() {
-        for Child { place, value } in children(&record, ALL_FIELDS)? {
+        for Child { place, value } in children(&record.clone().into(), ALL_FIELDS)? {
             let copy = copier.copy(&value)?;
-            if !is_same(&copy, &value) {
+            if let Place::Field(field) = place
+                && !is_same(&copy, &value)
+            {
                 // SAFETY: only other copies refer to the record, and the caller has none of them yet.
-                unsafe { put(&record, Child { place, value: copy }) }?;
+                unsafe { field.set(&record, &copy) }?;
             }
         }
     }
@@ -32,7 +35,7 @@ struct Copier {
     copies: HashMap<Object, Value>,
     /// Copies whose fields still refer to originals. They wait, so that a setter never sees a
     /// container that is half filled.
-    unfinished: Vec<Value>,
+    unfinished: Vec<Object>,
 }
 
 impl Copier {
@@ -41,7 +44,7 @@ impl Copier {
         let copyable =
             node.branch().or(value.as_object().filter(|_| matches!(node, Node::Tensor(_))));
         let Some(object) = copyable.filter(|object| !Enum::includes(object)) else {
-            return Ok(value.clone());
+            return value.try_clone();
         };
         if let Some(copy) = self.copies.get(object) {
             return Ok(copy.clone());
@@ -49,37 +52,38 @@ impl Copier {
         if let Node::Sequence(_) | Node::Mapping(_) = node {
             return deeper(|| self.copy_container(value, object));
         }
-        let copy = shallow_copy(value)?;
-        self.unfinished.push(copy.clone());
-        Ok(self.remember(object, copy))
+        let copy = shallow_copy(object)?;
+        try_push(&mut self.unfinished, copy.clone())?;
+        self.remember(object, copy.into())
     }
 
     /// The first copy of an object is the one that counts.
-    fn remember(&mut self, original: &Object, copy: Value) -> Value {
-        self.copies.entry(original.clone()).or_insert(copy).clone()
+    fn remember(&mut self, original: &Object, copy: Value) -> Result<Value> {
+        self.copies.try_reserve(1)?;
+        Ok(self.copies.entry(original.clone()).or_insert(copy).clone())
     }
 
     fn copy_contents(&mut self, original: &Value) -> Result<Vec<Value>> {
-        contents(children(original, ALL_FIELDS)?).map(|part| self.copy(&part)).collect()
+        try_collect(contents(children(original, ALL_FIELDS)?).map(|part| self.copy(&part)))
     }
 
     /// A list or a dict exists before its contents, which may lead back to it.
     fn copy_container(&mut self, original: &Value, object: &Object) -> Result<Value> {
         if original.downcast_ref::<List>().is_some() {
-            let list = List::new();
-            self.remember(object, list.clone().into());
+            let list = List::try_from_items([])?;
+            self.remember(object, list.clone().into())?;
             list.splice(.., self.copy_contents(original)?)?;
             return Ok(list.into());
         }
         if original.downcast_ref::<Dict>().is_some() {
-            let dict = Dict::new();
-            self.remember(object, dict.clone().into());
+            let dict = Dict::from_entries([])?;
+            self.remember(object, dict.clone().into())?;
             for [key, value] in self.copy_contents(original)?.as_chunks().0 {
                 dict.insert(key.clone(), value.clone())?;
             }
             return Ok(dict.into());
         }
         let copy = container(object.type_index(), self.copy_contents(original)?)?;
-        Ok(self.remember(object, copy))
+        self.remember(object, copy)
     }
 }

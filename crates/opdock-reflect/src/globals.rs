@@ -4,9 +4,22 @@ use crate::{
     Structural, classes, compare, deep_copy, equal, from_json_graph, hash, hooks, path, repr,
     rewrite, structural, to_json_graph,
 };
-use opdock_core::registry::{self, register as define};
-use opdock_core::{Result, Value};
+use opdock_core::registry::{self, Global};
+use opdock_core::{Call, Function, IntoFunction, Result, Value};
 use std::cmp::Ordering;
+
+fn add(global: Global<'_>) -> Result<()> {
+    // SAFETY: this crate's functions are those that their names stand for in the ABI.
+    unsafe { global.allow_reserved() }.register()
+}
+
+pub(crate) fn define<Params>(name: &str, body: impl IntoFunction<Params>) -> Result<()> {
+    add(Global::new(name, body))
+}
+
+pub(crate) fn define_variadic(name: &str, body: fn(Call<'_>) -> Result<Value>) -> Result<()> {
+    add(Global::from_function(name, Function::variadic(body)))
+}
 
 fn options(map_free_vars: bool, skip_tensor_content: bool) -> Structural {
     Structural::new().map_free_vars(map_free_vars).skip_tensor_content(skip_tensor_content)

@@ -2,10 +2,10 @@
 
 use crate::depth::deeper;
 use crate::hooks;
-use crate::node::{Child, Node, Place, children, type_index};
+use crate::node::{Child, Node, Place, children, remember, type_index};
 use foldhash::HashMap;
 use opdock_core::abi::*;
-use opdock_core::internal::{bytes_hash, combine_hashes, lock};
+use opdock_core::internal::{bytes_hash, combine_hashes, lock, try_collect};
 use opdock_core::{Function, Object, Result, Value, ensure};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -32,7 +32,7 @@ pub(crate) fn hash_plain(value: &Value) -> Result<Option<u64>> {
         }
         Node::Bytes(bytes) => (kTVMFFISmallBytes, bytes_hash(bytes)),
         Node::Integer(words @ [_, _, ..]) => {
-            let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+            let bytes = try_collect(words.iter().flat_map(|word| word.to_le_bytes()).map(Ok))?;
             (kTVMFFIBigInt, bytes_hash(&bytes))
         }
         Node::Shape(dims) => {
@@ -78,12 +78,12 @@ impl Hasher {
         if let Some(known) = lock(&self.known).get(&object) {
             return Ok(*known);
         }
-        lock(&self.known).insert(object.clone(), CYCLE);
+        remember(&mut lock(&self.known), object.clone(), CYCLE)?;
         let cycles_before = self.cycles_met.load(Relaxed);
         let hash = deeper(|| self.object(value, &object))?;
         let hashed =
             Hashed { hash, leads_to_cycle: self.cycles_met.load(Relaxed) != cycles_before };
-        lock(&self.known).insert(object, hashed);
+        remember(&mut lock(&self.known), object, hashed)?;
         Ok(hashed)
     }
 
@@ -105,8 +105,7 @@ impl Hasher {
             Place::Entry(key) => Ok(mix(self.part(&key)?, [self.part(&value)?])),
             _ => self.part(&value),
         };
-        let mut parts =
-            children(value, hidden)?.into_iter().map(hash_child).collect::<Result<Vec<_>>>()?;
+        let mut parts = try_collect(children(value, hidden)?.into_iter().map(hash_child))?;
         if let Node::Mapping(_) = Node::of(value) {
             parts.sort_unstable();
         }

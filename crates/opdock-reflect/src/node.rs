@@ -2,12 +2,15 @@
 
 use crate::hooks;
 use opdock_core::abi::*;
+use opdock_core::internal::try_collect;
 use opdock_core::types::Field;
 use opdock_core::{
     Array, DType, Device, Dict, List, Map, Object, Result, Shape, TensorRef, Value, ensure, error,
 };
 use smallvec::SmallVec;
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash};
 
 /// What a value is, whichever of its forms it has.
 #[derive(Clone, Copy)]
@@ -118,16 +121,14 @@ impl<'a> Children<'a> {
         let Some(object) = parent.as_object() else { return Ok(Self::Items(Cow::Borrowed(&[]))) };
         Ok(if let Some(array) = object.downcast_ref::<Array>() {
             Self::Items(Cow::Borrowed(array))
-        } else if let Some(list) = object.downcast_ref::<List>() {
-            Self::Items(list.to_vec().into())
+        } else if object.type_index() == kTVMFFIList {
+            Self::Items(parent.try_items()?.unwrap_or_default())
         } else if let Some(map) = object.downcast_ref::<Map>() {
-            Self::Entries(
-                map.iter().map(|(key, value)| (key.clone(), Cow::Borrowed(value))).collect(),
-            )
-        } else if let Some(dict) = object.downcast_ref::<Dict>() {
-            Self::Entries(
-                dict.to_vec().into_iter().map(|(key, value)| (key, Cow::Owned(value))).collect(),
-            )
+            let entries = map.iter().map(|(key, value)| Ok((key.clone(), Cow::Borrowed(value))));
+            Self::Entries(try_collect(entries)?)
+        } else if let Some(entries) = parent.try_entries()? {
+            let entries = entries.into_iter().map(|(key, value)| Ok((key, Cow::Owned(value))));
+            Self::Entries(try_collect(entries)?)
         } else {
             let mut shown = SmallVec::new();
             let fields = object.type_info()?.fields();
@@ -171,9 +172,18 @@ impl<'a> Children<'a> {
 /// All the [`Children`] of a value at once.
 pub(crate) fn children(parent: &Value, hidden: i64) -> Result<Vec<Child>> {
     let all = Children::of(parent, hidden)?;
-    (0..all.len())
-        .map(|at| all.with(at, |value| Ok(Child { place: all.place(at), value: value.clone() })))
-        .collect()
+    let child = |at| all.with(at, |value| Ok(Child { place: all.place(at), value: value.clone() }));
+    try_collect((0..all.len()).map(child))
+}
+
+/// Like `insert`, but no memory is an error. Traversals remember each object that they meet.
+pub(crate) fn remember<K: Hash + Eq, V>(
+    known: &mut HashMap<K, V, impl BuildHasher>,
+    key: K,
+    value: V,
+) -> Result<Option<V>> {
+    known.try_reserve(1)?;
+    Ok(known.insert(key, value))
 }
 
 /// The value of a key in a map or a dict.
@@ -195,8 +205,8 @@ pub(crate) fn container(type_index: i32, contents: Vec<Value>) -> Result<Value> 
     Ok(match type_index {
         kTVMFFIMap => Map::from_entries(entries()?)?.into(),
         kTVMFFIDict => Dict::from_entries(entries()?)?.into(),
-        kTVMFFIList => List::from_iter(contents).into(),
-        _ => Array::from_iter(contents).into(),
+        kTVMFFIList => List::try_from_items(contents.into_iter().map(Ok))?.into(),
+        _ => Array::try_from_items(contents.into_iter().map(Ok))?.into(),
     })
 }
 
@@ -208,13 +218,9 @@ pub(crate) fn contents(children: Vec<Child>) -> impl Iterator<Item = Value> {
     })
 }
 
-/// A new object with the same children as `original`.
-pub(crate) fn shallow_copy(original: &Value) -> Result<Value> {
-    let Some(object) = original.as_object() else { return Ok(original.clone()) };
-    if let Node::Sequence(_) | Node::Mapping(_) = Node::of(original) {
-        return container(object.type_index(), contents(children(original, ALL_FIELDS)?).collect());
-    }
-    let key = || original.type_name();
+/// A new record with the same fields as `original`.
+pub(crate) fn shallow_copy(object: &Object) -> Result<Object> {
+    let key = || Value::from(object.clone()).type_name();
     let hook = hooks::SHALLOW_COPY.of(object)?.ok_or_else(|| {
         error!(RuntimeError, "cannot copy a `{}`: its type is not copy-constructible", key())
     })?;
@@ -226,37 +232,30 @@ pub(crate) fn shallow_copy(original: &Value) -> Result<Value> {
         "the shallow copy of a `{}` is not a new object of that type",
         key()
     );
-    Ok(copy)
-}
-
-/// Puts `child` in its place.
-///
-/// # Safety
-/// Nothing else is using `parent`.
-pub(crate) unsafe fn put(parent: &Value, child: Child) -> Result<()> {
-    let Child { place, value } = child;
-    // SAFETY: the caller's promise.
-    unsafe {
-        match place {
-            Place::Field(field) => field.set(&parent.get()?, &value),
-            Place::Item(at) => match parent.downcast_ref::<List>() {
-                Some(list) => list.set(at, value).map(drop),
-                None => {
-                    parent.expect_ref().map(|all| drop(Array::replace_in_place(all, at, value)))
-                }
-            },
-            Place::Entry(key) => match parent.downcast_ref::<Dict>() {
-                Some(dict) => dict.insert(key, value).map(drop),
-                None => parent.expect_ref::<Map>()?.replace_in_place(key, value).map(drop),
-            },
-        }
-    }
+    copy.get()
 }
 
 /// A copy of `original` in which `changes` take their places.
 pub(crate) fn with_changes(original: &Value, changes: Vec<Child>) -> Result<Value> {
-    let copy = shallow_copy(original)?;
-    // SAFETY: nobody else has the copy yet.
-    changes.into_iter().try_for_each(|child| unsafe { put(&copy, child) })?;
-    Ok(copy)
+    if let Node::Record(object) = Node::of(original) {
+        let copy = shallow_copy(object)?;
+        for Child { place, value } in changes {
+            let Place::Field(field) = place else { continue };
+            // SAFETY: nobody else has the copy yet.
+            unsafe { field.set(&copy, &value) }?;
+        }
+        return Ok(copy.into());
+    }
+    // An entry that comes again keeps its place, and takes the later value.
+    let mut parts = children(original, ALL_FIELDS)?;
+    parts.try_reserve(changes.len())?;
+    for change in changes {
+        let Place::Item(at) = change.place else {
+            parts.push(change);
+            continue;
+        };
+        let shrank = || error!(IndexError, "the list lost item {at} while it was being rewritten");
+        *parts.get_mut(at).ok_or_else(shrank)? = change;
+    }
+    container(type_index(original), try_collect(contents(parts).map(Ok))?)
 }

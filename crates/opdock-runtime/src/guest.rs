@@ -9,7 +9,8 @@ use crate::os::LibraryFile;
 use crate::registry::{self, Entry, IfTaken, Space};
 use crate::{Library, LoadOptions, entry};
 use opdock_abi::*;
-use opdock_core::internal::{guard, status};
+use opdock_core::internal::{LEDGER, guard, own_ledger, status};
+use opdock_core::registry::Global;
 use opdock_core::{Call, Function, Module, Object, Result, Value, ensure, error};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
@@ -191,7 +192,7 @@ pub(crate) fn register() -> Result<()> {
         true => registry::remove(Space::Global, name.as_bytes()),
         false => theirs("ffi.FunctionRemoveGlobal")?.call_as((name,)),
     };
-    put_in_front("ffi.FunctionRemoveGlobal", Function::new(remove))?;
+    put_in_front("ffi.FunctionRemoveGlobal", crate::builtins::name_remover(remove))?;
     put_in_front("ffi.FunctionListGlobalNamesFunctor", Function::new(list_names))?;
     put_in_front("ffi.ModuleGetFunction", Function::new(module_function))?;
     put_in_front(
@@ -204,6 +205,15 @@ pub(crate) fn register() -> Result<()> {
             library_of(module).map(|library| library.path().display().to_string())
         }),
     )?;
+    // The other runtime's would change a list or a dict without its lock, and keep a borrowed tensor.
+    crate::builtins::containers::register()?;
+    // Plugins look for it in the other runtime's registry.
+    if their_function(LEDGER.as_bytes())?.is_none() {
+        // SAFETY: this is the function that the name stands for.
+        unsafe { Global::new(LEDGER, own_ledger).allow_reserved() }.register()?;
+    }
+    put_unsafe_in_front("ffi.MakeFieldSetter", pass_on)?;
+    put_unsafe_in_front("ffi._PyClassRegisterTypeAttrColumns", pass_on)?;
     put_unsafe_in_front("ffi.ModuleLoadFromFile", load)?;
     put_unsafe_in_front("ffi.Module.load_from_file.so", pass_on)?;
     put_unsafe_in_front("ffi.FunctionFromExternC", pass_on)

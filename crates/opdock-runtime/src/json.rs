@@ -1,8 +1,8 @@
 //! JSON to and from values, in the ABI's dialect, which also has `NaN` and `Infinity`.
 
 use opdock_abi::{kTVMFFIBool, kTVMFFIFloat};
-use opdock_core::internal::json_string;
-use opdock_core::{BigInt, Error, Map, Result, Value, ensure, error, fail};
+use opdock_core::internal::{json_literal, try_append, try_push, try_write};
+use opdock_core::{Array, BigInt, Error, Map, Result, Value, ensure, error, fail};
 
 /// How deeply arrays and objects may nest.
 pub const MAX_DEPTH: usize = 512;
@@ -54,10 +54,13 @@ impl Parser<'_> {
             Some(b'[' | b'{') if depth == MAX_DEPTH => {
                 Err(self.error(&format!("Nesting is deeper than {MAX_DEPTH} levels")))
             }
-            Some(b'[') => self.list("]", |parser| parser.value(depth + 1)).map(Value::from),
+            Some(b'[') => {
+                let items = self.list("]", |parser| parser.value(depth + 1))?;
+                Array::try_from_items(items.into_iter().map(Ok)).map(Value::from)
+            }
             Some(b'{') => Map::from_entries(self.list("}", |parser| parser.member(depth + 1))?)
                 .map(Value::from),
-            Some(b'"') => self.string().map(Value::from),
+            Some(b'"') => self.string(),
             _ => self.scalar(),
         }
     }
@@ -73,7 +76,7 @@ impl Parser<'_> {
             if !items.is_empty() && !self.eat(",") {
                 return Err(self.error("Expecting ',' delimiter"));
             }
-            items.push(item(self)?);
+            try_push(&mut items, item(self)?)?;
         }
         Ok(items)
     }
@@ -86,7 +89,7 @@ impl Parser<'_> {
         if !self.eat(":") {
             return Err(self.error("Expecting ':' delimiter"));
         }
-        Ok((key.into(), self.value(depth)?))
+        Ok((key, self.value(depth)?))
     }
 
     fn scalar(&mut self) -> Result<Value> {
@@ -116,7 +119,7 @@ impl Parser<'_> {
         Ok(number)
     }
 
-    fn string(&mut self) -> Result<String> {
+    fn string(&mut self) -> Result<Value> {
         let start = self.at;
         self.at += 1;
         let mut text = String::new();
@@ -125,16 +128,16 @@ impl Parser<'_> {
                 self.at = start;
                 return Err(self.error("Unterminated string starting at"));
             };
-            text += &self.rest()[..plain];
+            try_append(&mut text, &self.rest()[..plain])?;
             self.at += plain;
             match self.text.as_bytes()[self.at] {
                 b'"' => break,
-                b'\\' => text.push(self.escape()?),
+                b'\\' => try_write(&mut text, self.escape()?)?,
                 _ => return Err(self.error("Invalid control character at")),
             }
         }
         self.at += 1;
-        Ok(text)
+        Value::try_string(text)
     }
 
     fn escape(&mut self) -> Result<char> {
@@ -192,9 +195,9 @@ struct Writer {
 
 impl Writer {
     fn value(&mut self, value: &Value, depth: usize) -> Result<()> {
-        if let Some(items) = value.items() {
+        if let Some(items) = value.try_items()? {
             self.list(['[', ']'], &items, depth, |writer, item| writer.value(item, depth + 1))
-        } else if let Some(entries) = value.entries() {
+        } else if let Some(entries) = value.try_entries()? {
             self.list(['{', '}'], &entries, depth, |writer, (key, value)| {
                 ensure!(
                     key.as_string_bytes().is_some(),
@@ -202,13 +205,12 @@ impl Writer {
                     "a JSON key must be a string, not {}",
                     key.type_name()
                 );
-                writer.json += &scalar(key)?;
-                writer.json += if writer.indent.is_some() { ": " } else { ":" };
+                writer.scalar(key)?;
+                writer.write(if writer.indent.is_some() { ": " } else { ":" })?;
                 writer.value(value, depth + 1)
             })
         } else {
-            self.json += &scalar(value)?;
-            Ok(())
+            self.scalar(value)
         }
     }
 
@@ -224,39 +226,50 @@ impl Writer {
             ValueError,
             "the value is cyclic, or nests deeper than {MAX_DEPTH} levels"
         );
-        self.json.push(open);
+        self.write(open)?;
         for (at, item) in items.iter().enumerate() {
-            self.json += if at == 0 { "" } else { "," };
-            self.new_line(depth + 1);
+            self.write(if at == 0 { "" } else { "," })?;
+            self.new_line(depth + 1)?;
             write(self, item)?;
         }
         if !items.is_empty() {
-            self.new_line(depth);
+            self.new_line(depth)?;
         }
-        self.json.push(close);
-        Ok(())
+        self.write(close)
     }
 
-    fn new_line(&mut self, depth: usize) {
+    fn write(&mut self, text: impl std::fmt::Display) -> Result<()> {
+        try_write(&mut self.json, text)
+    }
+
+    fn new_line(&mut self, depth: usize) -> Result<()> {
         if let Some(indent) = self.indent {
+            self.json.try_reserve(1 + indent * depth)?;
             self.json.push('\n');
             self.json.extend(std::iter::repeat_n(' ', indent * depth));
         }
+        Ok(())
     }
-}
 
-fn scalar(value: &Value) -> Result<String> {
-    Ok(if value.is_none() {
-        "null".to_owned()
-    } else if value.type_index() == kTVMFFIBool {
-        value.get::<bool>()?.to_string()
-    } else if value.type_index() == kTVMFFIFloat {
-        format!("{:?}", value.get::<f64>()?).replace("inf", "Infinity")
-    } else if let Some(words) = value.integer_words() {
-        BigInt::from_words(words).to_string()
-    } else if value.as_string_bytes().is_some() {
-        json_string(value.to_str()?)
-    } else {
-        fail!(ValueError, "a value of type {} cannot be written as JSON", value.type_name());
-    })
+    fn scalar(&mut self, value: &Value) -> Result<()> {
+        if value.is_none() {
+            self.write("null")
+        } else if value.type_index() == kTVMFFIBool {
+            self.write(value.get::<bool>()?)
+        } else if value.type_index() == kTVMFFIFloat {
+            match value.get::<f64>()? {
+                f64::INFINITY => self.write("Infinity"),
+                f64::NEG_INFINITY => self.write("-Infinity"),
+                number => self.write(format_args!("{number:?}")),
+            }
+        } else if let Some([small]) = value.integer_words() {
+            self.write(small)
+        } else if value.integer_words().is_some() {
+            self.write(value.get::<BigInt>()?)
+        } else if value.as_string_bytes().is_some() {
+            self.write(json_literal(value.to_str()?))
+        } else {
+            fail!(ValueError, "a value of type {} cannot be written as JSON", value.type_name());
+        }
+    }
 }

@@ -14,8 +14,9 @@
 //! # Ok::<(), opdock::Error>(())
 //! ```
 //!
-//! Loading is `unsafe`, as it runs the library's code. Calls are safe: pass as `&mut` each tensor
-//! that a function writes. Whatever fails, in any language, gives an [`Error`].
+//! Loading is `unsafe`, as it runs the library's code. Calls need no `unsafe`, but foreign code
+//! cannot be checked: pass as `&mut` each tensor that it writes, and see "Safety" in the manual's
+//! `hosts.md`. Whatever fails, in any language, gives an [`Error`].
 //!
 //! # Where to look
 //!

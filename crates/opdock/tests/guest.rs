@@ -1,8 +1,28 @@
 //! opdock in a process where the reference's runtime was loaded first.
 
 use opdock::plugins::{self, InstallOptions};
-use opdock::{Function, Module, Tensor, ops, registry};
+use opdock::{Dict, Function, List, Module, Tensor, ops, registry};
 use opdock_testkit::{assert_fails, native_plugin, prerequisite, repo, rust_plugin, scratch};
+
+fn safe_code_stays_safe() {
+    let global = |name| registry::get(name).unwrap();
+    let (list, dict) = (List::new(), Dict::new());
+    let add = |first: i64| {
+        for number in first..first + 20_000 {
+            global("ffi.ListAppend").call((&list, number)).unwrap();
+            global("ffi.DictSetItem").call((&dict, number, ())).unwrap();
+        }
+    };
+    std::thread::scope(|scope| _ = [0, 20_000].map(|first| scope.spawn(move || add(first))));
+    assert_eq!((list.len(), dict.len()), (40_000, 40_000));
+    let missing = global("ffi.DictGetItemOrMissing").call((&dict, -1)).unwrap();
+    assert_eq!(missing.as_object(), global("ffi.GetInvalidObject").call(()).unwrap().as_object());
+
+    let tensor = Tensor::zeros::<f32>(&[2]).unwrap();
+    assert_fails(global("ffi.Array").call((&tensor.view(),)), &["cannot be kept"]);
+    assert_fails(global("ffi.MakeFieldSetter").call((1, 1, 1)), &["is unsafe"]);
+    assert_fails(global("ffi.FunctionRemoveGlobal").call(("ffi.Array",)), &["is reserved"]);
+}
 
 /// One test, because the runtime is chosen once, at first use.
 #[test]
@@ -17,12 +37,14 @@ fn plugins_and_ops_work_on_the_references_runtime() {
         &["is unsafe"],
     );
 
+    safe_code_stays_safe();
+
     // SAFETY: here and below, these are the tests' own plugins.
     let install =
         |path: &std::path::Path| unsafe { InstallOptions::new().reloadable(true).install(path) };
     let nn = install(&rust_plugin("nn-plugin")).unwrap();
     // For its first backtrace, the reference maps the file of every library, private copies too.
-    assert_fails(registry::get("ffi.ArrayGetItem").unwrap().call(([1], 5)), &["out of bounds"]);
+    assert_fails(registry::get("ffi.ModuleGetKind").unwrap().call((1,)), &["Mismatched type"]);
     let x = Tensor::zeros::<f32>(&[2]).unwrap();
     let run = |op: &str| {
         ops::get(op).unwrap().call((&x,)).unwrap().get::<Tensor>().unwrap().to_vec::<f32>().unwrap()

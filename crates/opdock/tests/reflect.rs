@@ -93,6 +93,7 @@ fn equal_cycles_hash_alike_however_they_are_unrolled() {
     assert_eq!(reflect::repr(&b).unwrap(), "[1, [1, ...]]");
     short.set(0, 2).unwrap();
     assert_ne!(reflect::hash(&a).unwrap(), reflect::hash(&b).unwrap());
+    [short, rest].iter().for_each(|list| _ = list.splice(.., Vec::new()));
 }
 
 #[test]
@@ -105,6 +106,7 @@ fn a_copy_keeps_sharing_and_cycles() {
     assert_ne!(copy[0].as_object(), Some(dict.as_object()));
     let back = copy[0].get::<Dict>().unwrap().get("root").unwrap().unwrap();
     assert_eq!(back.as_object(), Some(copy.as_object()));
+    [dict, copy[0].get().unwrap()].iter().for_each(Dict::clear);
 }
 
 #[test]
@@ -153,4 +155,35 @@ fn functions_that_take_addresses_refuse_safe_code() {
     for name in ["ffi.MakeFieldSetter", "ffi._PyClassRegisterTypeAttrColumns"] {
         assert_fails(registry::get(name).unwrap().call((1, 1, 1)), &[name, "is unsafe"]);
     }
+}
+
+/// A dict of strings on the heap, in which two keys have come to be equal since they were added.
+fn dict_with_equal_keys() -> opdock::Result<Dict> {
+    let make_key = registry::get("ffi.StructuralKey")?;
+    let lists = [0; 3].map(|item| List::from_iter([item]));
+    let keys = lists.each_ref().map(|list| make_key.call((list,)).unwrap());
+    lists[1].push(1);
+    lists[2].push(2);
+    let dict = Dict::from_entries((0..5).map(|filler| (filler.into(), Value::NONE)))?;
+    for (key, name) in keys.iter().zip(["first", "second", "third"]) {
+        dict.insert(key.clone(), format!("the {name} string"))?;
+    }
+    // This puts the third before the second in their chain.
+    dict.remove(keys[0].clone())?;
+    lists[2].set(1, 1)?;
+    Ok(dict)
+}
+
+#[test]
+fn rewriting_in_place_replaces_each_value_where_it_is() -> opdock::Result<()> {
+    let fresh = Function::new(|_: f64| dict_with_equal_keys());
+    let rename = Function::new(|text: &str| format!("{text}!"));
+    let callbacks = vec![(opdock::abi::kTVMFFIFloat, fresh), (opdock::abi::kTVMFFIStr, rename)];
+    let mapped = registry::get("ffi.StructuralMap")?.call((1.0, callbacks, Array::new(&[]), 0))?;
+    let values = mapped.entries().unwrap().into_iter().skip(5).map(|(_, value)| value.get());
+    assert_eq!(
+        values.collect::<opdock::Result<Vec<String>>>()?,
+        ["the second string!", "the third string!"]
+    );
+    Ok(())
 }

@@ -5,6 +5,7 @@
 //! lock released, and starts again.
 
 use super::key::Wanted;
+use crate::error::no_memory::try_push;
 use crate::{Object, Result, Value};
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, DefaultHasher};
@@ -58,8 +59,7 @@ pub(super) struct Later(Option<Box<Notes>>);
 fn recall<T: Copy>(known: &ByObject<T>, open: &mut Vec<Value>, key: &Value) -> Result<Option<T>> {
     let answer = key.as_object().and_then(|key| known.get(key)).copied();
     if answer.is_none() {
-        open.try_reserve(1)?;
-        open.push(key.clone());
+        try_push(open, key.clone())?;
     }
     Ok(answer)
 }

@@ -43,14 +43,19 @@ impl Array {
     /// An array of clones of `items`.
     #[inline]
     pub fn new(items: &[Value]) -> Self {
-        or_panic(Self::try_new(items))
+        or_panic(Self::of_copies(items, Value::try_clone))
     }
 
-    /// Like [`Array::new`], but no memory is an error.
+    /// Like [`Array::new`], but no memory is an error. So is a borrowed tensor, which it cannot keep.
     #[inline]
     pub fn try_new(items: &[Value]) -> Result<Self> {
+        Self::of_copies(items, Value::get)
+    }
+
+    #[inline]
+    fn of_copies(items: &[Value], copy: impl Fn(&Value) -> Result<Value>) -> Result<Self> {
         if index_bound(items) >= kTVMFFIDLTensorPtr.cast_unsigned() {
-            return Self::try_from_items(items.iter().map(Value::try_clone));
+            return Self::try_from_items(items.iter().map(copy));
         }
         // SAFETY: these are scalars, which own nothing, so their bits are clones of them.
         unsafe {
@@ -92,21 +97,6 @@ impl Array {
             },
         )
         .map(Self)
-    }
-
-    /// Changes an item in place, and returns the old one. An index out of bounds gives `item` back.
-    ///
-    /// # Safety
-    /// Nothing else is using the array.
-    #[doc(hidden)]
-    pub unsafe fn replace_in_place(&self, index: usize, item: Value) -> Value {
-        if index >= self.len() {
-            return item;
-        }
-        // SAFETY: the index is within bounds, and the caller vouches for the write.
-        unsafe {
-            (*body::<TVMFFISeqCell>(self.0.as_raw())).data.add(index).cast::<Value>().replace(item)
-        }
     }
 }
 

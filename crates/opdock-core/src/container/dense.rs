@@ -97,6 +97,12 @@ impl Dense {
         &self.entry(slot).pair
     }
 
+    /// The address of each pair, in order of insertion.
+    pub(super) fn pair_addresses(&self) -> impl Iterator<Item = *mut Pair> {
+        let slots = std::iter::successors(self.after(None), |&slot| self.after(Some(slot)));
+        slots.map(|slot| self.place(slot).1.cast())
+    }
+
     pub(super) fn pair_mut(&mut self, slot: u64) -> &mut Pair {
         &mut self.entry_mut(slot).pair
     }

@@ -10,7 +10,8 @@ use opdock_abi::*;
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 
-/// A mutable sequence of values. Clones share it, and Rust threads take turns through a lock.
+/// A mutable sequence of values. Clones share it, and Rust threads take turns through a lock, which
+/// foreign code does not take.
 #[derive(Clone)]
 #[repr(transparent)]
 pub struct List(Object);

@@ -115,20 +115,6 @@ impl Map {
     }
 }
 
-impl Map {
-    /// Changes the value of a key in place, and returns the old one.
-    ///
-    /// # Safety
-    /// Nothing else is using the map.
-    #[doc(hidden)]
-    pub unsafe fn replace_in_place(&self, key: Value, value: Value) -> Result<Option<Value>> {
-        ensure!(self.lookup(&key)?.is_some(), KeyError, "key is not in Map");
-        // SAFETY: the caller vouches for the write, and a key that is there needs no more room.
-        let mut pair = Pair(key, value);
-        Ok(unsafe { TableMut::of(&self.0) }.insert(&mut pair, &mut AtOnce)?.then_some(pair.1))
-    }
-}
-
 impl Default for Map {
     fn default() -> Self {
         Self::new()
@@ -165,7 +151,8 @@ impl fmt::Debug for Map {
     }
 }
 
-/// A mutable map. Clones share it, and Rust threads take turns through a lock.
+/// A mutable map. Clones share it, and Rust threads take turns through a lock, which foreign code
+/// does not take.
 ///
 /// A key's own hash and equality run outside that lock, so they may use the same dict.
 #[derive(Clone)]

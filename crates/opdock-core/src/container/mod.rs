@@ -14,10 +14,31 @@ pub use key::{bytes_hash, combine_hashes, key_eq, key_hash};
 pub use list::List;
 pub use map::{Dict, Map};
 
+use crate::error::no_memory::try_collect;
+use crate::object::alloc::body;
 use crate::object::alloc::no_room;
-use crate::{Object, Result};
-use opdock_abi::{TVMFFIDeleter, c_void};
+use crate::{Object, Result, Value};
+use opdock_abi::*;
 use std::sync::atomic::{AtomicU32, Ordering};
+
+/// Where an array, a list, a map or a dict keeps each of its values. Another object has none.
+///
+/// # Safety
+/// Nothing else uses the container during the call.
+#[allow(non_upper_case_globals, reason = "C names")]
+pub unsafe fn value_slots(container: &Object) -> Result<Vec<*mut Value>> {
+    // SAFETY: the type index says which body it is, and the access is exclusive.
+    unsafe {
+        match container.type_index() {
+            kTVMFFIArray | kTVMFFIList => {
+                let TVMFFISeqCell { data, size, .. } = *body(container.as_raw());
+                try_collect((0..size as usize).map(|at| Ok(data.add(at).cast())))
+            }
+            kTVMFFIMap | kTVMFFIDict => table::Table::of(container).value_slots(),
+            _ => Ok(Vec::new()),
+        }
+    }
+}
 
 /// Storage that any owner can free through [`FREE`], without knowing its size.
 fn allocate<T>(count: usize) -> Result<*mut T> {

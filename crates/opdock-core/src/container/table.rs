@@ -80,17 +80,27 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// The address of each entry, in order of insertion.
+    fn addresses(self) -> impl Iterator<Item = *mut Pair> {
+        let (small, dense) = match self.form() {
+            Form::Small(pairs) => (0..pairs.len(), None),
+            Form::Dense(dense) => (0..0, Some(dense)),
+        };
+        // SAFETY: both forms have this field.
+        let pairs = unsafe { (*self.0).data }.cast::<Pair>();
+        let dense = dense.into_iter().flat_map(Dense::pair_addresses);
+        small.map(move |at| pairs.wrapping_add(at)).chain(dense).take(self.len())
+    }
+
     /// The entries in order of insertion.
     pub(super) fn iter(self) -> impl Iterator<Item = &'a Pair> {
-        let (small, dense) = match self.form() {
-            Form::Small(pairs) => (pairs, None),
-            Form::Dense(dense) => (&[][..], Some(dense)),
-        };
-        let dense = dense.into_iter().flat_map(|dense| {
-            std::iter::successors(dense.after(None), |&slot| dense.after(Some(slot)))
-                .map(|slot| dense.pair(slot))
-        });
-        small.iter().chain(dense).take(self.len())
+        // SAFETY: each address is that of an entry, which nobody changes during `'a`.
+        self.addresses().map(|pair| unsafe { &*pair })
+    }
+
+    pub(super) fn value_slots(self) -> Result<Vec<*mut Value>> {
+        // SAFETY: each address is that of an entry.
+        try_collect(self.addresses().map(|pair| Ok(unsafe { &raw mut (*pair).1 })))
     }
 
     pub(super) fn to_vec(self) -> Result<Vec<(Value, Value)>> {

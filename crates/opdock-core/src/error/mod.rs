@@ -63,7 +63,11 @@ struct Body {
 }
 
 impl Body {
-    fn publish_backtrace(&mut self) {
+    /// Without the memory for it, the text is left out.
+    fn add_backtrace(&mut self, text: &[u8]) {
+        if !text.is_empty() && self.backtrace.try_reserve(text.len() + 1).is_ok() {
+            self.backtrace.extend_from_slice(text);
+        }
         self.cell.backtrace = TVMFFIByteArray::EMPTY;
         if !self.backtrace.is_empty() {
             // C readers may rely on a final NUL, which the size leaves out.
@@ -81,12 +85,12 @@ unsafe extern "C" fn update_backtrace(
     mode: i32,
 ) {
     // SAFETY: this is installed only in a `Body`, and C updates an error that it alone is using.
-    let (text, body) = unsafe { ((*text).as_slice().to_vec(), &mut *body::<Body>(error)) };
+    let (text, body) =
+        unsafe { (no_memory::try_copy((*text).as_slice()), &mut *body::<Body>(error)) };
     if mode == kTVMFFIBacktraceUpdateModeReplace {
         body.backtrace.clear();
     }
-    body.backtrace.extend(text);
-    body.publish_backtrace();
+    body.add_backtrace(&text.unwrap_or_default());
 }
 
 /// The answer is kept without a lock, which the child of a `fork` could find taken.
@@ -168,8 +172,8 @@ impl Error {
                 extra_context: handle(context.as_ref()),
             };
             let (_cause, _context) = (Nested(cause.map(Object::from)), Nested(context));
-            let mut body = Body { cell, backtrace: backtrace.to_vec(), _cause, _context };
-            body.publish_backtrace();
+            let mut body = Body { cell, backtrace: Vec::new(), _cause, _context };
+            body.add_backtrace(backtrace);
             body
         });
         made.map_or_else(|no_memory| no_memory, Self)

@@ -4,6 +4,7 @@ use crate::{Error, Object, Result};
 use opdock_abi::*;
 use std::any::Any;
 use std::collections::TryReserveError;
+use std::fmt::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind, panic_any, resume_unwind};
 use std::sync::atomic::Ordering;
 
@@ -41,7 +42,7 @@ const fn c_text(text: &'static std::ffi::CStr) -> TVMFFIByteArray {
 impl Error {
     /// The error for a failed allocation of `what`. Making it needs no memory.
     #[cold]
-    pub fn out_of_memory(what: impl std::fmt::Display) -> Self {
+    pub fn out_of_memory(what: impl fmt::Display) -> Self {
         // The compiler would otherwise leave out an allocation that is not used.
         if std::hint::black_box(&mut Vec::<u8>::new()).try_reserve(1 << 20).is_ok() {
             return error!(MemoryError, "out of memory for {what}");
@@ -86,8 +87,7 @@ pub fn try_collect<T>(items: impl IntoIterator<Item = Result<T>>) -> Result<Vec<
     let (items, mut collected) = (items.into_iter(), Vec::new());
     collected.try_reserve_exact(items.size_hint().0)?;
     for item in items {
-        collected.try_reserve(1)?;
-        collected.push(item?);
+        try_push(&mut collected, item?)?;
     }
     Ok(collected)
 }
@@ -98,6 +98,27 @@ pub fn try_copy<T: Copy>(items: &[T]) -> Result<Vec<T>> {
     copy.try_reserve_exact(items.len())?;
     copy.extend_from_slice(items);
     Ok(copy)
+}
+
+/// Like `write!` to a string, but no memory is an error.
+pub fn try_write(text: &mut String, more: impl fmt::Display) -> Result<()> {
+    struct Fallible<'a>(&'a mut String);
+
+    impl Write for Fallible<'_> {
+        fn write_str(&mut self, more: &str) -> fmt::Result {
+            try_append(self.0, more).map_err(|_| fmt::Error)
+        }
+    }
+
+    write!(Fallible(text), "{more}").map_err(|_| Error::out_of_memory("the text of a value"))
+}
+
+/// Like `push`, but no memory is an error.
+#[inline]
+pub fn try_push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
+    items.try_reserve(1)?;
+    items.push(item);
+    Ok(())
 }
 
 /// Like `+=`, but no memory is an error.

@@ -3,9 +3,9 @@
 //! The ABI cannot say which tensors a caller lets the callee write. A safe Rust caller therefore
 //! leaves a mark in the result slot, which other callees simply overwrite. The mark holds a bit
 //! for each writable argument, and part of the arguments' address, so that it is ignored if C
-//! passes the slot on to a call of its own.
+//! passes the slot on to a call of its own. For such a call, `loans` stands in.
 
-use super::{Args, Function, unlikely};
+use super::{Args, Function, loans, unlikely};
 use crate::error::raised::guard;
 use crate::{Context, FromValue, Result, Value};
 use opdock_abi::*;
@@ -22,6 +22,12 @@ fn address_bits(args: *const TVMFFIAny) -> u64 {
 #[inline(always)]
 pub(super) fn safe_caller_mark(args: &[TVMFFIAny], writable: u64) -> TVMFFIAny {
     TVMFFIAny::new(SAFE_CALLER, writable << ADDRESS_BITS | address_bits(args.as_ptr()))
+}
+
+/// Whether the payload of a mark lets the argument at `index` be written.
+#[inline(always)]
+pub(super) fn is_marked_writable(mark: u64, index: usize) -> bool {
+    index < 48 && mark >> ADDRESS_BITS >> index & 1 == 1
 }
 
 /// The arguments of one call. It dereferences to a slice of values.
@@ -109,11 +115,13 @@ impl<'a> Call<'a> {
     }
 
     /// Whether the caller lets the function write to the argument at `index`. Safe Rust can allow
-    /// that for the first 48.
+    /// that for the first 48. C allows it, unless safe Rust has lent it that memory only to read.
     #[inline]
     pub fn may_write(&self, index: usize) -> bool {
-        !self.is_from_safe_code()
-            || index < 48 && self.mark.v_uint64 >> ADDRESS_BITS >> index & 1 == 1
+        if self.is_from_safe_code() {
+            return is_marked_writable(self.mark.v_uint64, index);
+        }
+        !self.args.get(index).and_then(Value::as_tensor).is_some_and(loans::is_lent)
     }
 
     /// The position of another argument that shares memory with the tensor at `index`.
@@ -134,7 +142,7 @@ impl<'a> Call<'a> {
         unsafe {
             function.invoke(
                 std::slice::from_raw_parts(self.args.as_ptr().cast(), self.args.len()),
-                self.mark,
+                if self.is_from_safe_code() { self.mark } else { TVMFFIAny::NONE },
             )
         }
     }

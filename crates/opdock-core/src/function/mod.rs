@@ -2,12 +2,14 @@
 
 mod args;
 mod call;
+mod loans;
 mod params;
 
 pub(crate) use args::WithReceiver;
 pub use args::{Arg, Args, IntoArg};
 pub use call::Call;
 pub(crate) use call::serve;
+pub use loans::{LEDGER, own_ledger};
 pub(crate) use params::optional_param;
 pub use params::{IntoFunction, Param, Return, Signature};
 
@@ -24,8 +26,8 @@ use std::sync::atomic::Ordering;
 /// Marks the header of a function whose body starts with a [`Head`].
 const HOLDS_TARGET: u32 = 0x0d0c_0002;
 
-/// A function in any language. A call takes no lock, and allocates nothing unless an argument
-/// must be converted to a long string or a container.
+/// A function in any language. A call allocates nothing unless an argument must be converted to a
+/// long string or a container, and holds no lock while the function runs.
 #[derive(Clone)]
 #[repr(transparent)]
 pub struct Function(Object);
@@ -229,20 +231,21 @@ impl Function {
         Self(object)
     }
 
+    /// The type of the body, if that is a [`Callable`] of any binary. Those obey a caller's mark.
+    #[inline]
+    fn identity(&self) -> Option<&Identity> {
+        let has_head = self.0.marks().load(Ordering::Relaxed) == HOLDS_TARGET;
+        // SAFETY: the mark promises a head.
+        has_head.then(|| unsafe { (*body::<Head>(self.0.as_raw())).callable })?
+    }
+
     /// The body, if this binary made the function from a `T`.
     #[inline]
     pub fn callable<T: Callable>(&self) -> Option<&T> {
-        if self.0.marks().load(Ordering::Relaxed) != HOLDS_TARGET {
-            return None;
-        }
-        // SAFETY: the mark promises a head, and the identity says what its context is.
-        unsafe {
-            let Head { target, callable, .. } = &*body(self.0.as_raw());
-            callable.filter(|Identity(binary, id)| {
-                std::ptr::eq(*binary, &THIS_BINARY) && *id == TypeId::of::<T>()
-            })?;
-            Some(&*target.context.cast())
-        }
+        let Identity(binary, id) = self.identity()?;
+        let is_it = std::ptr::eq(*binary, &THIS_BINARY) && *id == TypeId::of::<T>();
+        // SAFETY: the function is alive, and its identity says what its context is.
+        is_it.then(|| unsafe { &*target(self.0.as_raw()).context.cast() })
     }
 
     /// Calls the function with a tuple of arguments, a slice of values, or a vector of [`Arg`].
@@ -309,7 +312,12 @@ impl Function {
     unsafe fn run(&self, args: &[TVMFFIAny], result: &mut TVMFFIAny) -> Result<()> {
         let Ok(count) = i32::try_from(args.len()) else { fail!(ValueError, "too many arguments") };
         // SAFETY: `self` is a live function, and the caller vouches for the rest.
-        status(unsafe { call_handle(self.0.as_raw(), args.as_ptr(), count, result) })
+        unsafe {
+            if loans::might_lend(args, result) && self.identity().is_none() {
+                return loans::call_foreign(self.0.as_raw(), args, result);
+            }
+            status(call_handle(self.0.as_raw(), args.as_ptr(), count, result))
+        }
     }
 }
 

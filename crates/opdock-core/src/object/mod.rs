@@ -25,7 +25,7 @@ pub struct Object(NonNull<TVMFFIObject>);
 // SAFETY: counts are atomic, the ABI lets any thread release an object, and every safe way to
 // change one needs sole ownership or takes a lock.
 unsafe impl Send for Object {}
-// SAFETY: as above.
+// SAFETY: a shared reference changes only the counts, or what is behind a lock.
 unsafe impl Sync for Object {}
 
 /// An [`Object`] of a known type, such as a tensor, an array or a [`Ref`](crate::Ref).
@@ -34,7 +34,13 @@ unsafe impl Sync for Object {}
 /// The type is `repr(transparent)` over `Object`, and is valid for any object that `holds` accepts.
 pub unsafe trait ObjectWrapper: Sized + crate::Described {
     #[doc(hidden)]
-    fn holds(type_index: i32) -> bool;
+    fn holds(object: &Object) -> bool;
+
+    /// Why a value that it does not hold is refused.
+    #[doc(hidden)]
+    fn refusal(value: &Value) -> crate::Error {
+        value.mismatch(Self::schema)
+    }
 }
 
 /// # Safety
@@ -136,13 +142,13 @@ impl Object {
     #[inline]
     pub fn downcast_ref<T: ObjectWrapper>(&self) -> Option<&T> {
         // SAFETY: the contract of `ObjectWrapper`.
-        T::holds(self.type_index()).then(|| unsafe { &*std::ptr::from_ref(self).cast() })
+        T::holds(self).then(|| unsafe { &*std::ptr::from_ref(self).cast() })
     }
 
     /// Converts to a more specific type, or gives the object back.
     #[inline]
     pub fn downcast<T: ObjectWrapper>(self) -> Result<T, Self> {
-        if !T::holds(self.type_index()) {
+        if !T::holds(&self) {
             return Err(self);
         }
         // SAFETY: the contract of `ObjectWrapper`. The reference moves into the result.
@@ -351,8 +357,8 @@ macro_rules! object_wrapper {
         // SAFETY: the macro is applied to transparent wrappers, each with the index of its layout.
         unsafe impl $crate::object::ObjectWrapper for $name {
             #[inline]
-            fn holds(type_index: i32) -> bool {
-                type_index == $index
+            fn holds(object: &$crate::Object) -> bool {
+                object.type_index() == $index
             }
         }
 

@@ -47,6 +47,7 @@ impl Tensor {
         let (layout, flags, deleter) = unsafe {
             (TensorRef::borrow_raw(&(*managed).dl_tensor)?, (*managed).flags, (*managed).deleter)
         };
+        layout.check_placement()?;
         // No kernel is told of the flag, so each would read such elements as packed.
         ensure!(
             flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED == 0
@@ -68,6 +69,7 @@ impl Tensor {
         // SAFETY: the caller's promise.
         let (layout, deleter) =
             unsafe { (TensorRef::borrow_raw(&(*managed).dl_tensor)?, (*managed).deleter) };
+        layout.check_placement()?;
         Ok(Self::adopt_in_place(layout, 0, Producer(managed, deleter)))
     }
 

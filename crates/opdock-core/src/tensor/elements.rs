@@ -13,8 +13,7 @@ impl TensorRef {
             "expected a tensor on cpu, got one on {}",
             self.device()
         );
-        ensure!(!self.0.data.is_null() || self.is_empty(), ValueError, "the tensor's data is null");
-        Ok(())
+        self.check_memory()
     }
 
     #[inline]
@@ -55,11 +54,7 @@ impl TensorRef {
             "the tensor's data is not aligned to {} bytes",
             align_of::<T>()
         );
-        if T::DTYPE == DType::BOOL {
-            // SAFETY: each offset is that of an element, which is one byte.
-            let valid = self.offsets().all(|at| unsafe { *first.cast::<u8>().offset(at) } <= 1);
-            ensure!(valid, ValueError, "the bool tensor holds a byte that is neither 0 nor 1");
-        }
+        self.check_bools()?;
         Ok(first)
     }
 
@@ -71,14 +66,14 @@ impl TensorRef {
             && self.device().is_cpu()
             && !self.0.data.is_null()
             && first.is_aligned()
-            && let Some(len @ 1..) = self.len_by_strides()
+            && let Some(len @ 1..0x100_0000_0000) = self.len_by_strides()
         {
             return Ok(std::ptr::slice_from_raw_parts_mut(first, len));
         }
         self.unusual_slice_ptr()
     }
 
-    /// For bools, for a tensor that is empty or has no strides, and for saying what is wrong.
+    /// For bools, for a tensor that is empty, vast or has no strides, and for saying what is wrong.
     #[inline(never)]
     fn unusual_slice_ptr<T: Element>(&self) -> Result<*mut [T]> {
         let first = self.first()?;
@@ -136,9 +131,7 @@ impl TensorRef {
         );
         source.check_cpu()?;
         self.check_cpu()?;
-        if self.dtype() == DType::BOOL {
-            source.first::<bool>()?;
-        }
+        source.check_bools()?;
         if let (Ok(target), Ok(bytes)) = (self.bytes_ptr(), source.as_bytes()) {
             // SAFETY: the caller's promise, and both have the same size.
             unsafe { target.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };

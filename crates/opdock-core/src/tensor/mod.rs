@@ -6,6 +6,7 @@ mod dlpack;
 mod elements;
 mod layout;
 mod owned;
+mod validity;
 mod view;
 
 pub use layout::TensorRef;

@@ -16,7 +16,7 @@ const ALIGNMENT: usize = 64;
 
 // Marks in the object's header. The low ones are DLPack's flags.
 pub(super) const READ_ONLY: u32 = DLPACK_FLAG_BITMASK_READ_ONLY as u32;
-/// The memory can be reached only through this object.
+/// The memory can be reached only through this object, and each element by one index.
 pub(super) const EXCLUSIVE: u32 = 1 << 16;
 /// The body's owner is a [`Nested`] tensor, whose memory this one is part of.
 const PART: u32 = 1 << 17;
@@ -159,8 +159,10 @@ impl Tensor {
         device: Device,
         owner: impl Send + 'static,
     ) -> Result<Self> {
-        let raw = describe(data, shape, strides, dtype, device)?;
-        Ok(Self::adopt(&TensorRef(raw), EXCLUSIVE, Box::new(owner)))
+        let layout = TensorRef(describe(data, shape, strides, dtype, device)?);
+        layout.check_placement()?;
+        // SAFETY: the memory is used only through the tensor, by this function's contract.
+        Ok(unsafe { Self::adopt(&layout, 0, Box::new(owner)).assume_exclusive() })
     }
 
     /// A tensor over part of the same memory. `offset` counts elements from this tensor's first.
@@ -225,7 +227,9 @@ impl Tensor {
     /// # Safety
     /// Its memory is used only through this tensor and its clones.
     pub unsafe fn assume_exclusive(self) -> Self {
-        self.0.marks().fetch_or(EXCLUSIVE, Ordering::Relaxed);
+        if !self.overlaps_itself() {
+            self.0.marks().fetch_or(EXCLUSIVE, Ordering::Relaxed);
+        }
         self
     }
 
@@ -243,6 +247,8 @@ impl Tensor {
     fn why_not_writable(&self) -> crate::Error {
         let reason = if self.is_read_only() {
             "it is read-only"
+        } else if self.overlaps_itself() {
+            "its elements overlap each other"
         } else if self.marks() & EXCLUSIVE == 0 {
             "its memory may be shared with another tensor; write to `to_contiguous()` instead"
         } else {

@@ -119,7 +119,12 @@ impl FromValue for bool {
 
     #[inline]
     fn from_value(value: &Value) -> Result<Self> {
-        value.as_small_integer().map(|n| n != 0).ok_or_else(|| value.mismatch(Self::schema))
+        match value.as_small_integer() {
+            Some(0) => Ok(false),
+            Some(number) if number == 1 || value.type_index() == kTVMFFIBool => Ok(true),
+            Some(number) => fail!(TypeError, "expected bool, got {number}"),
+            None => Err(value.mismatch(Self::schema)),
+        }
     }
 }
 
@@ -130,6 +135,17 @@ impl From<bool> for Value {
     }
 }
 
+/// A float is expected to be rounded, and an integer is not.
+#[inline]
+fn check_exact(integer: i64, float: f64, name: &str) -> Result<()> {
+    ensure!(
+        integer.unsigned_abs() <= 1 << 24 || float as i128 == integer.into(),
+        ValueError,
+        "the integer {integer} is not exactly an {name}: pass a float to have it rounded"
+    );
+    Ok(())
+}
+
 impl FromValue for f64 {
     const SCALAR: Option<i32> = Some(kTVMFFIFloat);
 
@@ -138,7 +154,8 @@ impl FromValue for f64 {
         if value.type_index() == kTVMFFIFloat {
             return Ok(Self::from_bits(value.payload));
         }
-        value.as_small_integer().map(|n| n as Self).ok_or_else(|| value.mismatch(Self::schema))
+        let integer = value.as_small_integer().ok_or_else(|| value.mismatch(Self::schema))?;
+        check_exact(integer, integer as Self, "f64").map(|()| integer as Self)
     }
 }
 
@@ -157,10 +174,11 @@ impl FromValue for f32 {
         let wide = f64::from_value(value)?;
         let narrow = wide as Self;
         ensure!(
-            narrow.is_finite() == wide.is_finite(),
+            narrow.is_finite() == wide.is_finite() && (narrow == 0.0) == (wide == 0.0),
             OverflowError,
             "{wide:e} does not fit in f32"
         );
+        value.as_small_integer().map_or(Ok(()), |it| check_exact(it, narrow.into(), "f32"))?;
         Ok(narrow)
     }
 }

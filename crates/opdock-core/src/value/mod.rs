@@ -9,7 +9,7 @@ mod text;
 
 pub use bigint::BigInt;
 pub use convert::FromValue;
-pub use schema::{Described, TypeSchema, json_string};
+pub use schema::{Described, TypeSchema, json_literal, json_string};
 pub use short::{ends, same_bytes};
 pub use text::Bytes;
 pub(crate) use text::write_c_text;
@@ -155,7 +155,7 @@ impl Value {
     #[doc(hidden)]
     #[inline]
     pub fn expect_ref<T: ObjectWrapper>(&self) -> Result<&T> {
-        self.downcast_ref().ok_or_else(|| self.mismatch(T::schema))
+        self.downcast_ref().ok_or_else(|| T::refusal(self))
     }
 
     /// The tensor, if the value is one, owned or borrowed.

@@ -64,20 +64,29 @@ impl fmt::Display for TypeSchema {
 
 /// `text` as a JSON string, with its quotes.
 pub fn json_string(text: &str) -> String {
-    let mut json = String::from('"');
-    for character in text.chars() {
-        match character {
-            '"' | '\\' => json.extend(['\\', character]),
-            '\n' => json += "\\n",
-            '\r' => json += "\\r",
-            '\t' => json += "\\t",
-            '\u{8}' => json += "\\b",
-            '\u{c}' => json += "\\f",
-            '\0'..'\x20' => _ = write!(json, "\\u{:04x}", u32::from(character)),
-            _ => json.push(character),
+    json_literal(text).to_string()
+}
+
+/// Like [`json_string`], for writing a long text without a copy.
+pub fn json_literal(text: &str) -> impl fmt::Display {
+    fmt::from_fn(move |f| {
+        f.write_char('"')?;
+        let mut rest = text;
+        while let Some(at) = rest.bytes().position(|byte| matches!(byte, b'"' | b'\\' | ..b' ')) {
+            f.write_str(&rest[..at])?;
+            match rest.as_bytes()[at] {
+                b'\n' => f.write_str("\\n"),
+                b'\r' => f.write_str("\\r"),
+                b'\t' => f.write_str("\\t"),
+                0x08 => f.write_str("\\b"),
+                0x0c => f.write_str("\\f"),
+                control @ ..b' ' => write!(f, "\\u{control:04x}"),
+                other => write!(f, "\\{}", char::from(other)),
+            }?;
+            rest = &rest[at + 1..];
         }
-    }
-    json + "\""
+        write!(f, "{rest}\"")
+    })
 }
 
 /// A Rust type that has a name in the ABI.

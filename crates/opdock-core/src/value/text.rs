@@ -177,9 +177,12 @@ impl FromValue for std::path::PathBuf {
     fn from_value(value: &Value) -> Result<Self> {
         #[cfg(unix)]
         if let Some((_, bytes)) = value.text() {
-            return Ok(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into());
+            let bytes = crate::error::no_memory::try_copy(bytes)?;
+            return Ok(
+                <std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes).into()
+            );
         }
-        value.to_str().map(Self::from)
+        value.get::<String>().map(Self::from)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Parameters that are not tensors.
 
-use opdock_core::{Context, DType, Device, Result, Value, abi, ensure, fail};
+use opdock_core::{Array, Context, DType, Device, Result, Value, abi, fail};
 use std::fmt;
 
 /// The type of a parameter, or of the items of a list.
@@ -37,16 +37,8 @@ impl ScalarType {
         Ok(match self {
             Self::Int => value.get::<i64>()?.into(),
             Self::Float => value.get::<f64>()?.into(),
-            Self::Bool => {
-                let flag = value.get::<bool>()?;
-                ensure!(
-                    value.get::<i64>()? == i64::from(flag),
-                    TypeError,
-                    "expected bool, got {value:?}"
-                );
-                flag.into()
-            }
-            Self::Str => value.to_str().map(|_| value.clone())?,
+            Self::Bool => value.get::<bool>()?.into(),
+            Self::Str => value.to_str().and_then(|_| value.try_clone())?,
             Self::DType => value.get::<DType>()?.into(),
             Self::Device => value.get::<Device>()?.into(),
         })
@@ -79,14 +71,14 @@ impl Scalar {
         } else if !self.is_list {
             return self.item.coerce(value);
         }
-        let Some(items) = value.items() else {
+        let Some(items) = value.try_items()? else {
             fail!(TypeError, "expected {self}, got {}", value.type_name())
         };
         let items = items
             .iter()
             .enumerate()
             .map(|(at, item)| self.item.coerce(item).context(|| format!("item {at}")));
-        items.collect::<Result<Vec<_>>>().map(Value::from)
+        Array::try_from_items(items).map(Value::from)
     }
 
     /// Whether the value is a number, a flag or a dtype that needs no coercing.

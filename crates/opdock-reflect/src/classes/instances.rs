@@ -4,8 +4,8 @@ use crate::hooks;
 use opdock_core::abi::*;
 use opdock_core::internal::release;
 use opdock_core::types::{Field, TypeInfo};
-use opdock_core::{Function, Object, Result, Value, ensure, error};
-use std::alloc::{Layout, alloc_zeroed, dealloc, handle_alloc_error};
+use opdock_core::{Error, Function, Object, Result, Value, ensure, error};
+use std::alloc::{Layout, alloc_zeroed, dealloc};
 
 /// What a field's bytes own.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,25 +45,26 @@ fn address(header: TVMFFIObjectHandle, field: Field) -> *mut u8 {
 }
 
 impl Blueprint {
-    fn allocate(&'static self) -> Object {
+    fn allocate(&'static self) -> Result<Object> {
         let header = TVMFFIObject {
             combined_ref_count: 1 << 32 | 1,
             type_index: self.info.index(),
             __padding: 0,
             deleter: Some(delete),
         };
+        let no_memory = || Error::out_of_memory(format_args!("a `{:?}`", self.info));
         // SAFETY: the layout has room for the prefix and the header, and we own the one reference.
         let object = unsafe {
             let prefix = alloc_zeroed(self.layout).cast::<Prefix>();
             if prefix.is_null() {
-                handle_alloc_error(self.layout);
+                return Err(no_memory());
             }
             prefix.write(Prefix(self, 0));
             let handle = prefix.add(1).cast::<TVMFFIObject>();
             handle.write(header);
             Object::from_raw(handle)
         };
-        object.unwrap_or_else(|| handle_alloc_error(self.layout))
+        object.ok_or_else(no_memory)
     }
 
     fn copy(&'static self, original: &Object) -> Result<Object> {
@@ -73,7 +74,7 @@ impl Blueprint {
             "{original:?} is not a `{:?}`",
             self.info
         );
-        let copy = self.allocate();
+        let copy = self.allocate()?;
         for &(field, contents) in &self.fields {
             let (from, to) = (address(original.as_raw(), field), address(copy.as_raw(), field));
             // SAFETY: both objects have the field, as `contents` says, and nobody else has the copy.

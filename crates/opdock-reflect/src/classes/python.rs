@@ -2,11 +2,11 @@
 
 use super::instances;
 use super::storage::Storage;
+use crate::globals::{define, define_variadic};
 use opdock_core::abi::*;
 use opdock_core::internal::{calls::TVMFFIGetTypeInfo, status};
-use opdock_core::registry::{self, Global};
 use opdock_core::types::TypeInfo;
-use opdock_core::{Call, Function, Result, Value, error, fail};
+use opdock_core::{Call, Result, Value, error, fail, registry};
 use std::ptr::with_exposed_provenance_mut;
 
 /// Only Rust types have this attribute. Zeroed memory is no object of theirs.
@@ -53,10 +53,9 @@ fn complete_class(call: Call<'_>) -> Result<Value> {
 }
 
 pub(super) fn register() -> Result<()> {
-    registry::register("ffi.MakeFieldGetter", |declared: i32| {
+    define("ffi.MakeFieldGetter", |declared: i32| {
         Storage::of_index(declared).map(|storage| storage.getter as usize)
     })?;
-    Global::from_function("ffi.MakeFieldSetter", Function::variadic(make_setter)).register()?;
-    Global::from_function("ffi._PyClassRegisterTypeAttrColumns", Function::variadic(complete_class))
-        .register()
+    define_variadic("ffi.MakeFieldSetter", make_setter)?;
+    define_variadic("ffi._PyClassRegisterTypeAttrColumns", complete_class)
 }

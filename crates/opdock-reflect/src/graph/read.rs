@@ -7,6 +7,7 @@ use crate::hooks;
 use crate::node::container;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use opdock_core::abi::*;
+use opdock_core::internal::try_collect;
 use opdock_core::types::TypeInfo;
 use opdock_core::{
     Array, BigInt, Bytes, Context, DType, Device, Error, FromValue, Map, Result, Shape, Value,
@@ -20,7 +21,7 @@ use std::fmt::Display;
 pub fn from_json_graph(graph: &Value) -> Result<Value> {
     let graph: Map = graph.get().map_err(invalid)?;
     let nodes: Array = member(&graph, "nodes")?;
-    let states = vec![State::Unread; nodes.len()];
+    let states = try_collect(nodes.iter().map(|_| Ok(State::Unread)))?;
     Reader { nodes: &nodes, states }.node_at(&member(&graph, "root_index")?)
 }
 
@@ -43,7 +44,13 @@ fn big_integer(digits: &str) -> Result<BigInt> {
     Ok(BigInt::from_words(&words))
 }
 
-#[derive(Clone)]
+fn decode_bytes(text: &str) -> Result<Bytes> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(base64::decoded_len_estimate(text.len()))?;
+    BASE64_STANDARD.decode_vec(text, &mut bytes).map_err(invalid)?;
+    Bytes::try_new(bytes)
+}
+
 enum State {
     Unread,
     Reading,
@@ -86,7 +93,7 @@ impl Reader<'_> {
         if let kTVMFFIArray | kTVMFFIList | kTVMFFIMap | kTVMFFIDict = info.index() {
             let positions: Array = data.get()?;
             let contents = positions.iter().map(|position| self.node_at(position));
-            return container(info.index(), contents.collect::<Result<_>>()?);
+            return container(info.index(), try_collect(contents)?);
         }
         if let Some(hook) = hooks::FROM_JSON.of_index(info.index())? {
             return hook.call((data,));
@@ -122,7 +129,7 @@ fn plain(type_index: i32, data: &Value) -> Result<Option<Value>> {
         kTVMFFIBigInt => big_integer(data.to_str()?)?.into(),
         kTVMFFIStr if data.as_string_bytes().is_some() => data.clone(),
         kTVMFFIStr => data.to_str()?.into(),
-        kTVMFFIBytes => Bytes::new(BASE64_STANDARD.decode(data.to_str()?).map_err(invalid)?).into(),
+        kTVMFFIBytes => decode_bytes(data.to_str()?)?.into(),
         kTVMFFIDataType => data.to_str()?.parse::<DType>()?.into(),
         kTVMFFIDevice => data.get().map(|(kind, index)| Device::new(kind, index))?.into(),
         kTVMFFIShape => data.get::<Shape>()?.into(),

@@ -5,8 +5,10 @@ use crate::classes::Enum;
 use crate::depth::inside;
 use crate::hooks;
 use crate::node::{ALL_FIELDS, Child, Node, Place, children, contents, type_key};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use opdock_core::{BigInt, Map, Object, Result, Value, ensure, fail};
+use base64::display::Base64Display;
+use base64::prelude::BASE64_STANDARD;
+use opdock_core::internal::{try_collect, try_push, try_write};
+use opdock_core::{Array, BigInt, Map, Object, Result, Value, ensure, fail};
 
 /// The graph of all that `value` reaches, as a JSON value. Shared parts are written once.
 ///
@@ -15,11 +17,21 @@ use opdock_core::{BigInt, Map, Object, Result, Value, ensure, fail};
 pub fn to_json_graph(value: &Value, metadata: &Value) -> Result<Value> {
     let mut writer = Writer::default();
     let root = writer.position(value)?;
-    let mut graph = Map::from_iter([("root_index", root), ("nodes", writer.nodes.into())]);
+    let mut graph = Map::from_iter([("root_index", root), ("nodes", array(writer.nodes)?)]);
     if !metadata.is_none() {
         graph.insert("metadata", metadata.clone())?;
     }
     Ok(graph.into())
+}
+
+fn array(items: Vec<Value>) -> Result<Value> {
+    Array::try_from_items(items.into_iter().map(Ok)).map(Value::from)
+}
+
+fn text(of: impl std::fmt::Display) -> Result<Value> {
+    let mut text = String::new();
+    try_write(&mut text, of)?;
+    Value::try_string(text)
 }
 
 #[derive(Default)]
@@ -34,12 +46,12 @@ impl Writer {
         if let Some(known) = self.positions.lookup(value)? {
             return Ok(known.clone());
         }
-        let mut node = Map::from_iter([("type", type_key(value))]);
+        let mut node = Map::from_entries([("type".into(), Value::try_string(type_key(value))?)])?;
         if !value.is_none() {
             node.insert("data", self.data(value)?)?;
         }
         let position = Value::from(self.nodes.len());
-        self.nodes.push(node.into());
+        try_push(&mut self.nodes, node.into())?;
         self.positions.insert(value.clone(), position.clone())?;
         Ok(position)
     }
@@ -49,17 +61,18 @@ impl Writer {
             Node::None | Node::Bool(_) | Node::Integer([_]) | Node::Float(_) | Node::String(_) => {
                 value.clone()
             }
-            Node::Integer(words) => BigInt::from_words(words).to_string().into(),
-            Node::Bytes(bytes) => BASE64_STANDARD.encode(bytes).into(),
+            Node::Integer(words) => text(BigInt::try_from_words(words)?)?,
+            Node::Bytes(bytes) => text(Base64Display::new(bytes, &BASE64_STANDARD))?,
             Node::DType(dtype) => dtype.to_string().into(),
             Node::Device(device) => [device.kind(), device.index()].into(),
-            Node::Shape(dims) => dims.into(),
+            Node::Shape(dims) => {
+                Array::try_from_items(dims.iter().map(|dim| Ok((*dim).into())))?.into()
+            }
             Node::Opaque => fail!(RuntimeError, "cannot serialize a `{}`", value.type_name()),
             Node::Sequence(object) | Node::Mapping(object) => inside(self, object, || {
                 let parts = contents(children(value, ALL_FIELDS)?);
-                parts.map(|part| self.position(&part)).collect::<Result<Vec<_>>>()
-            })?
-            .into(),
+                array(try_collect(parts.map(|part| self.position(&part)))?)
+            })?,
             Node::Tensor(_) | Node::Record(_) => self.record(value, &value.get()?)?,
         })
     }
@@ -80,7 +93,7 @@ impl Writer {
             info.key()
         );
         inside(self, object, || {
-            let mut fields = Map::default();
+            let mut fields = Map::try_with_capacity(0)?;
             for Child { place, value } in children(value, ALL_FIELDS)? {
                 let Place::Field(field) = place else { continue };
                 let is_inline = inline_type(field).is_some();

@@ -1,5 +1,7 @@
 //! Numbers and text, as literals that Python can read.
 
+use std::fmt::{self, Display, Write};
+
 /// Six significant digits, as C's `%g` gives them.
 pub(super) fn float(number: f64) -> String {
     const DIGITS: i32 = 6;
@@ -20,31 +22,35 @@ pub(super) fn float(number: f64) -> String {
 }
 
 /// In ASCII. Bytes that are not UTF-8 are escaped one by one.
-pub(super) fn string(text: &[u8]) -> String {
-    let mut literal = String::from('"');
-    for chunk in text.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            let code = u32::from(character);
-            match character {
-                '"' | '\\' | '\n' | '\r' | '\t' => literal.extend(character.escape_default()),
-                ' '..='~' => literal.push(character),
-                ..='\x7f' => literal += &format!("\\x{code:02x}"),
-                ..='\u{ffff}' => literal += &format!("\\u{code:04x}"),
-                _ => literal += &format!("\\U{code:08x}"),
+pub(super) fn string(text: &[u8]) -> impl Display {
+    fmt::from_fn(move |f| {
+        f.write_char('"')?;
+        for chunk in text.utf8_chunks() {
+            for character in chunk.valid().chars() {
+                let code = u32::from(character);
+                match character {
+                    '"' | '\\' | '\n' | '\r' | '\t' => character.escape_default().fmt(f),
+                    ' '..='~' => f.write_char(character),
+                    ..='\x7f' => write!(f, "\\x{code:02x}"),
+                    ..='\u{ffff}' => write!(f, "\\u{code:04x}"),
+                    _ => write!(f, "\\U{code:08x}"),
+                }?;
             }
+            chunk.invalid().iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))?;
         }
-        literal.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
-    }
-    literal + "\""
+        f.write_char('"')
+    })
 }
 
-pub(super) fn bytes(bytes: &[u8]) -> String {
-    let mut literal = String::from("b\"");
-    for &byte in bytes {
-        match byte {
-            b' '..=b'~' if !b"\"\\".contains(&byte) => literal.push(byte.into()),
-            _ => literal += &format!("\\x{byte:02x}"),
+pub(super) fn bytes(bytes: &[u8]) -> impl Display {
+    fmt::from_fn(move |f| {
+        f.write_str("b\"")?;
+        for &byte in bytes {
+            match byte {
+                b' '..=b'~' if !b"\"\\".contains(&byte) => f.write_char(byte.into()),
+                _ => write!(f, "\\x{byte:02x}"),
+            }?;
         }
-    }
-    literal + "\""
+        f.write_char('"')
+    })
 }

@@ -5,12 +5,12 @@ mod literals;
 use crate::classes::Enum;
 use crate::depth::deeper;
 use crate::hooks;
-use crate::node::{Child, Node, Place, children};
+use crate::node::{Child, Node, Place, children, remember};
 use foldhash::{HashMap, HashSet};
 use opdock_core::abi::*;
-use opdock_core::internal::lock;
+use opdock_core::internal::{lock, try_write};
 use opdock_core::{BigInt, Function, Object, Result, Value, ensure, registry};
-use std::fmt::{Display, Write};
+use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -56,28 +56,40 @@ fn marker_name(object: &Object) -> Option<&'static str> {
     markers.iter().find(|(marker, _)| marker.as_ref() == Some(object)).map(|(_, name)| *name)
 }
 
-fn joined(numbers: &[impl ToString]) -> String {
-    numbers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+fn joined(numbers: &[impl Display]) -> impl Display {
+    let separator = |at| if at == 0 { "" } else { ", " };
+    fmt::from_fn(move |f| {
+        numbers
+            .iter()
+            .enumerate()
+            .try_for_each(|(at, number)| write!(f, "{}{number}", separator(at)))
+    })
 }
 
 impl Printer<'_> {
-    fn write(&mut self, text: impl Display) {
-        // Writing to a string cannot fail.
-        let _ = write!(self.text, "{text}");
+    fn write(&mut self, text: impl Display) -> Result<()> {
+        try_write(&mut self.text, text)
     }
 
-    fn address(&mut self, value: &Value) {
-        if let Some(object) = value.as_object().filter(|_| self.printing.with_addresses) {
-            self.write(format_args!("@{:p}", object.as_raw()));
-        }
+    fn address(&mut self, value: &Value) -> Result<()> {
+        let shown = value.as_object().filter(|_| self.printing.with_addresses);
+        shown.map_or(Ok(()), |object| self.write(format_args!("@{:p}", object.as_raw())))
+    }
+
+    /// Fails if the text would be over the limit with so many bytes more.
+    fn check_room(&self, more: usize) -> Result<()> {
+        let is_within = self.text.len() + more <= MAX_BYTES;
+        ensure!(is_within, ValueError, "the value's text is over {MAX_BYTES} bytes");
+        Ok(())
     }
 
     fn value(&mut self, value: &Value) -> Result<()> {
+        self.check_room(value.as_string_bytes().or(value.as_bytes()).map_or(0, <[u8]>::len))?;
         match Node::of(value) {
             Node::None => self.write("None"),
             Node::Bool(flag) => self.write(if flag { "True" } else { "False" }),
             Node::Integer([small]) => self.write(small),
-            Node::Integer(words) => self.write(BigInt::from_words(words)),
+            Node::Integer(_) => self.write(value.get::<BigInt>()?),
             Node::Float(number) => self.write(literals::float(number)),
             Node::String(text) => self.write(literals::string(text)),
             Node::Bytes(bytes) => self.write(literals::bytes(bytes)),
@@ -88,43 +100,38 @@ impl Printer<'_> {
             Node::Tensor(tensor) => {
                 let (dtype, dims, device) =
                     (tensor.dtype(), joined(tensor.shape()), tensor.device());
-                self.write(format_args!("{dtype}[{dims}]@{device}"));
-                self.address(value);
+                self.write(format_args!("{dtype}[{dims}]@{device}"))?;
+                self.address(value)
             }
             Node::Sequence(object) | Node::Mapping(object) | Node::Record(object) => {
-                self.once(value, object)?;
+                self.once(value, object)
             }
-        }
-        ensure!(
-            self.text.len() <= MAX_BYTES,
-            ValueError,
-            "the value's text is over {MAX_BYTES} bytes"
-        );
-        Ok(())
+        }?;
+        self.check_room(0)
     }
 
     fn once(&mut self, value: &Value, object: &Object) -> Result<()> {
         if let Some(span) = self.spans.get(object) {
+            self.check_room(span.len())?;
+            self.text.try_reserve(span.len())?;
             self.text.extend_from_within(span.clone());
             return Ok(());
         }
         if !lock(&self.printing.entered).insert(object.clone()) {
-            self.write("...");
-            self.address(value);
-            return Ok(());
+            self.write("...")?;
+            return self.address(value);
         }
         let start = self.text.len();
         let outcome = deeper(|| self.object(value, object));
         lock(&self.printing.entered).remove(object);
-        self.spans.insert(object.clone(), start..self.text.len());
-        outcome
+        outcome?;
+        remember(&mut self.spans, object.clone(), start..self.text.len()).map(drop)
     }
 
     #[allow(non_upper_case_globals, reason = "C names")]
     fn object(&mut self, value: &Value, object: &Object) -> Result<()> {
         if let Some(text) = self.own_text(object)? {
-            self.write(text);
-            return Ok(());
+            return self.write(text);
         }
         let children = children(value, kTVMFFIFieldFlagBitMaskReprOff)?;
         let (open, close) = match object.type_index() {
@@ -132,14 +139,13 @@ impl Printer<'_> {
             kTVMFFIList => ("[", "]"),
             kTVMFFIMap | kTVMFFIDict => ("{", "}"),
             _ => {
-                self.write(object.type_info()?.key());
-                self.address(value);
+                self.write(object.type_info()?.key())?;
+                self.address(value)?;
                 return if children.is_empty() { Ok(()) } else { self.list("(", &children, ")") };
             }
         };
         self.list(open, &children, close)?;
-        self.address(value);
-        Ok(())
+        self.address(value)
     }
 
     /// The text of an object that is not shown by its children.
@@ -157,17 +163,16 @@ impl Printer<'_> {
     }
 
     fn list(&mut self, open: &str, children: &[Child], close: &str) -> Result<()> {
-        self.write(open);
+        self.write(open)?;
         for (at, Child { place, value }) in children.iter().enumerate() {
-            self.write(if at == 0 { "" } else { ", " });
+            self.write(if at == 0 { "" } else { ", " })?;
             match place {
                 Place::Item(_) => {}
-                Place::Field(field) => self.write(format_args!("{}=", field.name())),
-                Place::Entry(key) => self.value(key).map(|()| self.write(": "))?,
+                Place::Field(field) => self.write(format_args!("{}=", field.name()))?,
+                Place::Entry(key) => self.value(key).and_then(|()| self.write(": "))?,
             }
             self.value(value)?;
         }
-        self.write(close);
-        Ok(())
+        self.write(close)
     }
 }

@@ -4,6 +4,7 @@
 //! Each function in the table, like a native hook, returns its result or its error as one value.
 
 use crate::hooks::Hook;
+use crate::node::remember;
 use crate::structural::Region;
 use foldhash::HashMap;
 use opdock_core::abi::*;
@@ -273,7 +274,8 @@ unsafe extern "C" fn substitute<const MUTATES: bool>(
         Driver::<MUTATES>::serve(driver, original, |driver, original| {
             let (original, replacement) =
                 (identity(original)?.clone(), Value::borrow_raw(&[replacement])[0].clone());
-            let _previous = lock(&driver.own_body().substitutions).insert(original, replacement);
+            let _previous =
+                remember(&mut lock(&driver.own_body().substitutions), original, replacement)?;
             Ok(Value::NONE)
         })
     }

@@ -5,13 +5,13 @@ use super::driver::{Mutator, Native, Subject, is_unchanged, outcome, unchanged};
 use super::trail::{enriched, passing};
 use crate::classes::Definition;
 use crate::depth::{deeper, inside};
+use crate::globals::{define, define_variadic};
 use crate::hooks;
-use crate::node::{ALL_FIELDS, Child, children, is_same, put, with_changes};
+use crate::node::{Child, is_same, with_changes};
 use crate::structural::{Parts, Region, Role};
 use opdock_core::abi::*;
-use opdock_core::registry::{Global, register as define};
+use opdock_core::internal::{try_push, value_slots};
 use opdock_core::{Call, Function, Object, Result, Value};
-use std::mem::ManuallyDrop;
 
 /// The types whose hooks are ours.
 const BUILTIN: [i32; 7] =
@@ -35,7 +35,7 @@ fn mutate_parts(mutator: &Mutator, value: &Value) -> Result<Value> {
                 let value =
                     mutator.in_region(parts.region(at), || mutator.step(Subject::Shared(part)))?;
                 if replaces(&value, part) {
-                    changes.push(Child { place: parts.place(at), value });
+                    try_push(&mut changes, Child { place: parts.place(at), value })?;
                 }
                 Ok(())
             })?;
@@ -49,17 +49,13 @@ fn mutate_parts(mutator: &Mutator, value: &Value) -> Result<Value> {
 /// # Safety
 /// Nothing else uses the container during the call.
 unsafe fn mutate_parts_in_place(mutator: &Mutator, container: &Value) -> Result<Value> {
-    let uncounted = |part: Child| {
-        // SAFETY: the container keeps the part alive. Our own reference to it is dropped, so that a
-        // part which nothing else refers to can be changed in place too.
-        (part.place, ManuallyDrop::new(unsafe { std::ptr::read(&part.value) }))
-    };
-    let parts: Vec<_> = children(container, ALL_FIELDS)?.into_iter().map(uncounted).collect();
-    for (place, mut part) in parts {
-        let result = deeper(|| mutator.step(Subject::Owned(&mut part)))?;
-        if replaces(&result, &part) {
-            // SAFETY: the caller's promise.
-            unsafe { put(container, Child { place, value: result }) }?;
+    let Some(container) = container.as_object() else { return Ok(unchanged()) };
+    // SAFETY: nothing else uses the container, so its slots stay put and each borrow is exclusive.
+    // No key is looked up, as one may have come to equal another since it was added.
+    for part in unsafe { value_slots(container)?.into_iter().map(|slot| &mut *slot) } {
+        let result = deeper(|| mutator.step(Subject::Owned(part)))?;
+        if replaces(&result, part) {
+            drop(std::mem::replace(part, result));
         }
     }
     Ok(unchanged())
@@ -185,8 +181,8 @@ pub(super) fn register() -> Result<()> {
         }
     }
 
-    Global::from_function("ffi.StructuralMap", Function::variadic(map)).register()?;
-    Global::from_function("ffi.StructuralMutate", Function::variadic(delegate)).register()?;
+    define_variadic("ffi.StructuralMap", map)?;
+    define_variadic("ffi.StructuralMutate", delegate)?;
     define("ffi.StructuralMutatorMutate", |mutator: Mutator, value: Value| {
         mutator.step(Subject::Shared(&value)).map(|result| resolved(result, &value))
     })?;

@@ -2,11 +2,12 @@
 
 use crate::classes::{Definition, FieldSpec, construct};
 use crate::depth::deeper;
+use crate::globals::define;
 use crate::node::{ALL_FIELDS, Node, children};
 use crate::path::Step;
 use crate::{AccessPath, hooks};
 use foldhash::HashSet;
-use opdock_core::{Array, Error, Object, Result, Value, registry};
+use opdock_core::{Array, Error, Object, Result, Value};
 
 class!(Trail = "ffi.VisitErrorContext");
 
@@ -115,5 +116,5 @@ pub(super) fn register() -> Result<()> {
         FieldSpec::object::<Vec<Option<Object>>>(OBJECTS, 24),
         FieldSpec::object::<Option<Object>>(EARLIER_CONTEXT, 32),
     ])?;
-    registry::register("ffi.VisitErrorContext.FindAccessPaths", find_paths)
+    define("ffi.VisitErrorContext.FindAccessPaths", find_paths)
 }

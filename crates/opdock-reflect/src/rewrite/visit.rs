@@ -5,10 +5,10 @@ use super::driver::{Native, Subject, Visitor, outcome};
 use super::trail::{enriched, passing};
 use crate::classes::{Definition, FieldSpec, construct};
 use crate::depth::{deeper, inside};
+use crate::globals::define;
 use crate::hooks;
 use crate::structural::{Parts, Region};
 use opdock_core::abi::*;
-use opdock_core::registry::register as define;
 use opdock_core::{Function, Result, Value};
 
 class!(Interrupt = "ffi.VisitInterrupt");

@@ -3,7 +3,7 @@
 use super::{Parts, Region, Role, Structural, with_content};
 use crate::depth::inside;
 use crate::hooks;
-use crate::node::{Node, Place, entry, is_same, type_index};
+use crate::node::{Node, Place, entry, is_same, remember, type_index};
 use crate::path::Step;
 use foldhash::HashMap;
 use opdock_core::internal::lock;
@@ -181,8 +181,8 @@ impl Comparison {
             return Ok(unless(false));
         }
         let mut partners = lock(&self.partners);
-        partners[LEFT].insert(left.clone(), right.clone());
-        partners[RIGHT].insert(right.clone(), left.clone());
+        remember(&mut partners[LEFT], left.clone(), right.clone())?;
+        remember(&mut partners[RIGHT], right.clone(), left.clone())?;
         Ok(None)
     }
 

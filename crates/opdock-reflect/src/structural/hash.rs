@@ -4,7 +4,7 @@ use super::{Parts, Region, Role, Structural, with_content};
 use crate::depth::inside;
 use crate::hash::{hash_plain, mix};
 use crate::hooks;
-use crate::node::{Node, Place};
+use crate::node::{Node, Place, remember};
 use foldhash::HashMap;
 use opdock_core::internal::{bytes_hash, lock};
 use opdock_core::{Function, Object, Result, TensorRef, Value};
@@ -75,6 +75,7 @@ impl Hasher {
     fn mapping(self: &Arc<Self>, seed: u64, value: &Value, region: Region) -> Result<u64> {
         let all = Parts::of(value, region)?;
         let (seed, mut entries) = (mix(seed, [all.len() as u64]), Vec::new());
+        entries.try_reserve_exact(all.len())?;
         for at in 0..all.len() {
             entries.extend(self.key(&all.place(at))?.map(|key| (key, at)));
         }
@@ -114,7 +115,7 @@ impl Hasher {
             _ => None,
         };
         let hash = mix(content, identity);
-        lock(&self.records).insert(object.clone(), hash);
+        remember(&mut lock(&self.records), object.clone(), hash)?;
         Ok(hash)
     }
 }

@@ -2,8 +2,9 @@
 
 use super::Structural;
 use crate::classes::{Definition, FieldSpec, construct};
+use crate::globals::define;
 use crate::hooks;
-use opdock_core::{Result, Value, registry};
+use opdock_core::{Result, Value};
 
 class!(StructuralKey = "ffi.StructuralKey");
 
@@ -30,6 +31,6 @@ pub(crate) fn register() -> Result<()> {
     class.constructor(StructuralKey::new)?;
     class.hook(&hooks::KEY_HASH, |key: StructuralKey| key.hash())?;
     class.hook(&hooks::KEY_EQUAL, StructuralKey::equals)?;
-    registry::register("ffi.StructuralKey", StructuralKey::new)?;
-    registry::register("ffi.StructuralKeyEqual", StructuralKey::equals)
+    define("ffi.StructuralKey", StructuralKey::new)?;
+    define("ffi.StructuralKeyEqual", StructuralKey::equals)
 }

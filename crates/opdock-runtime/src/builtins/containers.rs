@@ -1,12 +1,11 @@
 //! Arrays, lists, maps and dicts for callers that have no C++ headers.
 
-use super::objects::MISSING;
 use super::{define, define_variadic};
 use crate::locks::lock;
-use opdock_core::internal::key_eq;
+use opdock_core::internal::{key_eq, try_collect, try_push};
 use opdock_core::{
     Array, Bytes, Call, Device, Dict, Function, List, Map, Result, Shape, Value, ensure, error,
-    fail,
+    fail, registry,
 };
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -24,8 +23,9 @@ fn found(value: Option<Value>) -> Result<Value> {
     value.ok_or_else(|| error!(KeyError, "key is not in Map"))
 }
 
-fn or_missing(value: Option<Value>) -> Value {
-    value.unwrap_or_else(|| MISSING.clone().into())
+/// In a guest, the object that stands for no value is the other runtime's.
+fn or_missing(value: Option<Value>) -> Result<Value> {
+    value.map_or_else(|| registry::get("ffi.GetInvalidObject")?.call(()), Ok)
 }
 
 fn contains(items: &[Value], wanted: &Value) -> Result<bool> {
@@ -36,16 +36,16 @@ fn contains(items: &[Value], wanted: &Value) -> Result<bool> {
         .unwrap_or(Ok(false))
 }
 
-fn pairs<'a>(call: &Call<'a>) -> Result<impl Iterator<Item = (Value, Value)> + use<'a>> {
+fn pairs(call: &Call<'_>) -> Result<Vec<(Value, Value)>> {
     let (pairs, []) = call.args().as_chunks() else {
         fail!(TypeError, "expected keys and values in turn, got {} arguments", call.len());
     };
-    Ok(pairs.iter().map(|[key, value]| (key.clone(), value.clone())))
+    try_collect(pairs.iter().map(|[key, value]| Ok((key.get()?, value.get()?))))
 }
 
 /// A function that gives the current key for 0, the current value for 1, and moves on for 2.
 fn cursor(entries: &Value) -> Result<Function> {
-    let Some(entries) = entries.entries() else {
+    let Some(entries) = entries.try_entries()? else {
         fail!(TypeError, "expected a Map or a Dict, got {}", entries.type_name())
     };
     let at = Mutex::new(0);
@@ -61,31 +61,36 @@ fn cursor(entries: &Value) -> Result<Function> {
     }))
 }
 
-fn first_accelerator(root: &Value) -> Device {
+fn first_accelerator(root: &Value) -> Result<Device> {
     let (mut pending, mut seen) = (vec![root.clone()], HashSet::new());
     while let Some(value) = pending.pop() {
         if let Some(tensor) = value.as_tensor().filter(|tensor| !tensor.device().is_cpu()) {
-            return tensor.device();
+            return Ok(tensor.device());
         }
+        seen.try_reserve(1)?;
         if value.as_object().is_some_and(|object| seen.insert(object.as_raw())) {
-            pending.extend(value.items().unwrap_or_default().iter().rev().cloned());
-            pending.extend(
-                value.entries().unwrap_or_default().into_iter().rev().map(|(_, value)| value),
-            );
+            let (items, entries) = (value.try_items()?, value.try_entries()?);
+            let values = entries.iter().flatten().map(|(_, value)| value);
+            for part in items.iter().flat_map(|items| items.iter()).chain(values).rev() {
+                try_push(&mut pending, part.clone())?;
+            }
         }
     }
-    Device::CPU
+    Ok(Device::CPU)
 }
 
 fn register_lists() -> Result<()> {
     fn splice(list: &List, start: i64, stop: i64, items: Vec<Value>) -> Result<Vec<Value>> {
-        list.splice(position(start)..position(stop), items)
-            .map_err(|_| out_of_bounds(start, list.len()))
+        list.splice(position(start)..position(stop), items).map_err(|error| {
+            if error.kind() == "IndexError" { out_of_bounds(start, list.len()) } else { error }
+        })
     }
     fn pop(list: &List, index: i64) -> Result<Value> {
         Ok(splice(list, index, index.saturating_add(1), Vec::new())?.pop().unwrap_or_default())
     }
-    define_variadic("ffi.List", |call| Ok(call.iter().cloned().collect::<List>().into()))?;
+    define_variadic("ffi.List", |call| {
+        List::try_from_items(call.iter().map(Value::get)).map(Value::from)
+    })?;
     define("ffi.ListSize", |list: &List| list.len())?;
     define("ffi.ListContains", |list: &List, item: &Value| contains(&list.to_vec(), item))?;
     define("ffi.ListGetItem", |list: &List, index: i64| {
@@ -94,7 +99,7 @@ fn register_lists() -> Result<()> {
     define("ffi.ListSetItem", |list: &List, index: i64, item: Value| {
         list.set(position(index), item).map(drop).map_err(|_| out_of_bounds(index, list.len()))
     })?;
-    define("ffi.ListAppend", |list: &List, item: Value| list.push(item))?;
+    define("ffi.ListAppend", |list: &List, item: Value| list.try_push(item))?;
     define("ffi.ListInsert", |list: &List, index: i64, item: Value| {
         splice(list, index, index, vec![item]).map(drop)
     })?;
@@ -109,8 +114,7 @@ fn register_lists() -> Result<()> {
     define("ffi.ListReserve", |list: &List, capacity: i64| -> Result<()> {
         // Only a hint, so a wild one need not be able to exhaust memory.
         ensure!(capacity >= 0, ValueError, "cannot reserve {capacity} items");
-        list.reserve(position(capacity).min(1 << 24));
-        Ok(())
+        list.try_reserve(position(capacity).min(1 << 24))
     })?;
     define("ffi.ListReverse", |list: &List| list.reverse())?;
     define("ffi.ListClear", |list: &List| list.splice(.., Vec::new()).map(drop))
@@ -124,7 +128,7 @@ fn register_maps() -> Result<()> {
     })?;
     define("ffi.MapGetItem", |map: &Map, key: &Value| found(map.lookup(key)?.cloned()))?;
     define("ffi.MapGetItemOrMissing", |map: &Map, key: &Value| {
-        map.lookup(key).map(|value| or_missing(value.cloned()))
+        or_missing(map.lookup(key)?.cloned())
     })?;
     define("ffi.MapForwardIterFunctor", cursor)?;
 
@@ -134,7 +138,7 @@ fn register_maps() -> Result<()> {
         dict.get(key).map(|value| value.iter().count())
     })?;
     define("ffi.DictGetItem", |dict: &Dict, key: Value| found(dict.get(key)?))?;
-    define("ffi.DictGetItemOrMissing", |dict: &Dict, key: Value| dict.get(key).map(or_missing))?;
+    define("ffi.DictGetItemOrMissing", |dict: &Dict, key: Value| or_missing(dict.get(key)?))?;
     define("ffi.DictSetItem", |dict: &Dict, key: Value, value: Value| {
         dict.insert(key, value).map(drop)
     })?;
@@ -143,22 +147,20 @@ fn register_maps() -> Result<()> {
     define("ffi.DictForwardIterFunctor", cursor)
 }
 
-pub(super) fn register() -> Result<()> {
-    define_variadic("ffi.Array", |call| Ok(Array::new(&call).into()))?;
+pub(crate) fn register() -> Result<()> {
+    define_variadic("ffi.Array", |call| Array::try_new(&call).map(Value::from))?;
     define("ffi.ArraySize", |array: &Array| array.len())?;
     define("ffi.ArrayContains", |array: &Array, item: &Value| contains(array, item))?;
     define("ffi.ArrayGetItem", |array: &Array, index: i64| {
         array.get(position(index)).cloned().ok_or_else(|| out_of_bounds(index, array.len()))
     })?;
     define_variadic("ffi.Shape", |call| {
-        let dims = call.iter().map(Value::get).collect::<Result<Vec<i64>>>();
-        Ok(Shape::new(
-            &dims.map_err(|error| error!(ValueError, "a shape takes integers: {error}"))?,
-        )
-        .into())
+        let not_integer = |error| error!(ValueError, "a shape takes integers: {error}");
+        let dims = try_collect(call.iter().map(|dim| dim.get().map_err(not_integer)))?;
+        Shape::try_new(&dims).map(Value::from)
     })?;
     define("ffi.String", |text: &Value| {
-        text.as_string_bytes().map_or_else(|| text.to_str().map(Value::from), |_| Ok(text.clone()))
+        text.as_string_bytes().map_or_else(|| text.to_str().map(Value::from), |_| text.try_clone())
     })?;
     define("ffi.Bytes", |bytes: Bytes| bytes)?;
     define("ffi.ContainerFindFirstNonCPUDevice", first_accelerator)?;

@@ -24,10 +24,20 @@ pub(crate) fn name_lister(names: Vec<Vec<u8>>) -> Function {
     })
 }
 
+/// A function that removes a name, but for safe Rust not a reserved one.
+pub(crate) fn name_remover(remove: fn(&str) -> Result<bool>) -> Function {
+    Function::variadic(move |call| {
+        let name: String = call.arg(0)?;
+        if call.is_from_safe_code() {
+            opdock_core::registry::check_not_reserved(&name)?;
+        }
+        remove(&name).map(Value::from)
+    })
+}
+
 pub(super) fn register() -> Result<()> {
-    define("ffi.FunctionRemoveGlobal", |name: &str| {
-        registry::remove(Space::Global, name.as_bytes())
-    })?;
+    let remove = name_remover(|name| registry::remove(Space::Global, name.as_bytes()));
+    super::add("ffi.FunctionRemoveGlobal", remove, String::new())?;
     define("ffi.FunctionListGlobalNamesFunctor", || name_lister(registry::names(Space::Global)))?;
     define("ffi.GetGlobalFuncMetadata", |name: &str| detail(name, |details| &details.metadata))?;
     define("opdock.GetGlobalFuncDoc", |name: &str| detail(name, |details| &details.doc))?;

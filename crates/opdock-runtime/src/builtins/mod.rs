@@ -1,24 +1,35 @@
 //! The `ffi.*` global functions, and opdock's additions to them.
 
-mod containers;
+pub(crate) mod containers;
 mod functions;
 mod modules;
 mod objects;
 mod unreflected;
 
-pub(crate) use functions::name_lister;
+pub(crate) use functions::{name_lister, name_remover};
 pub(crate) use modules::format_of;
 pub(crate) use unreflected::fill_gaps;
 
 use crate::json;
-use opdock_core::registry::{Global, register as define};
-use opdock_core::{Call, Function, Result, Value};
+use crate::registry::{self, Details, Entry, IfTaken, Space};
+use opdock_core::internal::{LEDGER, own_ledger};
+use opdock_core::{Call, Function, IntoFunction, Result, Value};
+
+/// Writes to our own registry, which in a guest is in front of the other runtime's.
+fn add(name: &str, function: Function, metadata: String) -> Result<()> {
+    let entry = Entry::new(function.into(), Some(Details { doc: String::new(), metadata }));
+    registry::set(Space::Global, name.as_bytes(), entry, IfTaken::Fail)
+}
+
+fn define<Params, F: IntoFunction<Params>>(name: &str, body: F) -> Result<()> {
+    add(name, body.into_function(Some(name)), F::metadata())
+}
 
 fn define_variadic(
     name: &str,
     body: impl Fn(Call<'_>) -> Result<Value> + Send + Sync + 'static,
 ) -> Result<()> {
-    Global::from_function(name, Function::variadic(body)).register()
+    add(name, Function::variadic(body), String::new())
 }
 
 /// Defines a function that can cause undefined behaviour, and so refuses safe Rust.
@@ -37,6 +48,7 @@ pub(crate) fn register() -> Result<()> {
     functions::register()?;
     modules::register()?;
     objects::register()?;
+    define(LEDGER, own_ledger)?;
     define("ffi.json.Parse", |text: &str| json::parse(text))?;
     define("ffi.json.Stringify", |value: &Value, indent: Option<usize>| {
         json::stringify(value, indent)

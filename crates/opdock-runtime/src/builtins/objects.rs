@@ -15,7 +15,7 @@ fn sentinel() -> Object {
 }
 
 /// Stands for "no value" where `None` is a value.
-pub(super) static MISSING: LazyLock<Object> = LazyLock::new(sentinel);
+static MISSING: LazyLock<Object> = LazyLock::new(sentinel);
 /// In a constructor's arguments, comes before those given by name.
 static KWARGS: LazyLock<Object> = LazyLock::new(sentinel);
 

@@ -1,6 +1,6 @@
 use super::{bytes, c_functions, c_text, returning, shared};
 use opdock_abi::*;
-use opdock_core::internal::{PerThread, guard, put_local, take_local};
+use opdock_core::internal::{PerThread, guard, put_local, take_local, try_collect};
 use opdock_core::{Error, Object};
 
 thread_local! {
@@ -43,8 +43,10 @@ c_functions! {
 
     fn TVMFFIErrorSetRaisedFromCStrParts(kind: *const c_char, parts: *mut *const c_char, count: i32) {
         let parts = slice_or_empty(parts, count.max(0) as usize);
-        let message: Vec<u8> = parts.iter().flat_map(|part| c_text(*part)).copied().collect();
-        raise_text(c_text(kind), &message);
+        match try_collect(parts.iter().flat_map(|part| c_text(*part)).copied().map(Ok)) {
+            Ok(message) => raise_text(c_text(kind), &message),
+            Err(no_memory) => put_local(no_memory),
+        }
     }
 
     fn TVMFFIErrorCreate(

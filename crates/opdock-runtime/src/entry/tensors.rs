@@ -75,6 +75,7 @@ c_functions! {
     ) -> c_int {
         returning(out, || {
             let layout = TensorRef::borrow_raw(required(prototype)?)?;
+            layout.check_memory()?;
             Ok(handle(shared::<Tensor>(source)?.with_layout(layout)))
         })
     }

@@ -55,7 +55,7 @@ fn a_bad_value_names_the_function_and_the_argument() {
 
 #[test]
 fn a_bad_tensor_is_refused_before_the_body_runs() -> Result<()> {
-    let mut y = Tensor::zeros::<f32>(&[2])?;
+    let y = Tensor::zeros::<f32>(&[2])?;
     let mut memory = vec![0_u32; 3];
     let start = memory.as_mut_ptr();
     // SAFETY: `memory` outlives both tensors, and holds two floats from either address.
@@ -71,7 +71,9 @@ fn a_bad_tensor_is_refused_before_the_body_runs() -> Result<()> {
         (misaligned, "align"),
         (floats(4).as_strided(&[2], &[2], 0)?, "contiguous"),
     ] {
-        assert_fails(function("add_one").call((&x, &mut y)), &["add_one", "`x`", reason]);
+        // SAFETY: nothing else uses `y`. A safe call would find the misalignment by itself.
+        let outcome = unsafe { function("add_one").call_unchecked((&x, &y)) };
+        assert_fails(outcome, &["add_one", "`x`", reason]);
     }
     assert_fails(function("add_one").call((&floats(2), &y)), &["add_one", "`y`", "`&mut`"]);
     assert_eq!(y.as_slice::<f32>()?, [0.0, 0.0]);

@@ -21,6 +21,11 @@ pub fn interop_plugin(release: &str) -> Option<Module> {
     Some(load(cached_plugin("tests/fixtures/interop.cc", &flags)).unwrap())
 }
 
+/// A function of `relay.c`, which passes its last argument on to its first.
+pub fn relay(way: &str) -> opdock::Function {
+    load(cached_plugin("tests/fixtures/relay.c", &["-pthread"])).unwrap().function(way).unwrap()
+}
+
 /// The answer of `oracles.py`.
 pub fn oracle(args: &[impl AsRef<OsStr>]) -> Option<serde_json::Value> {
     let args: Vec<&OsStr> = args.iter().map(AsRef::as_ref).collect();

@@ -1,6 +1,7 @@
-//! A plugin with a static, a type and a global function, which the tests reload.
+//! A plugin with a static, types and a global function, which the tests reload.
 
-use opdock_core::{Object, Ref, Result, export};
+use opdock_core::{Described, Object, Ref, Result, TypeSchema, Value, export, methods};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 /// The tests change the last byte in the file, which makes a new build without a compiler.
@@ -39,4 +40,50 @@ fn token() -> Result<Ref<Token>> {
 #[export]
 fn thread_name() -> Option<String> {
     std::thread::current().name().map(str::to_owned)
+}
+
+/// Reads as the build whose code converts it.
+#[derive(Clone)]
+struct Maker;
+
+impl Described for Maker {
+    fn schema() -> TypeSchema {
+        i64::schema()
+    }
+}
+
+impl From<Maker> for Value {
+    fn from(Maker: Maker) -> Self {
+        version().into()
+    }
+}
+
+/// Another build could change this, and no size or offset in `Model` would show it.
+struct Layer {
+    size: usize,
+}
+
+#[derive(Object)]
+#[object(key = "reloaded.Model")]
+struct Model {
+    pub maker: Maker,
+    pub name: Mutex<String>,
+    layers: Vec<Layer>,
+}
+
+#[methods]
+impl Model {
+    pub fn depth(&self) -> usize {
+        self.layers.len()
+    }
+}
+
+#[export]
+fn model() -> Model {
+    Model { maker: Maker, name: Mutex::default(), layers: vec![Layer { size: 8 }] }
+}
+
+#[export]
+fn describe(model: &Model) -> String {
+    format!("layers of {:?}", Vec::from_iter(model.layers.iter().map(|layer| layer.size)))
 }

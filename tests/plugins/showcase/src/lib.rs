@@ -18,6 +18,11 @@ fn add_one(x: &[f32], y: &mut [f32]) {
     y.iter_mut().zip(x).for_each(|(y, x)| *y = x + 1.0);
 }
 
+#[export]
+fn clear(y: &mut [f32]) {
+    y.fill(0.0);
+}
+
 /// Copies between views of any strides.
 #[export]
 fn copy(from: TensorView<'_, f32>, mut to: TensorViewMut<'_, f32>) -> Result<()> {

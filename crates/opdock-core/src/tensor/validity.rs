@@ -1,0 +1,119 @@
+//! Whether a tensor's memory can be there, and holds what its dtype says.
+
+use crate::{DType, Result, TensorRef};
+
+impl TensorRef {
+    /// Fails unless the description is well formed, and its elements can be at addresses.
+    #[doc(hidden)]
+    #[inline]
+    pub fn check_memory(&self) -> Result<()> {
+        // SAFETY: `self` vouches for the pointers, and no element is read.
+        unsafe { Self::borrow_raw(&self.0) }?.check_placement()
+    }
+
+    /// The part of `check_memory` that `borrow_raw` leaves out, as it also takes prototypes.
+    #[inline(always)]
+    pub(super) fn check_placement(&self) -> Result<()> {
+        let is_usual =
+            !self.0.data.is_null() && self.0.byte_offset == 0 && self.len_by_strides().is_some();
+        if is_usual { Ok(()) } else { self.check_unusual_placement() }
+    }
+
+    #[inline(never)]
+    fn check_unusual_placement(&self) -> Result<()> {
+        // No processor has more, and `span` counts bits, so it is exact up to here.
+        const LIMIT: isize = 1 << 57;
+        if self.byte_len() == 0 {
+            return Ok(());
+        }
+        ensure!(
+            !self.0.data.is_null(),
+            BufferError,
+            "the tensor has elements, but its data is null"
+        );
+        let (span, data) = (self.span(), self.0.data.addr());
+        let is_address = |offset: isize| {
+            let wraps = self.device().has_addresses() && data.checked_add_signed(offset).is_none();
+            (-LIMIT..LIMIT).contains(&offset) && !wraps
+        };
+        ensure!(
+            self.0.byte_offset < LIMIT as u64 && is_address(span.start) && is_address(span.end),
+            ValueError,
+            "shape {:?} with strides {:?} at byte offset {} reaches outside all memory",
+            self.shape(),
+            self.strides(),
+            self.0.byte_offset
+        );
+        Ok(())
+    }
+
+    /// Fails if this is a `bool` tensor in main memory with a byte other than 0 and 1.
+    /// Its memory has been checked.
+    #[doc(hidden)]
+    #[inline]
+    pub fn check_bools(&self) -> Result<()> {
+        let is_valid = self.dtype() != DType::BOOL || !self.device().is_cpu() || self.has_bools();
+        ensure!(is_valid, ValueError, "the bool tensor holds a byte that is neither 0 nor 1");
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn has_bools(&self) -> bool {
+        if let Ok(bytes) = self.as_bytes() {
+            return bytes.iter().fold(0, |bits, byte| bits | byte) <= 1;
+        }
+        let first = self.data_ptr().cast::<u8>();
+        // SAFETY: the data is in main memory, and each offset is that of a one-byte element.
+        !self.0.data.is_null() && self.offsets().all(|at| unsafe { *first.offset(at) } <= 1)
+    }
+
+    /// Checks what a kernel in C takes for granted. An output may hold anything until it is written.
+    #[inline]
+    pub(crate) fn check_for_kernel(&self, is_read: bool) -> Result<()> {
+        let alignment = self.dtype().alignment();
+        let is_aligned = self.data_ptr().addr() & (alignment - 1) == 0;
+        ensure!(
+            is_aligned || !self.device().has_addresses() || self.is_empty(),
+            ValueError,
+            "the tensor's data is not aligned to {alignment} bytes: pass `to_contiguous()` of it"
+        );
+        if self.0.data.is_null() {
+            self.check_unusual_placement()?;
+        }
+        if is_read { self.check_bools() } else { Ok(()) }
+    }
+
+    /// Like [`TensorRef::overlaps`], but it sees that the columns of one matrix are apart.
+    pub(crate) fn shares_elements(&self, other: &Self) -> bool {
+        if !self.overlaps(other) {
+            return false;
+        }
+        let has_whole_bytes = |it: &Self| it.dtype().element_bits().is_multiple_of(8);
+        let is_apart_every = |period: i128| {
+            let [(ours, our_width), (theirs, their_width)] =
+                [self, other].map(|tensor| tensor.band(period));
+            let distance = (theirs - ours).rem_euclid(period);
+            our_width <= distance && distance + their_width <= period
+        };
+        let mut periods = self.byte_axes().chain(other.byte_axes()).map(|(step, _)| step.abs());
+        !(has_whole_bytes(self)
+            && has_whole_bytes(other)
+            && periods.any(|period| period > 0 && is_apart_every(period)))
+    }
+
+    /// For each axis, the bytes in one step and the number of steps.
+    fn byte_axes(&self) -> impl Iterator<Item = (i128, i128)> {
+        let (size, strides) = (self.dtype().size() as i128, self.strides().into_owned());
+        let axes = strides.into_iter().zip(self.shape()).filter(|(_, dim)| **dim > 1);
+        axes.map(move |(stride, dim)| (stride as i128 * size, *dim as i128 - 1))
+    }
+
+    /// The start and the width of a band that holds every element, when repeated every `period`.
+    fn band(&self, period: i128) -> (i128, i128) {
+        let first = (self.data_ptr().addr() as i128, self.dtype().size() as i128);
+        let within = self.byte_axes().filter(|(step, _)| step % period != 0);
+        within.fold(first, |(start, width), (step, count)| {
+            (start + (step * count).min(0), width + (step * count).abs())
+        })
+    }
+}
