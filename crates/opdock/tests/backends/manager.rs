@@ -48,7 +48,7 @@ unsafe impl Backend for Forgetful {
 #[test]
 fn the_suite_fails_a_broken_backend() {
     let backend = Handle::new(|_| Ok(Forgetful), "").unwrap();
-    assert_fails(conformance::run(&backend), &["come back unchanged", "claims to have"]);
+    assert_fails(conformance::run(&backend), &["come back unchanged", "out of memory"]);
 }
 
 fn origin_in(list: Vec<Listed>, name: &str) -> Origin {
