@@ -1,6 +1,7 @@
 /* Functions that show what native code was given, and ops with each kind of argument. */
 #define _POSIX_C_SOURCE 200809L
 #include <opdock.h>
+#include <string.h>
 #include <time.h>
 
 OPDOCK_MANIFEST(
@@ -12,7 +13,10 @@ OPDOCK_MANIFEST(
     "kernels = { cpu = 'bump' }\n"
     "[[op]]\n"
     "schema = 'blank(x: T[N], extra: T[N]?, to: dtype = int32) -> (same: T[N], twice: to[2 * N])'\n"
-    "kernels = { cpu = 'nothing' }\n");
+    "kernels = { cpu = 'nothing' }\n"
+    "[[op]]\n"
+    "schema = 'same(x: T[]) -> (y: T[])'\n"
+    "kernels = { cpu = 'same' }\n");
 
 int PyGILState_Check(void);
 
@@ -22,6 +26,20 @@ OPDOCK_EXPORT(bump) {
   const DLTensor* tensor = opdock_tensor(&args[0]);
   float* x = opdock_data(tensor);
   for (int64_t i = 0; i < opdock_count(tensor); i++) x[i] += (float)args[1].v_float64;
+  return 0;
+}
+
+OPDOCK_EXPORT(same) {
+  const DLTensor *x = opdock_tensor(&args[0]), *y = opdock_tensor(&args[1]);
+  memcpy(opdock_data(y), opdock_data(x), x->dtype.bits / 8);
+  return 0;
+}
+
+/* Sets y = x + 1, without saying that it writes y. */
+OPDOCK_EXPORT(add_one) {
+  const DLTensor *x = opdock_tensor(&args[0]), *y = opdock_tensor(&args[1]);
+  float *from = opdock_data(x), *to = opdock_data(y);
+  for (int64_t i = 0; i < opdock_count(x); i++) to[i] = from[i] + 1;
   return 0;
 }
 

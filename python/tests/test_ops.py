@@ -78,7 +78,7 @@ def test_introspection_tells_the_truth(nn, probes):
     op = opdock.ops.nn.rms_norm
     assert op is nn.op("rms_norm") is opdock.get_op("nn.rms_norm")
     assert {"nn", "probes"} <= set(dir(opdock.ops))
-    assert dir(opdock.ops.probes) == ["blank", "bump"]
+    assert dir(opdock.ops.probes) == ["blank", "bump", "same"]
     signature = "(x: Tensor, weight: Tensor, eps: float = 1e-06, y: Tensor | None = None) -> Tensor"
     assert str(inspect.signature(op)) == signature
     assert op.schema in repr(op)

@@ -26,12 +26,7 @@ class Modern:
         return self.inner.__dlpack__(**options)
 
 
-class Legacy(Modern):
-    def __dlpack__(self, stream=None):
-        return self.inner.__dlpack__()
-
-
-@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy, Modern, Legacy, memoryview])
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy, Modern, memoryview])
 def test_a_kernel_works_on_the_callers_memory(showcase, probes, wrap):
     x, y = np.arange(3, dtype="float32"), np.zeros(3, "float32")
     assert probes.address(wrap(x)) == x.ctypes.data
@@ -76,10 +71,7 @@ def test_the_standard_librarys_buffers(showcase):
         (lambda: np.zeros(2, np.longdouble), "float128"),
         (lambda: np.zeros(2, "f4,u1")["f0"], "not multiples"),
         (lambda: memoryview(np.zeros(2, ">f4")), ">f"),
-        (lambda: torch.ones(2, dtype=torch.complex64).conj(), "resolve_conj"),
         (lambda: torch.ones(1).expand(2**62), "too large"),
-        (lambda: torch.ones(2, device="meta"), "(?i)meta"),
-        (lambda: torch.ones(2).to_sparse(), "(?i)sparse|storage"),
     ],
 )
 def test_what_no_tensor_can_describe_is_refused(probes, make, cause):

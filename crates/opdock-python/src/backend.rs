@@ -89,6 +89,6 @@ pub fn create_backend(
 
 /// The names of the backends that are built in or on disk.
 #[pyfunction]
-pub fn backends() -> Vec<String> {
-    manager::list().into_iter().map(|listed| listed.name).collect()
+pub fn backends(py: Python<'_>) -> Vec<String> {
+    py.detach(manager::list).into_iter().map(|listed| listed.name).collect()
 }

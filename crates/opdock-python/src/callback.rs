@@ -6,6 +6,7 @@ use crate::interpreter::{Held, call_python, with_gil};
 use opdock::{Call, Callable, Function, Result, Tensor, TensorViewMut, Value, fail};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use pyo3::{PyTraverseError, PyVisit};
 
 struct Callback(Held);
 
@@ -13,9 +14,19 @@ pub fn wrap(callable: &Bound<'_, PyAny>) -> Function {
     Function::from_callable(Callback(Held::new(callable)))
 }
 
+pub fn is_callback(function: &Function) -> bool {
+    function.callable::<Callback>().is_some()
+}
+
 /// The callable that a function was made from, if it was.
 pub fn original<'py>(py: Python<'py>, function: &Function) -> Option<Bound<'py, PyAny>> {
     Some(function.callable::<Callback>()?.0.bind(py))
+}
+
+/// Shows the garbage collector a function's callable, unless native code has the function too.
+pub fn traverse(function: &Function, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+    let callback = function.callable::<Callback>().filter(|_| function.as_object().is_unique());
+    callback.map_or(Ok(()), |callback| callback.0.traverse(visit))
 }
 
 /// An argument in a form that Python may keep, and may write only if the caller allows that.
@@ -48,7 +59,7 @@ impl Callback {
     fn run(&self, py: Python<'_>, args: &[Value]) -> PyResult<Value> {
         let mut converter = Converter::new(py);
         let args = args.iter().map(|arg| converter.object(arg)).collect::<PyResult<Vec<_>>>()?;
-        converter.value(&call_python(&self.0.bind(py), &PyTuple::new(py, args)?)?)
+        converter.operand(&call_python(&self.0.bind(py), &PyTuple::new(py, args)?)?)
     }
 }
 

@@ -4,7 +4,7 @@ use crate::interpreter::{Held, attached};
 use opdock::abi::kTVMFFIOpaquePyObject;
 use opdock::internal::{body, new_object};
 use opdock::{Error, Object};
-use pyo3::exceptions::{PyAttributeError, PyBaseException, PyRuntimeError};
+use pyo3::exceptions::{PyAttributeError, PyBaseException, PyRuntimeError, PyUnicodeError};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
@@ -71,6 +71,23 @@ pub fn exception_for(py: Python<'_>, error: &Error, causes: usize) -> PyErr {
 fn to_exception(py: Python<'_>, error: &Error) -> PyErr {
     // A kernel that was interrupted has left the signal handler's exception pending.
     attached(py, || PyErr::take(py).unwrap_or_else(|| exception_for(py, error, 0)))
+}
+
+/// Says which argument an exception is about.
+#[cold]
+pub fn blame(py: Python<'_>, error: PyErr, argument: usize) -> PyErr {
+    attached(py, || {
+        // An exception with a traceback came from Python code, and is passed on as it is.
+        if error.traceback(py).is_some() {
+            return error;
+        }
+        let message = format!("argument {argument}: {}", error.value(py));
+        // A Unicode error cannot be made from a message, and would show the whole string.
+        match error.is_instance_of::<PyUnicodeError>(py) {
+            true => PyUnicodeError::new_err(message),
+            false => PyErr::from_type(error.get_type(py), message),
+        }
+    })
 }
 
 /// The error that carries an exception through native code.

@@ -1,15 +1,17 @@
 //! `opdock.Function`.
 
+use crate::arrays::read_only;
 use crate::convert::{Converter, Values, native, scalar};
 use crate::errors::Raise;
+use crate::torch::Access;
 use crate::vectorcall::{Entry, Vectorcall, callable_methods};
 use crate::{callback, module, plugin};
 use opdock::abi::TVMFFIAny;
-use opdock::{Args, Value};
+use opdock::{Args, Value, error};
 use opdock_cli::signature::Signature;
-use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
+use std::sync::OnceLock;
 
 /// Arguments that the callee may write, as Python has no way to lend an array only for reading.
 /// Those that are marked read-only are still refused.
@@ -64,21 +66,43 @@ impl About {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Declared {
+    access: Access,
+    is_tensor: bool,
+}
+
 // A doc comment would take the place of each instance's own `__doc__`.
 #[pyclass(frozen, weakref, module = "opdock")]
 pub struct Function {
     entry: Entry,
     pub inner: opdock::Function,
     pub about: About,
+    /// What its signature says of each parameter, once a call has asked.
+    declared: OnceLock<Vec<Declared>>,
 }
 
 impl Function {
     pub fn new(inner: opdock::Function, about: About) -> Self {
-        Self { entry: Entry::of::<Self>(), inner, about }
+        Self { entry: Entry::of::<Self>(), inner, about, declared: OnceLock::new() }
     }
 
     pub fn anonymous(inner: opdock::Function) -> Self {
         Self::new(inner, About { name: "<anonymous>".to_owned(), ..About::default() })
+    }
+
+    fn declared(&self, at: usize) -> Declared {
+        let all = self.declared.get_or_init(|| {
+            let params = self.about.signature().into_iter().flat_map(|signature| signature.params);
+            // A reload may make a function write what it only read.
+            let is_lasting = !matches!(self.about.origin, Origin::Plugin(_));
+            let declared = params.map(|param| Declared {
+                access: param.is_written.filter(|_| is_lasting).map_or(Access::Unknown, Access::of),
+                is_tensor: param.schema.to_string().contains("Tensor"),
+            });
+            declared.collect()
+        });
+        all.get(at).copied().unwrap_or(Declared { access: Access::Unknown, is_tensor: false })
     }
 
     #[inline(always)]
@@ -96,14 +120,25 @@ impl Function {
     ) -> PyResult<Bound<'py, PyAny>> {
         if let Some(name) = names.first() {
             let function = &self.about.name;
-            let message =
-                format!("`{function}` takes arguments only by position, but got `{name}=`");
-            return Err(PyTypeError::new_err(message));
+            let reason = "takes arguments only by position";
+            return Err(error!(TypeError, "`{function}` {reason}, but got `{name}=`")).raise();
         }
         let (mut converter, mut values) = (Converter::new(py), Values::new(py));
-        converter.arguments(args, &mut values)?;
+        converter.note_function(&self.inner);
+        converter.arguments(args, &mut values, |at| self.declared(at).is_tensor)?;
         let values = &*values;
-        let result = converter.run(self.entry.releases_gil(), || self.invoke(values))?;
+        let access = |at| self.declared(at).access;
+        // A callback may change a read-only view's memory through another array, and rightly.
+        let may_write_read_only = !converter.has_callback()
+            && values
+                .iter()
+                .position(read_only::is_read_only)
+                .is_some_and(|at| access(at) == Access::Unknown);
+        let result =
+            converter.call(self.entry.releases_gil(), access, || match may_write_read_only {
+                true => read_only::undoing_writes(values, || self.invoke(values)),
+                false => self.invoke(values),
+            })?;
         converter.result(&result, args, values)
     }
 }
@@ -145,13 +180,19 @@ impl Function {
     #[new]
     #[pyo3(text_signature = None)]
     fn wrap<'py>(callable: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
-        let mut function =
-            Self::anonymous(Converter::new(callable.py()).value(callable)?.get().raise()?);
+        let inner = Converter::new(callable.py()).value(callable)?.get().raise()?;
+        // The garbage collector can follow a callback only if this is its one owner.
+        let own = callback::original(callable.py(), &inner).map(|it| callback::wrap(&it));
+        let mut function = Self::anonymous(own.unwrap_or(inner));
         if let Some(name) = callable.getattr_opt("__name__")? {
             function.about.name = name.to_string();
         }
         function.about.doc = callable.getattr("__doc__")?.extract().ok();
         function.into_object(callable.py())
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        callback::traverse(&self.inner, &visit)
     }
 
     /// Where `__name__` finds it: a module, a plugin, `"registry"` or `None`.

@@ -1,37 +1,37 @@
 //! Using Python from code that may run on any thread, and at any time up to the process's exit.
 
-use opdock::internal::{calls, status};
+use opdock::internal::{calls, raise, status};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use pyo3::{PyTraverseError, PyVisit};
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::ptr::NonNull;
+use std::mem::ManuallyDrop;
 
 /// A reference that native code may drop anywhere. Unlike `Py`, it is then released at once.
 #[repr(transparent)]
-pub struct Held(NonNull<ffi::PyObject>);
-
-// SAFETY: the object is touched only with the GIL.
-unsafe impl Send for Held {}
-// SAFETY: as above.
-unsafe impl Sync for Held {}
+pub struct Held(ManuallyDrop<Py<PyAny>>);
 
 impl Held {
     #[inline]
     pub fn new(object: &Bound<'_, PyAny>) -> Self {
-        // SAFETY: a `Bound` is never null.
-        Self(unsafe { NonNull::new_unchecked(object.clone().into_ptr()) })
+        Self(ManuallyDrop::new(object.clone().unbind()))
     }
 
     #[inline]
     pub fn into_bound(self, py: Python<'_>) -> Bound<'_, PyAny> {
         // SAFETY: the reference moves into the result.
-        unsafe { Bound::from_owned_ptr(py, std::mem::ManuallyDrop::new(self).0.as_ptr()) }
+        unsafe { Bound::from_owned_ptr(py, ManuallyDrop::new(self).0.as_ptr()) }
     }
 
     pub fn bind<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
-        // SAFETY: `self` keeps the object alive.
-        unsafe { Bound::from_borrowed_ptr(py, self.0.as_ptr()) }
+        self.0.bind(py).clone()
+    }
+
+    /// Shows the reference to the garbage collector.
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&*self.0)
     }
 }
 
@@ -61,6 +61,25 @@ impl Drop for Released {
     fn drop(&mut self) {
         // SAFETY: this is the state that this thread saved.
         unsafe { ffi::PyEval_RestoreThread(self.0) }
+    }
+}
+
+/// Call this before using the runtime with the GIL held. A thread's first use of `tvm_ffi`'s
+/// thread-locals waits for any library that is loading, whose initialiser may need the GIL.
+#[inline]
+pub fn prepare_thread(py: Python<'_>) {
+    thread_local! {
+        static IS_PREPARED: Cell<bool> = const { Cell::new(false) };
+    }
+    #[cold]
+    fn use_thread_locals(py: Python<'_>) {
+        // SAFETY: neither step uses Python.
+        let _released = opdock::is_guest().then(|| unsafe { Released::new(py) });
+        opdock::Device::CPU.current_stream();
+        _ = status(raise("".to_owned().into()));
+    }
+    if !IS_PREPARED.replace(true) {
+        use_thread_locals(py);
     }
 }
 

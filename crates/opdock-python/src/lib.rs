@@ -5,6 +5,8 @@ mod backend;
 mod callback;
 mod convert;
 mod errors;
+#[cfg(unix)]
+mod fork;
 mod function;
 mod interpreter;
 mod module;
@@ -16,6 +18,7 @@ mod plugin;
 mod registry;
 mod tensor;
 mod tools;
+mod torch;
 mod vectorcall;
 
 use errors::Raise;
@@ -50,8 +53,11 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        interpreter::lend_signal_check().raise()?;
-        opdock_cli::register_backends().raise()?;
+        // The runtime's first use takes the loader's lock.
+        module.py().detach(interpreter::lend_signal_check).raise()?;
+        module.py().detach(opdock_cli::register_backends).raise()?;
+        #[cfg(unix)]
+        fork::wait_for_loads(module.py())?;
         module.add("ops", Namespace::root(module.py()))?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }

@@ -30,6 +30,11 @@ impl Module {
         names
     }
 
+    /// Another runtime looks a name up through the system's loader, so the GIL is released.
+    fn function(&self, py: Python<'_>, name: &str) -> opdock::Result<Function> {
+        py.detach(|| Ok(Function::new(self.inner.function(name)?, self.about(name))))
+    }
+
     pub fn about(&self, name: &str) -> About {
         About {
             name: name.to_owned(),
@@ -47,21 +52,19 @@ impl Module {
         this: &Bound<'py, Self>,
         name: &Bound<'py, PyString>,
     ) -> PyResult<Bound<'py, Function>> {
-        let (module, text) = (this.get(), name.to_str()?);
-        let function = module.inner.function(text).raise()?;
-        let function = Function::new(function, module.about(text)).into_object(this.py())?;
+        let py = this.py();
+        let function = this.get().function(py, name.to_str()?).raise()?.into_object(py)?;
         this.setattr(name, &function)?;
         Ok(function)
     }
 
     fn __getitem__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, Function>> {
         let missing = |error: opdock::Error| opdock::Error::new("KeyError", &error.message());
-        let function = self.inner.function(name).map_err(missing).raise()?;
-        Function::new(function, self.about(name)).into_object(py)
+        self.function(py, name).map_err(missing).raise()?.into_object(py)
     }
 
-    fn __contains__(&self, name: &str) -> PyResult<bool> {
-        Ok(self.inner.find_function(name).raise()?.is_some())
+    fn __contains__(&self, py: Python<'_>, name: &str) -> PyResult<bool> {
+        Ok(py.detach(|| self.inner.find_function(name)).raise()?.is_some())
     }
 
     fn __dir__(&self) -> Vec<String> {
@@ -81,9 +84,9 @@ impl Module {
     }
 
     #[getter]
-    fn __doc__(&self) -> String {
+    fn __doc__(&self, py: Python<'_>) -> String {
         let functions: String =
-            self.names().iter().map(|name| self.about(name).summary()).collect();
+            py.detach(|| self.names().iter().map(|name| self.about(name).summary()).collect());
         format!("Native functions, as attributes or items.\n{functions}")
     }
 

@@ -35,6 +35,15 @@ pub fn list_ops() -> PyResult<Vec<String>> {
     Ok(ops::list().raise()?.iter().map(|op| op.name().to_owned()).collect())
 }
 
+/// The name of one of a plugin's ops. Only those that a library registers itself need a search.
+fn any_op_of(plugin: &str) -> PyResult<Option<String>> {
+    let ops = match opdock::plugins::find(plugin).and_then(|plugin| plugin.ops().ok()) {
+        Some(own) if !own.is_empty() => own,
+        _ => ops::list().raise()?,
+    };
+    Ok(ops.iter().find(|op| op.plugin() == plugin).map(|op| op.name().to_owned()))
+}
+
 /// The ops that are installed now, as `opdock.ops.plugin.op`.
 #[pyclass(frozen, module = "opdock")]
 pub struct Namespace {
@@ -57,10 +66,13 @@ impl Namespace {
             return known.get_item(0);
         }
         let prefix = format!("{name}.");
-        let Some(op) = list_ops()?.into_iter().find(|op| op.starts_with(&prefix)) else {
+        let Some(op) = any_op_of(name.to_str()?)? else {
             let others = opdock::internal::listing(self.__dir__()?);
-            let error = format!("no plugin `{name}` has ops; those that do are: {others}");
-            return Err(error.into()).raise_as_attribute();
+            let error = opdock::error!(
+                AttributeError,
+                "no plugin `{name}` has ops; those that do are: {others}"
+            );
+            return Err(error).raise_as_attribute();
         };
         let plugin = Bound::new(py, Self { prefix, ..Self::root(py) })?;
         plugins.set_item(name, (&plugin, op))?;

@@ -3,6 +3,7 @@
 use crate::convert::Converter;
 use crate::errors::Raise;
 use crate::function::{About, Function};
+use crate::interpreter::prepare_thread;
 use crate::vectorcall::Vectorcall;
 use opdock::internal::did_you_mean;
 use opdock::types::{Method, TypeInfo};
@@ -57,12 +58,16 @@ impl Object {
     fn __getattr__<'py>(this: &Bound<'py, Self>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         let (py, info) = (this.py(), this.get().info()?);
         if let Some(field) = info.fields().filter(|field| field.name() == name).last() {
+            prepare_thread(py);
             return Converter::new(py).object(&field.get(&this.get().0).raise()?);
         }
-        let method = info.method(name).map_err(|_| {
-            let (key, hint) = (info.key(), did_you_mean(name, members(info)));
-            PyAttributeError::new_err(format!("`{key}` has no field or method `{name}`{hint}"))
-        })?;
+        let method = info
+            .method(name)
+            .map_err(|_| {
+                let (key, hint) = (info.key(), did_you_mean(name, members(info)));
+                opdock::error!(AttributeError, "`{key}` has no field or method `{name}`{hint}")
+            })
+            .raise()?;
         if method.is_static() {
             return function(py, method);
         }
@@ -70,11 +75,13 @@ impl Object {
     }
 
     fn __setattr__(&self, name: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = value.py();
         let field = self.info()?.field(name).raise_as_attribute()?;
         if !field.is_writable() {
             return Err(PyAttributeError::new_err(format!("{field} is read-only")));
         }
-        let value = Converter::new(value.py()).value(value)?;
+        let value = Converter::new(py).operand(value)?;
+        prepare_thread(py);
         // SAFETY: the GIL orders this with Python's reads. It is for the program to keep it apart
         // from a method that is running on another thread.
         unsafe { field.set(&self.0, &value) }.raise()

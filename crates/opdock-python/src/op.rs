@@ -1,14 +1,15 @@
 //! `opdock.Op`.
 
 use crate::backend::Backend;
-use crate::convert::{Converter, Values};
+use crate::convert::{Converter, Values, native};
 use crate::errors::Raise;
 use crate::function::Writable;
 use crate::namespace::shared_op;
 use crate::param::Param;
 use crate::tensor::{DType, Device};
+use crate::torch::Access;
 use crate::vectorcall::{Entry, Vectorcall, callable_methods};
-use opdock::ops::{self, Invocation};
+use opdock::ops::{self, Invocation, schema};
 use opdock::{Arg, Value};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -60,6 +61,27 @@ impl Op {
         }
     }
 
+    /// The input or output that the argument at `at` is for. The last of `count` have `names`.
+    fn param(&self, at: usize, count: usize, names: &[Bound<'_, PyAny>]) -> Option<&schema::Param> {
+        let params = self.inner.schema().params();
+        let Some(named) = (at + names.len()).checked_sub(count) else { return params.get(at) };
+        let name = names[named].cast::<PyString>().ok()?.to_str().ok()?;
+        params.iter().find(|param| param.name == name)
+    }
+
+    #[inline(always)]
+    fn convert<'py>(
+        &self,
+        converter: &mut Converter<'py>,
+        args: &[Bound<'py, PyAny>],
+        names: &[Bound<'py, PyAny>],
+        values: &mut Values<'py>,
+    ) -> PyResult<()> {
+        let is_tensor =
+            |at| self.param(at, args.len(), names).is_some_and(|it| it.tensor().is_some());
+        converter.arguments(args, values, is_tensor)
+    }
+
     fn params(&self, range: std::ops::Range<usize>) -> Vec<Param> {
         range.map(|at| Param::new(self.inner.clone(), at)).collect()
     }
@@ -78,19 +100,23 @@ impl Vectorcall for Op {
         names: &[Bound<'py, PyAny>],
     ) -> PyResult<Bound<'py, PyAny>> {
         let (mut converter, mut values) = (Converter::new(py), Values::new(py));
-        converter.arguments(args, &mut values)?;
+        self.convert(&mut converter, args, names, &mut values)?;
+        let access = |at| {
+            Access::of(self.param(at, args.len(), names).is_some_and(schema::Param::is_written))
+        };
         let (schema, release_gil) = (self.inner.schema(), self.entry.releases_gil());
         if names.is_empty() && self.backend.is_none() && args.len() == schema.params().len() {
             let (inputs, outputs) = values.split_at(schema.inputs().len());
             if !outputs.iter().any(Value::is_none) {
                 let call = || self.inner.call_into(Writable(inputs), Writable(outputs));
-                converter.run(release_gil, call)?;
+                converter.call(release_gil, access, call)?;
                 return pack(py, &args[inputs.len()..]);
             }
         }
         let names = texts(names)?;
         let values = &*values;
-        let outputs = converter.run(release_gil, || self.invocation(values, &names).outputs())?;
+        let outputs =
+            converter.call(release_gil, access, || self.invocation(values, &names).outputs())?;
         let outputs = outputs.iter().map(|output| converter.result(output, args, values));
         pack(py, &outputs.collect::<PyResult<smallvec::SmallVec<[_; 4]>>>()?)
     }
@@ -107,10 +133,13 @@ impl Op {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Vec<(Bound<'py, PyTuple>, DType, Device)>> {
-        let (py, mut values) = (args.py(), Values::new(args.py()));
+        let py = args.py();
+        let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         let (names, named): (Vec<_>, Vec<_>) = kwargs.into_iter().flatten().unzip();
-        Converter::new(py).arguments(&[args.as_slice(), &named].concat(), &mut values)?;
-        let outputs = self.invocation(&values, &texts(&names)?).infer().raise()?;
+        self.convert(&mut converter, &[args.as_slice(), &named].concat(), &names, &mut values)?;
+        let (values, names) = (&*values, texts(&names)?);
+        let outputs =
+            native(py, self.entry.releases_gil(), || self.invocation(values, &names).infer())?;
         let describe = |output: ops::TensorMeta| {
             Ok((PyTuple::new(py, output.shape)?, DType(output.dtype), Device(output.device)))
         };

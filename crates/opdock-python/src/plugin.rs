@@ -65,7 +65,9 @@ impl Plugin {
         // SAFETY: the arguments are only passed on.
         let function =
             opdock::Function::variadic(move |call| unsafe { call.forward(&handle.current()?) });
-        let about = About { origin: Origin::Plugin(self.clone()), ..self.module()?.about(name) };
+        let module = self.module()?;
+        let about =
+            About { origin: Origin::Plugin(self.clone()), ..py.detach(|| module.about(name)) };
         Function::new(function, about).into_object(py)
     }
 

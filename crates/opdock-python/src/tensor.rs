@@ -111,6 +111,7 @@ impl Tensor {
         }
         let tensor =
             if copy == Some(true) { self.0.to_contiguous().raise()? } else { self.0.clone() };
+        crate::torch::check_export(py, &tensor)?;
         protocols::capsule(py, tensor, max_version.is_some_and(|(major, _)| major >= 1))
     }
 

@@ -1,22 +1,18 @@
 //! DLPack's C exchange API, which PyTorch offers.
 
-use super::{is_from, share};
-use crate::errors::Raise;
+use super::protocols::adopt;
 use crate::interpreter::attached;
 use opdock::abi::{
     DLManagedTensorVersioned, DLPackManagedTensorAllocator, DLPackVersion, DLTensor,
 };
 use opdock::internal::{calls, status};
-use opdock::{Device, Tensor};
-use pyo3::exceptions::PyBufferError;
+use opdock::{Device, StreamGuard, Tensor};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-
-const COMPLEX: u8 = 5;
 
 /// Version 1 of `DLPackExchangeAPI`.
 #[repr(C)]
@@ -34,21 +30,11 @@ struct Table {
 #[derive(Clone, Copy)]
 pub struct Exchange {
     table: &'static Table,
-    is_torch: bool,
 }
 
 #[inline]
 fn check(py: Python<'_>, status: c_int) -> PyResult<()> {
     if status == 0 { Ok(()) } else { Err(attached(py, || PyErr::fetch(py))) }
-}
-
-#[cold]
-fn refuse_lazy_conjugate(tensor: &Bound<'_, PyAny>) -> PyResult<()> {
-    if tensor.call_method0("is_conj")?.is_truthy()? {
-        let advice = "the tensor's memory is not conjugated yet; pass `resolve_conj()`";
-        return Err(PyBufferError::new_err(advice));
-    }
-    Ok(())
 }
 
 impl Exchange {
@@ -61,36 +47,33 @@ impl Exchange {
         // SAFETY: the name promises a table that lives as long as the process.
         let newest = unsafe { newest.cast::<Table>().as_ref() };
         let mut tables = std::iter::successors(Some(newest), |table| table.previous);
-        let is_torch = is_from(object, "torch", "Tensor")?;
-        Ok(tables.find(|table| table.version.major == 1).map(|table| Self { table, is_torch }))
+        Ok(tables.find(|table| table.version.major == 1).map(|table| Self { table }))
     }
 
     /// # Safety
     /// `object` is of the class that this was found on.
-    #[inline(always)]
     pub unsafe fn read(self, object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-        // A bare description is faster, but cannot say "read-only". PyTorch has no such tensors.
-        let Some(describe) = self.table.describe.filter(|_| self.is_torch) else {
-            let mut managed = null_mut();
-            // SAFETY: the caller's promise, and after success the tensor is ours.
-            unsafe {
-                check(object.py(), (self.table.export)(object.as_ptr(), &mut managed))?;
-                return Tensor::from_dlpack(managed).raise();
-            }
-        };
-        let mut raw = MaybeUninit::uninit();
-        // SAFETY: the caller's promise. After success the description is valid until Python code
-        // runs, and the object keeps the memory alive.
+        let mut managed = null_mut();
+        // SAFETY: the object is of the table's class, and after success the tensor is ours.
         unsafe {
-            check(object.py(), describe(object.as_ptr(), raw.as_mut_ptr()))?;
-            let raw = raw.assume_init_ref();
-            let stride = |axis| (!raw.strides.is_null()).then(|| *raw.strides.add(axis));
-            let tensor = share(object, raw, false, stride)?;
-            if raw.dtype.code == COMPLEX {
-                refuse_lazy_conjugate(object)?;
-            }
-            Ok(tensor)
+            check(object.py(), (self.table.export)(object.as_ptr(), &mut managed))?;
+            adopt(managed)
         }
+    }
+
+    /// A bare description, if the library gives them. It is faster, but cannot say "read-only",
+    /// and is valid only until Python code runs.
+    ///
+    /// # Safety
+    /// `object` is of the class that this was found on.
+    #[inline(always)]
+    pub unsafe fn describe(self, object: &Bound<'_, PyAny>) -> Option<PyResult<DLTensor>> {
+        let (describe, mut raw) = (self.table.describe?, MaybeUninit::uninit());
+        // SAFETY: the object is of the table's class, and success fills in the description.
+        Some(unsafe {
+            check(object.py(), describe(object.as_ptr(), raw.as_mut_ptr()))
+                .map(|()| raw.assume_init())
+        })
     }
 
     /// The library's own array over a tensor's memory.
@@ -102,26 +85,43 @@ impl Exchange {
             Bound::from_owned_ptr_or_err(py, array)
         }
     }
+}
 
-    /// The stream on which the library is queuing work for a device.
-    pub fn current_stream(self, py: Python<'_>, device: Device) -> PyResult<*mut c_void> {
-        let mut stream = null_mut();
-        // SAFETY: the function only writes the stream.
-        check(py, unsafe {
-            (self.table.current_stream)(device.kind(), device.index(), &mut stream)
-        })?;
-        Ok(stream)
+/// A library's allocator, and the stream on which it is queuing work for a device.
+pub struct Lender {
+    allocate: Option<DLPackManagedTensorAllocator>,
+    device: Device,
+    stream: *mut c_void,
+}
+
+// SAFETY: a stream is a handle that any thread may use.
+unsafe impl Send for Lender {}
+
+impl Lender {
+    #[inline]
+    pub fn new(py: Python<'_>, library: Exchange, device: Device) -> PyResult<Self> {
+        let (table, mut stream) = (library.table, null_mut());
+        if !device.is_cpu() {
+            // SAFETY: the function only writes the stream.
+            check(py, unsafe {
+                (table.current_stream)(device.kind(), device.index(), &mut stream)
+            })?;
+        }
+        Ok(Self { allocate: table.allocate, device, stream })
     }
 
-    /// Lets this thread's kernels allocate from the library.
+    /// Lets this thread's kernels use both, while the result lives.
     #[inline]
-    pub fn lend_allocator(self) -> opdock::Result<LentAllocator> {
+    pub fn lend(self) -> opdock::Result<(LentAllocator, Option<StreamGuard>)> {
         let mut previous = None;
         // SAFETY: the table's allocator keeps to DLPack's contract, and needs no GIL.
         status(unsafe {
-            calls::TVMFFIEnvSetDLPackManagedTensorAllocator(self.table.allocate, 0, &mut previous)
+            calls::TVMFFIEnvSetDLPackManagedTensorAllocator(self.allocate, 0, &mut previous)
         }?)?;
-        Ok(LentAllocator(previous))
+        let allocator = LentAllocator(previous);
+        // SAFETY: the library is using this stream for the device.
+        let enter = || unsafe { StreamGuard::new(self.device, self.stream) };
+        Ok((allocator, (!self.device.is_cpu()).then(enter).transpose()?))
     }
 }
 

@@ -3,18 +3,22 @@
 pub mod exchange;
 pub mod numpy;
 pub mod protocols;
+pub mod read_only;
 pub mod shared;
 
+use crate::torch;
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 use shared::share;
 use std::sync::OnceLock;
 
-/// A class of arrays that can be read without running Python code.
+/// A class of arrays that has a quicker or a more exact way in than the protocols.
 #[derive(Clone, Copy)]
 pub enum Reader {
     NumPy,
+    MaskedNumPy,
+    Torch(Option<exchange::Exchange>),
     Exchange(exchange::Exchange),
 }
 
@@ -31,8 +35,13 @@ impl Reader {
 
     pub fn discover(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         let class = object.get_type();
-        let reader = if is_from(object, "numpy", "ndarray")? {
+        let reader = if is_from(object, "numpy.ma", "MaskedArray")? {
+            Some(Self::MaskedNumPy)
+        } else if is_from(object, "numpy", "ndarray")? {
             Some(Self::NumPy)
+        } else if is_from(object, "torch", "Tensor")? {
+            torch::check_class(object)?;
+            Some(Self::Torch(exchange::Exchange::of(object)?))
         } else {
             exchange::Exchange::of(object)?.map(Self::Exchange)
         };

@@ -1,11 +1,12 @@
 //! NumPy's arrays, through the parts of its C interface that versions 1 and 2 share.
 
-use super::{check_strides, share};
+use super::shared::check_has_data;
+use super::{check_strides, is_from, share};
 use crate::errors::Raise;
 use crate::interpreter::attached;
 use opdock::abi::DLTensor;
-use opdock::{DType, Device, Tensor};
-use pyo3::exceptions::PyTypeError;
+use opdock::{DType, Device, Tensor, error};
+use pyo3::exceptions::PyBufferError;
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -15,6 +16,8 @@ use std::ptr::null_mut;
 
 const C_CONTIGUOUS: c_int = 0x1;
 const WRITEABLE: c_int = 0x400;
+/// Marks a broadcast array that can be written only for the sake of old programs.
+const WARN_ON_WRITE: c_int = c_int::MIN;
 const FOREIGN_ORDER: u8 = if cfg!(target_endian = "little") { b'>' } else { b'<' };
 
 /// How a `PyArrayObject` starts.
@@ -62,18 +65,42 @@ static DTYPES: [Option<DType>; 24] = {
     all
 };
 
-/// For the dtypes that other packages add, such as `bfloat16`.
+/// The dtype that a `numpy.dtype` stands for. It also knows those that other packages add.
 #[cold]
-fn dtype_by_name(array: &Bound<'_, PyAny>) -> PyResult<DType> {
-    attached(array.py(), || {
-        let descr = array.getattr("dtype")?;
-        let (name, size) = (descr.to_string(), descr.getattr("itemsize")?.extract::<usize>()?);
-        let dtype =
-            name.parse::<DType>().ok().filter(|dtype| usize::from(dtype.bits()) == 8 * size);
-        dtype.filter(|_| size > 0 && name != "float128").ok_or_else(|| {
-            PyTypeError::new_err(format!("a tensor cannot have NumPy's dtype `{name}`"))
-        })
-    })
+pub fn dtype_by_name(descr: &Bound<'_, PyAny>) -> PyResult<DType> {
+    let (name, size) = (descr.to_string(), descr.getattr("itemsize")?.extract::<usize>()?);
+    let dtype = name.parse::<DType>().ok().filter(|dtype| usize::from(dtype.bits()) == 8 * size);
+    // NumPy's `float128` is C's `long double`, and not the IEEE type of that name.
+    let dtype = dtype.filter(|_| size > 0 && name != "float128");
+    dtype.ok_or_else(|| error!(TypeError, "a tensor cannot have NumPy's dtype `{name}`")).raise()
+}
+
+/// Refuses a masked array that hides any element, as a kernel would see what lies beneath.
+#[cold]
+pub fn check_unmasked(array: &Bound<'_, PyAny>) -> PyResult<()> {
+    if array.py().import("numpy.ma")?.call_method1("is_masked", (array,))?.is_truthy()? {
+        let advice = "a kernel cannot see the array's mask; pass `filled(value)` or `compressed()`";
+        return Err(PyBufferError::new_err(advice));
+    }
+    Ok(())
+}
+
+/// Refuses a scalar whose `item()` would lose its unit, its fields or its precision.
+pub fn check_scalar(scalar: &Bound<'_, PyAny>) -> PyResult<()> {
+    for class in ["datetime64", "timedelta64", "void", "longdouble", "clongdouble"] {
+        if is_from(scalar, "numpy", class)? {
+            let advice = "cannot be passed to native code; convert it to an int or a float";
+            return Err(error!(TypeError, "a `numpy.{class}` {advice}")).raise();
+        }
+    }
+    Ok(())
+}
+
+/// A scalar as a read-only tensor with no axes.
+pub fn read_scalar(scalar: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    let array = scalar.py().import("numpy")?.call_method1("asarray", (scalar,))?;
+    // SAFETY: `asarray` gives a `numpy.ndarray`.
+    unsafe { read(&array) }.map(Tensor::into_read_only)
 }
 
 /// # Safety
@@ -86,7 +113,7 @@ pub unsafe fn read(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         let Descr { number, byte_order, .. } = *(*array).descr;
         let dtype = match DTYPES.get(number as usize) {
             Some(Some(dtype)) if byte_order != FOREIGN_ORDER => *dtype,
-            _ => dtype_by_name(object)?,
+            _ => attached(object.py(), || dtype_by_name(&object.getattr("dtype")?))?,
         };
         let Array { data, ndim, shape, strides, flags, .. } = *array;
         let (is_packed, item) = (flags & C_CONTIGUOUS != 0, dtype.size().cast_signed());
@@ -104,7 +131,7 @@ pub unsafe fn read(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
             byte_offset: 0,
         };
         let stride = |axis| (!is_packed).then(|| (*strides.add(axis) / item) as i64);
-        share(object, &raw, flags & WRITEABLE == 0, stride)
+        share(object, None, &raw, flags & (WRITEABLE | WARN_ON_WRITE) != WRITEABLE, stride)
     }
 }
 
@@ -146,22 +173,24 @@ fn api(py: Python<'_>) -> PyResult<&'static Api> {
     })
 }
 
-/// An array over a tensor's memory.
+/// An array over a tensor's memory. It is an error if NumPy cannot hold that exactly.
 pub fn array<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
     let (api, dtype, device) = (api(py)?, tensor.dtype(), tensor.device());
     if !device.is_cpu() {
-        return Err(opdock::error!(TypeError, "NumPy cannot read a tensor on {device}")).raise();
+        return Err(error!(TypeError, "NumPy cannot read a tensor on {device}")).raise();
     }
+    check_has_data(tensor)?;
     let descr = match DTYPES.iter().position(|known| *known == Some(dtype)) {
         // SAFETY: this is a type number, and the result is a new reference.
         Some(number) => unsafe {
             Bound::from_owned_ptr_or_err(py, (api.descr_from_type)(number as c_int))?
         },
-        None => py.import("numpy")?.call_method1("dtype", (dtype.to_string(),))?,
+        None => {
+            let descr = py.import("numpy")?.call_method1("dtype", (dtype.to_string(),)).ok();
+            let same = descr.filter(|descr| dtype_by_name(descr).is_ok_and(|it| it == dtype));
+            same.ok_or_else(|| error!(TypeError, "NumPy has no dtype that is {dtype}")).raise()?
+        }
     };
-    if !dtype.bits().is_multiple_of(8) {
-        return Err(opdock::error!(TypeError, "NumPy cannot read packed {dtype} elements")).raise();
-    }
     let item = dtype.size().cast_signed();
     let strides: smallvec::SmallVec<[isize; 8]> =
         tensor.strides().iter().map(|stride| stride.wrapping_mul(item)).collect();

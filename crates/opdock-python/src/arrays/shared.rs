@@ -8,6 +8,7 @@ use opdock::{Object, Tensor, TensorRef, Value};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use std::cell::UnsafeCell;
+use std::ops::Range;
 
 const MAX_SPARE: usize = 64;
 
@@ -18,6 +19,8 @@ struct Shared {
     /// The shape and then the strides. The array's own can change.
     dims: Vec<i64>,
     owner: Option<Held>,
+    /// What owns the memory of a PyTorch tensor.
+    storage: Option<Held>,
 }
 
 struct Pool {
@@ -48,11 +51,17 @@ fn deleter_of(object: &Object) -> Option<usize> {
 }
 
 impl Pool {
+    #[inline(always)]
+    fn has_made(&self, object: &Object) -> bool {
+        self.deleter.is_some() && deleter_of(object) == self.deleter
+    }
+
     #[cold]
     fn make(&mut self) -> Object {
         // SAFETY: zeros are a description, and the body starts with it. `share` fills it in.
         let object = unsafe {
-            let blank = Shared { raw: std::mem::zeroed(), dims: Vec::new(), owner: None };
+            let blank =
+                Shared { raw: std::mem::zeroed(), dims: Vec::new(), owner: None, storage: None };
             new_object(kTVMFFITensor, blank)
         };
         self.deleter = deleter_of(&object);
@@ -60,27 +69,52 @@ impl Pool {
     }
 }
 
-/// Refuses a tensor that is too large to address, or that has elements but no memory.
+/// From a tensor's lowest address to the end of its highest element.
+#[inline]
+pub fn addresses(tensor: &TensorRef) -> Range<usize> {
+    let (data, span) = (tensor.as_raw().data.addr(), tensor.span());
+    data.saturating_add_signed(span.start)..data.saturating_add_signed(span.end)
+}
+
+/// The bytes at those addresses.
 ///
 /// # Safety
-/// The shape is valid.
-#[cold]
-unsafe fn check_closely(raw: &DLTensor) -> PyResult<()> {
-    // SAFETY: the caller's promise. No element is read.
-    let layout = unsafe { TensorRef::borrow_raw(raw) }.raise()?;
-    if raw.data.is_null() && !layout.is_empty() {
+/// They are in main memory, and nothing writes them while the result is in use.
+#[inline]
+pub unsafe fn spanned_bytes(tensor: &TensorRef) -> &[u8] {
+    let span = tensor.span();
+    let start = tensor.as_raw().data.wrapping_byte_offset(span.start);
+    // SAFETY: a tensor's span lies within one allocation, which the caller lets us read.
+    unsafe { slice_or_empty(start.cast(), span.len()) }
+}
+
+/// Refuses a tensor that has elements but no memory.
+pub fn check_has_data(tensor: &TensorRef) -> PyResult<()> {
+    if tensor.as_raw().data.is_null() && !tensor.is_empty() {
         return Err(PyBufferError::new_err("the tensor has no data"));
     }
     Ok(())
 }
 
-/// A tensor that keeps `owner` alive. `stride` gives each axis's in elements, or `None` if packed.
+/// Also refuses a tensor that is too large to address.
 ///
 /// # Safety
-/// `raw`, apart from its strides, describes memory that lives as long as `owner`.
+/// The shape is valid.
+#[cold]
+unsafe fn check_closely(raw: &DLTensor) -> PyResult<()> {
+    // SAFETY: the shape is valid, and no element is read.
+    check_has_data(unsafe { TensorRef::borrow_raw(raw) }.raise()?)
+}
+
+/// A tensor that keeps `owner` and `storage` alive. `stride` gives each axis's in elements, or
+/// `None` if it is packed.
+///
+/// # Safety
+/// `raw`, apart from its strides, describes memory that lives as long as those two.
 #[inline(always)]
 pub unsafe fn share(
     owner: &Bound<'_, PyAny>,
+    storage: Option<&Bound<'_, PyAny>>,
     raw: &DLTensor,
     read_only: bool,
     stride: impl Fn(usize) -> Option<i64>,
@@ -108,10 +142,25 @@ pub unsafe fn share(
         unsafe { check_closely(raw) }?;
     }
     shared.raw = DLTensor { shape: shape.as_mut_ptr(), strides: strides.as_mut_ptr(), ..*raw };
-    shared.owner = Some(Held::new(owner));
+    (shared.owner, shared.storage) = (Some(Held::new(owner)), storage.map(Held::new));
     // SAFETY: the object was made as a tensor.
     let tensor: Tensor = unsafe { object.downcast().unwrap_unchecked() };
     Ok(if read_only { tensor.into_read_only() } else { tensor })
+}
+
+/// The PyTorch tensor that a tensor was made from, and the storage that it had then.
+pub fn array_and_storage<'py>(
+    py: Python<'py>,
+    tensor: &Tensor,
+) -> Option<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
+    // SAFETY: no Python code runs, and the deleter says that the body is a `Shared`.
+    let shared = unsafe {
+        pool(py)
+            .has_made(tensor.as_object())
+            .then(|| &*body::<Shared>(tensor.as_object().as_raw()))?
+    };
+    let storage = shared.storage.as_ref()?.bind(py);
+    Some((shared.owner.as_ref()?.bind(py), storage))
 }
 
 /// Takes the value for the next call, if it is a tensor from `share` that nobody else has.
@@ -120,17 +169,18 @@ pub fn recycle(py: Python<'_>, value: &mut Value) {
     let Some(object) = value.as_object().filter(|object| object.is_unique()) else { return };
     // SAFETY: the pool is not used after the owner is dropped.
     let pool = unsafe { pool(py) };
-    let is_ours = pool.deleter.is_some() && deleter_of(object) == pool.deleter;
-    if !is_ours || pool.spare.len() == MAX_SPARE {
+    if !pool.has_made(object) || pool.spare.len() == MAX_SPARE {
         return;
     }
     let handle = object.as_raw();
     std::mem::forget(std::mem::take(value));
     // SAFETY: the deleter says that the body is a `Shared`, and the only reference is now ours.
-    let owner = unsafe {
+    let (owner, storage) = unsafe {
         (*handle).__padding = 0;
         pool.spare.push(Object::from_raw(handle).unwrap_unchecked());
-        (*body::<Shared>(handle)).owner.take()
+        let shared = &mut *body::<Shared>(handle);
+        (shared.owner.take(), shared.storage.take())
     };
     drop(owner.map(|owner| owner.into_bound(py)));
+    drop(storage.map(|storage| storage.into_bound(py)));
 }

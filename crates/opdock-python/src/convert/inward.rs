@@ -1,148 +1,47 @@
 //! Python objects as values.
 
+use super::simple::{big_integer, foreign, own, scalar};
 use super::{Converter, Family, Values, deeper};
+use crate::arrays::exchange::Exchange;
 use crate::arrays::{Reader, is_from, numpy, protocols};
-use crate::errors::{Raise, to_error};
+use crate::errors::{Raise, blame, to_error};
 use crate::interpreter::attached;
-use crate::{callback, function, module, object, op, tensor};
-use opdock::{Array, BigInt, Bytes, DType, Device, Function, Map, Object, Tensor, Value};
-use pyo3::exceptions::{PyBaseException, PyTypeError};
+use crate::{callback, tensor, torch};
+use opdock::{Array, Bytes, Map, Tensor, Value};
+use pyo3::exceptions::{PyBaseException, PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::*;
-use std::ffi::c_void;
-
-/// An int that is not negative and has at most one digit, of 30 bits, read without a call.
-///
-/// # Safety
-/// `object` is an int.
-#[inline(always)]
-unsafe fn one_digit(object: &Bound<'_, PyAny>) -> Option<u32> {
-    #[repr(C)]
-    struct Long {
-        head: ffi::PyObject,
-        /// The signed count of digits. Since 3.12, the count above three bits for the sign.
-        tag: usize,
-        digit: u32,
-    }
-    // A later version's layout is not known.
-    if cfg!(any(Py_3_14, target_pointer_width = "32")) {
-        return None;
-    }
-    let (zero, positive) = if cfg!(Py_3_12) { (1, 1 << 3) } else { (0, 1) };
-    let long = object.as_ptr().cast::<Long>();
-    // SAFETY: the caller's promise, and the tag says that there is a digit.
-    unsafe {
-        if (*long).tag == positive {
-            Some((*long).digit)
-        } else {
-            ((*long).tag == zero).then_some(0)
-        }
-    }
-}
-
-/// The values that most arguments are, which need no allocation.
-#[inline(always)]
-pub fn scalar(object: &Bound<'_, PyAny>) -> Option<Value> {
-    if object.is_exact_instance_of::<PyInt>() {
-        // SAFETY: the object is an int.
-        if let Some(number) = unsafe { one_digit(object) } {
-            return Some(number.into());
-        }
-        let mut overflow = 0;
-        // SAFETY: the object is an int, so this cannot fail.
-        let number = unsafe { ffi::PyLong_AsLongLongAndOverflow(object.as_ptr(), &mut overflow) };
-        (overflow == 0).then(|| number.into())
-    } else if let Ok(number) = object.cast_exact::<PyFloat>() {
-        Some(number.value().into())
-    } else if let Ok(flag) = object.cast_exact::<PyBool>() {
-        Some(flag.is_true().into())
-    } else {
-        object.is_none().then_some(Value::NONE)
-    }
-}
-
-fn big_integer(number: &Bound<'_, PyAny>) -> PyResult<Value> {
-    let words = number.call_method0("bit_length")?.extract::<usize>()? / 64 + 1;
-    let signed = [("signed", true)].into_py_dict(number.py())?;
-    let bytes = number.call_method("to_bytes", (8 * words, "little"), Some(&signed))?;
-    let (words, _) = bytes.cast::<PyBytes>()?.as_bytes().as_chunks();
-    let words: Vec<_> = words.iter().copied().map(i64::from_le_bytes).collect();
-    Ok(BigInt::from_words(&words).into())
-}
-
-/// An instance of one of our own classes.
-fn own(object: &Bound<'_, PyAny>) -> Option<Value> {
-    Some(if let Ok(function) = object.cast_exact::<function::Function>() {
-        function.get().inner.clone().into()
-    } else if let Ok(object) = object.cast_exact::<object::Object>() {
-        object.get().0.clone().into()
-    } else if let Ok(module) = object.cast_exact::<module::Module>() {
-        module.get().inner.clone().into()
-    } else if let Ok(dtype) = object.cast_exact::<tensor::DType>() {
-        dtype.get().0.into()
-    } else if let Ok(device) = object.cast_exact::<tensor::Device>() {
-        device.get().0.into()
-    } else {
-        Function::from(object.cast_exact::<op::Op>().ok()?.get().unplaced()?).into()
-    })
-}
-
-/// What other libraries have for numbers, dtypes, devices, pointers and objects.
-fn foreign(object: &Bound<'_, PyAny>) -> PyResult<Option<Value>> {
-    let dtype = |name: &str| name.trim_start_matches("torch.").parse::<DType>().raise();
-    let is_numpy_type =
-        |class: &Bound<'_, PyType>| class.module().is_ok_and(|name| name == "numpy");
-    Ok(Some(if is_from(object, "numpy", "generic")? {
-        return Ok(scalar(&object.call_method0("item")?));
-    } else if is_from(object, "numpy", "dtype")? || is_from(object, "torch", "dtype")? {
-        dtype(&object.to_string())?.into()
-    } else if object.cast::<PyType>().is_ok_and(is_numpy_type) {
-        dtype(&object.getattr("__name__")?.to_string())?.into()
-    } else if is_from(object, "torch", "device")? {
-        object.to_string().parse::<Device>().raise()?.into()
-    } else if is_from(object, "ctypes", "c_void_p")? {
-        let address = object.getattr("value")?.extract::<Option<usize>>()?;
-        (address.unwrap_or(0) as *mut c_void).into()
-    } else if opdock::is_guest() && is_from(object, "tvm_ffi", "Object")? {
-        let handle = object.call_method0("__chandle__")?.extract::<usize>()? as *mut _;
-        // SAFETY: the object keeps its handle alive, and it belongs to the runtime that we share.
-        unsafe { Object::borrow_raw(&handle) }.cloned().into()
-    } else {
-        return Ok(None);
-    }))
-}
-
-#[cold]
-fn blame(py: Python<'_>, error: PyErr, argument: usize) -> PyErr {
-    attached(py, || {
-        // An exception with a traceback came from Python code, and is passed on as it is.
-        if error.traceback(py).is_some() {
-            return error;
-        }
-        PyErr::from_type(error.get_type(py), format!("argument {argument}: {}", error.value(py)))
-    })
-}
 
 impl<'py> Converter<'py> {
+    /// `is_tensor` says which arguments the callee declares to be tensors.
     #[inline(always)]
     pub fn arguments(
         &mut self,
         args: &[Bound<'py, PyAny>],
         values: &mut Values<'py>,
+        is_tensor: impl Fn(usize) -> bool,
     ) -> PyResult<()> {
         for (at, object) in args.iter().enumerate() {
             let py = self.py;
             let blamed = |error| blame(py, error, at);
+            self.argument = at;
             if let Some(reader) = Reader::known(object) {
                 values.1.push(self.array(object, reader).map_err(blamed)?.into());
             } else if let Some(value) = scalar(object) {
                 values.1.push(value);
             } else {
+                self.wants_tensor = is_tensor(at);
                 values.1.push(self.compound(object, 0).map_err(blamed)?);
             }
         }
         Ok(())
+    }
+
+    /// A value that native code will compute with, though it is no argument of a call.
+    pub fn operand(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Value> {
+        let value = self.value(object)?;
+        self.loans.check_unobserved().map(|()| value)
     }
 
     pub fn value(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Value> {
@@ -153,7 +52,9 @@ impl<'py> Converter<'py> {
         if object.is_instance_of::<PyBytes>() {
             return protocols::read_buffer(object);
         }
-        self.value(object)?.get().raise()
+        self.wants_tensor = true;
+        let tensor = self.value(object)?.get().raise()?;
+        self.loans.check_untraced().map(|()| tensor)
     }
 
     fn item(&mut self, object: &Bound<'py, PyAny>, depth: u32) -> PyResult<Value> {
@@ -165,10 +66,12 @@ impl<'py> Converter<'py> {
             self.array(object, reader).map(Value::from)
         } else if let Ok(tensor) = object.cast_exact::<tensor::Tensor>() {
             self.family.get_or_insert(Family::Own);
+            self.loans.add_detached(self.py, &tensor.get().0, self.argument)?;
             Ok(tensor.get().0.clone().into())
         } else if let Ok(text) = object.cast::<PyString>() {
-            Ok(text.to_str()?.into())
+            Value::try_string(text.to_str()?).raise()
         } else if let Some(value) = own(object) {
+            value.downcast_ref().into_iter().for_each(|function| self.note_function(function));
             Ok(value)
         } else {
             attached(self.py, || self.uncommon(object, deeper(depth)?))
@@ -178,39 +81,106 @@ impl<'py> Converter<'py> {
     #[inline(always)]
     fn array(&mut self, object: &Bound<'py, PyAny>, reader: Reader) -> PyResult<Tensor> {
         match reader {
-            Reader::NumPy => {
+            Reader::NumPy | Reader::MaskedNumPy => {
+                if matches!(reader, Reader::MaskedNumPy) {
+                    numpy::check_unmasked(object)?;
+                }
                 self.family.get_or_insert(Family::NumPy);
                 // SAFETY: the reader was chosen by the object's class.
                 unsafe { numpy::read(object) }
             }
+            Reader::Torch(library) => self.torch_array(object, library),
             Reader::Exchange(library) => {
                 self.family.get_or_insert(Family::Exchange(library));
-                // SAFETY: as above.
-                let tensor = unsafe { library.read(object) }?;
-                if self.lender.is_none_or(|(_, device)| device.is_cpu()) {
-                    self.lender = Some((library, tensor.device()));
-                }
-                Ok(tensor)
+                // SAFETY: the reader was chosen by the object's class.
+                unsafe { library.read(object) }.inspect(|tensor| self.borrow_from(library, tensor))
             }
         }
     }
 
+    #[inline(never)]
+    fn torch_array(
+        &mut self,
+        object: &Bound<'py, PyAny>,
+        library: Option<Exchange>,
+    ) -> PyResult<Tensor> {
+        self.family.get_or_insert(Family::Torch(library));
+        // SAFETY: the library was found on the object's class, which is a tensor's.
+        let (tensor, storage) = unsafe { torch::read(object, library) }?;
+        self.loans.add(object, storage, &tensor, self.argument)?;
+        library.into_iter().for_each(|library| self.borrow_from(library, &tensor));
+        Ok(tensor)
+    }
+
+    #[inline]
+    fn borrow_from(&mut self, library: Exchange, tensor: &Tensor) {
+        if self.lender.is_none_or(|(_, device)| device.is_cpu()) {
+            self.lender = Some((library, tensor.device()));
+        }
+    }
+
+    fn sequence(&mut self, object: &Bound<'py, PyAny>, depth: u32) -> PyResult<Array> {
+        // Converting an item may run code that changes a list.
+        let items = object.cast::<PySequence>()?.to_tuple()?;
+        let mut failure = None;
+        // An exception waits here, as wrapping it in an error would need memory.
+        let array = Array::try_from_items(items.iter().map(|item| match failure {
+            Some(_) => Ok(Value::NONE),
+            None => {
+                Ok(self.item(&item, depth).map_err(|it| failure = Some(it)).unwrap_or_default())
+            }
+        }));
+        failure.map_or_else(|| array.raise(), Err)
+    }
+
+    fn map(&mut self, dict: &Bound<'py, PyDict>, depth: u32) -> PyResult<Map> {
+        let dict = dict.copy()?;
+        let mut map = Map::try_with_capacity(dict.len()).raise()?;
+        for (key, value) in dict {
+            let key = self.item(&key, depth)?;
+            if map.insert(key.clone(), self.item(&value, depth)?).raise()?.is_some() {
+                let key = opdock::internal::excerpt(format_args!("{key:?}"));
+                return Err(PyValueError::new_err(format!(
+                    "two keys of the dict both become {key}"
+                )));
+            }
+        }
+        Ok(map)
+    }
+
+    /// The equal Python number, unless a tensor is wanted or nothing else can carry it.
+    fn numpy_scalar(&mut self, object: &Bound<'py, PyAny>, depth: u32) -> PyResult<Value> {
+        numpy::check_scalar(object)?;
+        let number = object.call_method0("item")?;
+        if !self.wants_tensor
+            && (number.is_instance_of::<PyInt>() || number.is_instance_of::<PyFloat>())
+        {
+            return self.item(&number, depth);
+        }
+        self.has_scalar_tensor = true;
+        numpy::read_scalar(object).map(Value::from)
+    }
+
+    fn callback(&mut self, callable: &Bound<'py, PyAny>) -> Value {
+        self.has_callback = true;
+        callback::wrap(callable).into()
+    }
+
     fn uncommon(&mut self, object: &Bound<'py, PyAny>, depth: u32) -> PyResult<Value> {
         Ok(if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
-            let items = object.try_iter()?.map(|item| self.item(&item?, depth));
-            items.collect::<PyResult<Array>>()?.into()
+            self.sequence(object, depth)?.into()
         } else if let Ok(dict) = object.cast::<PyDict>() {
-            let entry = |(key, value)| Ok((self.item(&key, depth)?, self.item(&value, depth)?));
-            let entries = dict.copy()?.iter().map(entry).collect::<PyResult<Vec<_>>>()?;
-            Map::from_entries(entries).raise()?.into()
+            self.map(dict, depth)?.into()
         } else if let Ok(bytes) = object.cast::<PyBytes>() {
-            Bytes::new(bytes.as_bytes()).into()
+            Bytes::try_new(bytes.as_bytes()).raise()?.into()
         } else if object.is_instance_of::<PyInt>() {
             big_integer(object)?
+        } else if object.is_instance_of::<PyFunction>() {
+            self.callback(object)
+        } else if is_from(object, "numpy", "generic")? {
+            self.numpy_scalar(object, depth)?
         } else if let Ok(number) = object.cast::<PyFloat>() {
             number.value().into()
-        } else if object.is_instance_of::<PyFunction>() {
-            callback::wrap(object).into()
         } else if let Some(reader) = Reader::discover(object)? {
             self.array(object, reader)?.into()
         } else if let Some(value) = foreign(object)? {
@@ -229,8 +199,10 @@ impl<'py> Converter<'py> {
             protocols::read_dlpack(object)?.into()
         } else if is_buffer {
             protocols::read_buffer(object)?.into()
+        } else if is_from(object, "torch.fx", "Proxy")? {
+            return Err(torch::unseen_by("`torch.fx`"));
         } else if object.is_callable() {
-            callback::wrap(object).into()
+            self.callback(object)
         } else if class.hasattr("__fspath__")? {
             object.extract::<std::path::PathBuf>()?.as_path().into()
         } else if object.is_instance_of::<PyBaseException>() {

@@ -2,14 +2,17 @@
 
 mod inward;
 mod outward;
+mod simple;
 
-pub use inward::scalar;
+pub use simple::scalar;
 
-use crate::arrays::exchange::Exchange;
+use crate::arrays::exchange::{Exchange, Lender};
 use crate::arrays::shared;
+use crate::callback;
 use crate::errors::Raise;
-use crate::interpreter::Released;
-use opdock::{Device, StreamGuard, Value};
+use crate::interpreter::{Released, prepare_thread};
+use crate::torch::{Access, Loans};
+use opdock::{Device, Function, Value};
 use pyo3::exceptions::PyRecursionError;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
@@ -50,6 +53,9 @@ pub fn native<T: Send>(
     release_gil: bool,
     body: impl FnOnce() -> opdock::Result<T> + Send,
 ) -> PyResult<T> {
+    if !release_gil {
+        prepare_thread(py);
+    }
     // SAFETY: a `Send` closure has no token, and callbacks take the GIL for themselves.
     let released = release_gil.then(|| unsafe { Released::new(py) });
     let outcome = body();
@@ -61,24 +67,72 @@ pub fn native<T: Send>(
 enum Family<'py> {
     Own,
     NumPy,
+    Torch(Option<Exchange>),
     Exchange(Exchange),
     /// That of this array.
     Other(Bound<'py, PyAny>),
 }
 
-/// Converts one call's arguments, and then its result.
+/// Converts one call's arguments, and then its result. It must outlive the values that the callee
+/// does not keep.
 pub struct Converter<'py> {
     py: Python<'py>,
     /// That of the first array.
     family: Option<Family<'py>>,
     /// The library whose allocator the call uses, and the device whose stream it does.
     lender: Option<(Exchange, Device)>,
+    loans: Loans<'py>,
+    /// The position of the argument that is being converted.
+    argument: usize,
+    /// Whether that argument is declared to be a tensor, as a NumPy scalar then is.
+    wants_tensor: bool,
+    has_scalar_tensor: bool,
+    has_callback: bool,
 }
 
 impl<'py> Converter<'py> {
     #[inline]
     pub fn new(py: Python<'py>) -> Self {
-        Self { py, family: None, lender: None }
+        Self {
+            py,
+            family: None,
+            lender: None,
+            loans: Loans::default(),
+            argument: 0,
+            wants_tensor: false,
+            has_scalar_tensor: false,
+            has_callback: false,
+        }
+    }
+
+    /// Takes note of a function that the call will run, or may.
+    #[inline]
+    pub fn note_function(&mut self, function: &Function) {
+        self.has_callback |= callback::is_callback(function);
+    }
+
+    /// Whether the call is known to be able to run Python code.
+    #[inline]
+    pub fn has_callback(&self) -> bool {
+        self.has_callback
+    }
+
+    /// Like [`Converter::run`], for code that computes with the arguments and may write them.
+    #[inline(always)]
+    pub fn call<T: Send>(
+        &mut self,
+        release_gil: bool,
+        access: impl Fn(usize) -> Access,
+        body: impl FnOnce() -> opdock::Result<T> + Send,
+    ) -> PyResult<T> {
+        if !self.loans.is_empty() {
+            self.loans.before_call(&access, self.has_callback)?;
+        }
+        let outcome = self.run(release_gil, body);
+        if !self.loans.is_empty() {
+            self.loans.after_call()?;
+        }
+        outcome
     }
 
     /// Runs native code with the arrays' stream and allocator.
@@ -88,23 +142,12 @@ impl<'py> Converter<'py> {
         release_gil: bool,
         body: impl FnOnce() -> opdock::Result<T> + Send,
     ) -> PyResult<T> {
-        let _lent = match self.lender {
-            Some((library, device)) => {
-                Some((library.lend_allocator().raise()?, self.enter_stream(library, device)?))
-            }
-            None => None,
-        };
-        native(self.py, release_gil, body)
-    }
-
-    #[inline]
-    fn enter_stream(&self, library: Exchange, device: Device) -> PyResult<Option<StreamGuard>> {
-        if device.is_cpu() {
-            return Ok(None);
-        }
-        let stream = library.current_stream(self.py, device)?;
-        // SAFETY: the library is using this stream for the device.
-        unsafe { StreamGuard::new(device, stream) }.map(Some).raise()
+        let lender = self.lender.map(|(library, device)| Lender::new(self.py, library, device));
+        let lender = lender.transpose()?;
+        native(self.py, release_gil, || {
+            let _lent = lender.map(Lender::lend).transpose()?;
+            body()
+        })
     }
 }
 

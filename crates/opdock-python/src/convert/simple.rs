@@ -1,0 +1,112 @@
+//! Python objects that become values whatever else the call has.
+
+use crate::arrays::{is_from, numpy};
+use crate::errors::Raise;
+use crate::{function, module, object, op, tensor};
+use opdock::internal::try_collect;
+use opdock::{BigInt, DType, Device, Function, Object, Value};
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::*;
+use std::ffi::c_void;
+
+/// An int that is not negative and has at most one digit, of 30 bits, read without a call.
+///
+/// # Safety
+/// `object` is an int.
+#[inline(always)]
+unsafe fn one_digit(object: &Bound<'_, PyAny>) -> Option<u32> {
+    #[repr(C)]
+    struct Long {
+        head: ffi::PyObject,
+        /// The signed count of digits. Since 3.12, the count above three bits for the sign.
+        tag: usize,
+        digit: u32,
+    }
+    // A later version's layout is not known.
+    if cfg!(any(Py_3_14, target_pointer_width = "32")) {
+        return None;
+    }
+    let (zero, positive) = if cfg!(Py_3_12) { (1, 1 << 3) } else { (0, 1) };
+    let long = object.as_ptr().cast::<Long>();
+    // SAFETY: the caller's promise, and the tag says that there is a digit.
+    unsafe {
+        if (*long).tag == positive {
+            Some((*long).digit)
+        } else {
+            ((*long).tag == zero).then_some(0)
+        }
+    }
+}
+
+/// The values that most arguments are, which need no allocation.
+#[inline(always)]
+pub fn scalar(object: &Bound<'_, PyAny>) -> Option<Value> {
+    if object.is_exact_instance_of::<PyInt>() {
+        // SAFETY: the object is an int.
+        if let Some(number) = unsafe { one_digit(object) } {
+            return Some(number.into());
+        }
+        let mut overflow = 0;
+        // SAFETY: the object is an int, so this cannot fail.
+        let number = unsafe { ffi::PyLong_AsLongLongAndOverflow(object.as_ptr(), &mut overflow) };
+        (overflow == 0).then(|| number.into())
+    } else if let Ok(number) = object.cast_exact::<PyFloat>() {
+        Some(number.value().into())
+    } else if let Ok(flag) = object.cast_exact::<PyBool>() {
+        Some(flag.is_true().into())
+    } else {
+        object.is_none().then_some(Value::NONE)
+    }
+}
+
+pub fn big_integer(number: &Bound<'_, PyAny>) -> PyResult<Value> {
+    let words = number.call_method0("bit_length")?.extract::<usize>()? / 64 + 1;
+    let signed = [("signed", true)].into_py_dict(number.py())?;
+    let bytes = number.call_method("to_bytes", (8 * words, "little"), Some(&signed))?;
+    let (words, _) = bytes.cast::<PyBytes>()?.as_bytes().as_chunks();
+    let words = try_collect(words.iter().map(|word| Ok(i64::from_le_bytes(*word))));
+    words.and_then(|words| BigInt::try_from_words(&words)).map(Value::from).raise()
+}
+
+/// An instance of one of our own classes.
+pub fn own(object: &Bound<'_, PyAny>) -> Option<Value> {
+    Some(if let Ok(function) = object.cast_exact::<function::Function>() {
+        function.get().inner.clone().into()
+    } else if let Ok(object) = object.cast_exact::<object::Object>() {
+        object.get().0.clone().into()
+    } else if let Ok(module) = object.cast_exact::<module::Module>() {
+        module.get().inner.clone().into()
+    } else if let Ok(dtype) = object.cast_exact::<tensor::DType>() {
+        dtype.get().0.into()
+    } else if let Ok(device) = object.cast_exact::<tensor::Device>() {
+        device.get().0.into()
+    } else {
+        Function::from(object.cast_exact::<op::Op>().ok()?.get().unplaced()?).into()
+    })
+}
+
+/// What other libraries have for dtypes, devices, pointers and objects.
+pub fn foreign(object: &Bound<'_, PyAny>) -> PyResult<Option<Value>> {
+    let dtype = |name: &str| name.trim_start_matches("torch.").parse::<DType>().raise();
+    let is_numpy_type =
+        |class: &Bound<'_, PyType>| class.module().is_ok_and(|name| name == "numpy");
+    Ok(Some(if is_from(object, "numpy", "dtype")? {
+        numpy::dtype_by_name(object)?.into()
+    } else if is_from(object, "torch", "dtype")? {
+        dtype(&object.to_string())?.into()
+    } else if object.cast::<PyType>().is_ok_and(is_numpy_type) {
+        dtype(&object.getattr("__name__")?.to_string())?.into()
+    } else if is_from(object, "torch", "device")? {
+        object.to_string().parse::<Device>().raise()?.into()
+    } else if is_from(object, "ctypes", "c_void_p")? {
+        let address = object.getattr("value")?.extract::<Option<usize>>()?;
+        (address.unwrap_or(0) as *mut c_void).into()
+    } else if opdock::is_guest() && is_from(object, "tvm_ffi", "Object")? {
+        let handle = object.call_method0("__chandle__")?.extract::<usize>()? as *mut _;
+        // SAFETY: the object keeps its handle alive, and it belongs to the runtime that we share.
+        unsafe { Object::borrow_raw(&handle) }.cloned().into()
+    } else {
+        return Ok(None);
+    }))
+}
