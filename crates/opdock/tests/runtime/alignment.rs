@@ -6,7 +6,10 @@ use opdock_testkit::{assert_fails, cached_plugin};
 
 fn load(flags: &[&str]) -> Result<Module> {
     // SAFETY: this is the tests' own plugin.
-    unsafe { Module::load(cached_plugin("tests/fixtures/aligned.c", flags)) }
+    let module = unsafe { Module::load(cached_plugin("tests/fixtures/aligned.c", flags)) }?;
+    // The library's context slot keeps the header of each module that it has had.
+    std::mem::forget(module.clone());
+    Ok(module)
 }
 
 fn counting() -> Result<Tensor> {

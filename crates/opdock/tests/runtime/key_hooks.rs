@@ -83,7 +83,10 @@ fn a_hook_may_wait_for_a_thread_that_uses_its_dict() -> Result<()> {
 
 #[test]
 fn threads_that_race_to_add_equal_keys_add_each_once() {
-    let (dict, meddle) = dict_and(|_| Ok(std::thread::yield_now()));
+    let (dict, meddle) = dict_and(|_| {
+        std::thread::yield_now();
+        Ok(())
+    });
     let start = Barrier::new(3);
     let add = || {
         start.wait();
@@ -108,7 +111,10 @@ fn a_hook_that_looks_up_its_own_key_is_an_error() -> Result<()> {
 fn a_hook_that_fails_leaves_the_dict_as_it_was() -> Result<()> {
     let is_broken = Arc::new(AtomicBool::new(false));
     let broken = is_broken.clone();
-    let (dict, meddle) = dict_and(move |_| Ok(ensure!(!broken.load(Relaxed), KeyError, "broken")));
+    let (dict, meddle) = dict_and(move |_| {
+        ensure!(!broken.load(Relaxed), KeyError, "broken");
+        Ok(())
+    });
     (0..4).try_for_each(|number| dict.insert(key(number, &meddle), number).map(drop))?;
     is_broken.store(true, Relaxed);
     assert_fails(dict.insert("one more, for which it must grow", ()), &["broken"]);

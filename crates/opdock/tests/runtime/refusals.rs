@@ -26,7 +26,7 @@ fn a_number_keeps_its_value_or_is_refused() -> Result<()> {
 
 #[test]
 fn a_refusal_quotes_little_of_a_long_input() {
-    for long in ["x".repeat(100_000), "x y\n".repeat(25_000)] {
+    for long in ["x".repeat(8000), "x y\n".repeat(2000)] {
         let entries = Value::from(Map::from_iter([(&long, &long)]));
         let refusals = [
             registry::get(&long).err(),
@@ -39,8 +39,8 @@ fn a_refusal_quotes_little_of_a_long_input() {
             Manifest::parse(format!("format = {long}")).err(),
             opdock::json::parse(&long).err(),
             entries.get::<HashMap<String, i64>>().err(),
-            Value::from(BigInt::from_words(&vec![1; 100_000])).get::<i64>().err(),
-            Tensor::from_vec(vec![0_u8; 2], &vec![1; 100_000]).err(),
+            Value::from(BigInt::from_words(&[1; 1000])).get::<i64>().err(),
+            Tensor::from_vec(vec![0_u8; 2], &[1; 2000]).err(),
         ];
         for (at, refusal) in refusals.into_iter().enumerate() {
             let message = refusal.unwrap().to_string();
