@@ -28,4 +28,7 @@ impl Plain {
     fn method(&self) {}
 }
 
+#[export]
+fn _library_ctx() {}
+
 fn main() {}
