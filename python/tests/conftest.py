@@ -15,10 +15,10 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def cargo_library(folder: str) -> Path:
-    """Builds the package in a folder of the repository, and returns its shared library."""
+    """The shared library of the package in a folder, from the build that all the tests share."""
     manifest = ROOT / folder / "Cargo.toml"
-    command = ["cargo", "build", "--message-format=json", "--manifest-path", str(manifest)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    command = ["cargo", "build-all", "--message-format=json"]
+    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
     messages = [json.loads(line) for line in output.splitlines()]
     ours = [message for message in messages if message.get("manifest_path") == str(manifest)]
     files = [name for message in ours for name in message.get("filenames", [])]

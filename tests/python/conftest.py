@@ -27,20 +27,27 @@ def test_env() -> Path:
 
 @pytest.fixture(scope="session")
 def cargo_build():
-    """Runs `cargo build -p PACKAGE ...`, and returns the package's program or library."""
+    """Returns the program or library that `cargo build -p PACKAGE ...` gives.
+
+    Unless there are other options, it comes from the one build that all the tests share.
+    """
 
     def build(*arguments: str) -> Path:
-        command = ["cargo", "build", "--message-format=json-render-diagnostics", *arguments]
+        options = dict(zip(arguments[::2], arguments[1::2], strict=False))
+        is_shared = len(arguments) % 2 == 0 and options.keys() <= {"-p", "--example"}
+        command = ["cargo", *(["build-all"] if is_shared else ["build", *arguments])]
+        command.append("--message-format=json-render-diagnostics")
         output = subprocess.run(command, cwd=REPO, check=True, stdout=subprocess.PIPE).stdout
         messages = [json.loads(line) for line in output.splitlines()]
-        # A dependency may finish after the library that uses it, so the order says nothing.
-        package = arguments[arguments.index("-p") + 1]
+        package, example = arguments[arguments.index("-p") + 1], options.get("--example")
         own = [
             message
             for message in messages
             if message["reason"] == "compiler-artifact"
             and re.search(rf"[/#]{package}[#@]", message["package_id"])
             and message["target"]["kind"] != ["custom-build"]
+            and (message["target"]["kind"] == ["example"]) == (example is not None)
+            and example in (None, message["target"]["name"])
         ]
         programs = [message["executable"] for message in own if message["executable"]]
         return Path((programs or own[0]["filenames"])[0])

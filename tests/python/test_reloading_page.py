@@ -54,8 +54,7 @@ def test_the_command_calls_each_build(page, opdock, tmp_path):
 
 
 def test_the_rust_host_follows_a_reload_and_outlives_a_bad_build(page, cargo_build, tmp_path):
-    # With the command's features, so that nothing is built again.
-    library = cargo_build("-p", "opdock", "-p", "opdock-cli")
+    library = cargo_build("-p", "opdock")
     (tmp_path / "host.rs").write_text(page["rust"])
     crates = [f"--extern=opdock={library}", f"-Ldependency={library.parent / 'deps'}"]
     subprocess.run(["rustc", "--edition=2024", *crates, "host.rs"], cwd=tmp_path, check=True)

@@ -118,14 +118,17 @@ pub fn python(script: &str, args: &[&OsStr]) -> Option<String> {
 #[track_caller]
 pub fn rust_plugin(package: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(repo("")).args([
-        "build",
-        "--message-format=json-render-diagnostics",
-        "-p",
-        package,
-    ]);
-    let messages = run(&mut cargo);
-    let artifact = messages.lines().rfind(|line| line.contains(r#""cdylib""#)).expect("a cdylib");
+    // Under `scripts/test`, this finds all but the library itself already built.
+    match std::env::var_os("OPDOCK_TEST_ENV") {
+        Some(_) => cargo.arg("build-all"),
+        None => cargo.args(["build", "-p", package]),
+    };
+    let messages = run(cargo.current_dir(repo("")).arg("--message-format=json-render-diagnostics"));
+    let is_own = |line: &&str| {
+        let ids = [format!("#{package}@"), format!("/{package}#")];
+        line.contains(r#""cdylib""#) && ids.iter().any(|id| line.contains(id))
+    };
+    let artifact = messages.lines().rfind(is_own).expect("a cdylib");
     let library = artifact.split('"').find(|field| field.ends_with(std::env::consts::DLL_SUFFIX));
     library.expect("a shared library").into()
 }

@@ -59,7 +59,7 @@ def cpp_archive(opdock, repo, test_env, tmp_path_factory):
 def linked_host(cargo_build, test_env, cpp_archive, monkeypatch):
     monkeypatch.setenv("LINKED_FILES", f"{test_env / 'libs/syslib.tar'}:{cpp_archive}")
     # Built alone, so that no other package turns on a feature of opdock.
-    return lambda *profile: cargo_build("-p", "linked-host", *profile)
+    return lambda *profile: cargo_build("-p", "linked-host", *(profile or ["--profile=dev"]))
 
 
 def test_a_host_without_cxx_names_the_feature(cli, linked_host, test_env):
