@@ -69,7 +69,7 @@ pub mod internal {
     pub use crate::object::nested::release;
     pub use crate::per_thread::PerThread;
     pub use crate::suggest::{did_you_mean, listing};
-    pub use crate::sys::{HOST, api, find_loaded_runtime};
+    pub use crate::sys::{HOST, REDIRECTED, api, find_loaded_runtime};
     pub use crate::value::{ends, json_literal, json_string, same_bytes};
     pub use linkme;
 

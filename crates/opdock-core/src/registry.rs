@@ -83,6 +83,13 @@ pub fn names() -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// The functions whose names start with `prefix`, sorted by name, as they all were at one moment.
+/// This needs a host that is opdock.
+#[doc(hidden)]
+pub fn find_all(prefix: &str) -> Result<Vec<Function>> {
+    get("opdock.FindGlobals")?.call_as((prefix,))
+}
+
 /// A function's documentation, if it has any and the runtime is opdock's.
 pub fn doc(name: &str) -> Result<Option<String>> {
     get(name)?;

@@ -8,6 +8,10 @@ use std::sync::OnceLock;
 #[linkme::distributed_slice]
 pub static HOST: [fn() -> Api];
 
+/// What the symbols start with through which a host that is another runtime's guest takes the place
+/// of some of that runtime's entry points.
+pub const REDIRECTED: &str = "opdock_guest_";
+
 static API: OnceLock<Api> = OnceLock::new();
 
 /// The entry points of the runtime in use, if there is one.
@@ -25,6 +29,7 @@ fn connect() -> Option<&'static Api> {
 /// The entry points of a runtime that some other part of the process has loaded.
 #[cfg(unix)]
 pub fn find_loaded_runtime() -> Option<Api> {
+    use std::ptr::NonNull;
     let name = if cfg!(target_os = "macos") { c"libtvm_ffi.dylib" } else { c"libtvm_ffi.so" };
     // SAFETY: the names end in NUL, `RTLD_NOLOAD` runs no code, and the ABI owns these symbols.
     unsafe {
@@ -36,7 +41,11 @@ pub fn find_loaded_runtime() -> Option<Api> {
                 return None;
             }
         }
-        Some(Api::resolve(|symbol| libc::dlsym(scope, symbol.as_ptr().cast())))
+        let find = |scope, symbol: &str| NonNull::new(libc::dlsym(scope, symbol.as_ptr().cast()));
+        Some(Api::resolve(|symbol| {
+            let redirected = find(libc::RTLD_DEFAULT, &format!("{REDIRECTED}{symbol}"));
+            redirected.or_else(|| find(scope, symbol)).map_or(std::ptr::null_mut(), NonNull::as_ptr)
+        }))
     }
 }
 

@@ -67,7 +67,7 @@ pub fn get<'a>(key: impl Into<OpKey<'a>>) -> Result<Op> {
 
 /// Every registered op, sorted by name.
 pub fn list() -> Result<Vec<Op>> {
-    Ok(registry::names()?.iter().filter_map(|global| find(global.strip_prefix(BY_NAME)?)).collect())
+    Ok(registry::find_all(BY_NAME)?.iter().filter_map(Op::behind).cloned().collect())
 }
 
 /// Registers an op. Fails if its name is taken.

@@ -37,7 +37,13 @@ pub fn is_guest() -> bool {
     api().is_some() && IS_GUEST.load(Ordering::Relaxed)
 }
 
+static STARTED: AtomicBool = AtomicBool::new(false);
 static READY: AtomicBool = AtomicBool::new(false);
+
+/// Whether what is registered now is built in. Other threads wait until it is all there.
+pub(crate) fn is_starting() -> bool {
+    !READY.load(Ordering::Acquire) && LoaderLock::is_ours() && STARTED.load(Ordering::Relaxed)
+}
 
 /// Registers the built-in types and functions, if that has not happened yet.
 #[inline]
@@ -50,7 +56,6 @@ pub(crate) fn start() {
 #[cold]
 fn start_slowly() {
     type Register = fn() -> Result<()>;
-    static STARTED: AtomicBool = AtomicBool::new(false);
     // Other threads wait here. This one comes back while it registers, and passes through.
     let _lock = LoaderLock::acquire();
     if STARTED.swap(true, Ordering::Relaxed) {

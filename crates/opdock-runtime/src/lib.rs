@@ -23,7 +23,7 @@ mod services;
 mod types;
 
 pub use host::{EXTENSIONS, OWN_RUNTIME_ONLY, is_guest};
-pub use loader::{Library, LoadOptions, MissingVersion, Need, Requirements};
+pub use loader::{Library, LoadOptions, LoadedFile, MissingVersion, Need, Requirements, Support};
 pub use modules::embedded;
 pub use os::LibraryFile;
 pub use registry::{Owner, Registrations, transaction};

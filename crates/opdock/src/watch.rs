@@ -70,7 +70,7 @@ impl Watcher {
 
 impl Plugin {
     /// Reloads the plugin after each finished build of one of its files, and passes the outcome to
-    /// `on_reload`. Install it as reloadable if a build may overwrite a library in place.
+    /// `on_reload`.
     ///
     /// # Safety
     /// As for [`Plugin::reload`], of every build that appears while the watcher lives.

@@ -1,7 +1,7 @@
 //! opdock in a process where the reference's runtime was loaded first.
 
 use opdock::plugins::{self, InstallOptions};
-use opdock::{Dict, Function, List, Module, Tensor, ops, registry};
+use opdock::{Dict, List, Module, Tensor, ops, registry};
 use opdock_testkit::{assert_fails, native_plugin, prerequisite, repo, rust_plugin, scratch};
 
 fn safe_code_stays_safe() {
@@ -44,7 +44,7 @@ fn plugins_and_ops_work_on_the_references_runtime() {
         |path: &std::path::Path| unsafe { InstallOptions::new().reloadable(true).install(path) };
     let nn = install(&rust_plugin("nn-plugin")).unwrap();
     // For its first backtrace, the reference maps the file of every library, private copies too.
-    assert_fails(registry::get("ffi.ModuleGetKind").unwrap().call((1,)), &["Mismatched type"]);
+    assert_fails(registry::get("ffi.json.Parse").unwrap().call((1,)), &["Mismatched type"]);
     let x = Tensor::zeros::<f32>(&[2]).unwrap();
     let run = |op: &str| {
         ops::get(op).unwrap().call((&x,)).unwrap().get::<Tensor>().unwrap().to_vec::<f32>().unwrap()
@@ -71,22 +71,59 @@ fn plugins_and_ops_work_on_the_references_runtime() {
     assert_fails(unsafe { demo.reload() }, &["no ELF header"]);
     assert_eq!(run("demo.add_one"), [1.0; 2]);
 
-    // A second build would make the other runtime abort.
+    // A clash would make the other runtime abort.
     let headers = prerequisite("headers/0.1.16").unwrap();
-    let build = |flag| {
-        native_plugin(
-            "tests/accidents/plugins/rival.cc",
-            path("rival.so"),
-            &["-I", headers.to_str().unwrap(), flag],
-        )
+    let build = |source: &str, name: &str, flags: &[&str]| {
+        native_plugin(source, path(name), &[&["-I", headers.to_str().unwrap()], flags].concat())
     };
-    let rival = install(&build("-O0")).unwrap();
-    let answer: Function = registry::get("suite.answer").unwrap();
-    build("-g");
+    let rival = |name| build("tests/accidents/plugins/rival.cc", name, &[]);
+    let answer = || registry::find("suite.answer").map(|it| it.call_as::<i64>(()).unwrap());
+    let first = install(&rival("first.so")).unwrap();
+    assert_fails(
+        install(&rival("second.so")),
+        &["`suite.answer`", "first.so, so ", "second.so cannot"],
+    );
+    // SAFETY: as above.
+    unsafe { first.reload() }.unwrap();
+    assert_eq!((answer(), first.registrations().unwrap().globals.len()), (Some(43), 1));
+    plugins::uninstall("first").unwrap();
+    assert_eq!(answer(), None);
+    registry::register("suite.answer", || 5).unwrap();
+    assert_fails(
+        install(&path("second.so")),
+        &["`suite.answer` is already registered by the program"],
+    );
+    registry::remove("suite.answer").unwrap();
+    install(&path("second.so")).unwrap();
+    assert_eq!(answer(), Some(43));
+
+    // A compiled kernel follows a function that is replaced, and that comes back.
+    let fill = |_: &[f32], c: &mut [f32]| c.fill(8.0);
+    registry::Global::new("demo.callback", fill).replace().unwrap();
+    assert_eq!(run("demo.via_callback"), [8.0; 2]);
+    let flags = ["-DPREFIX=\"patch\"", "-DOVERRIDE=\"suite.answer\""];
+    install(&native_plugin("tests/fixtures/loading/plugin.c", path("patch.so"), &flags)).unwrap();
+    assert_eq!(answer(), Some(1));
+    plugins::uninstall("patch").unwrap();
+    assert_eq!(answer(), Some(43));
+
+    // A type cannot be taken back, so a second build is refused, and the first goes on.
+    let class =
+        |version| build("tests/fixtures/loading/class.cc", "class.so", &[version, "-DFIELD=int"]);
+    let class_plugin = install(&class("-DVERSION=1")).unwrap();
+    class("-DVERSION=2");
     // SAFETY: as above.
     unsafe {
-        assert_fails(rival.reload(), &["cannot take back"]);
+        assert_fails(class_plugin.reload(), &["`class.Box`", "cannot take a type back"]);
         assert_fails(Module::load(path("cpu.so")), &["no ELF header"]);
     }
-    assert_eq!(answer.call_as::<i64>(()).unwrap(), 43);
+    let made = registry::get("class.make").unwrap().call_as(()).unwrap();
+    let value = opdock::types::TypeInfo::get("class.Box").unwrap().field("value").unwrap();
+    assert_eq!(value.get(&made).unwrap().get::<i64>().unwrap(), 1);
+
+    // A Rust plugin's registrations have owners too.
+    install(&rust_plugin("reloaded")).unwrap();
+    assert!(registry::find("reloaded.version").is_some());
+    plugins::uninstall("reloaded").unwrap();
+    assert!(registry::find("reloaded.version").is_none());
 }

@@ -96,7 +96,10 @@ fn embedded_modules(file: &LibraryFile) -> Result<Vec<Embedded>> {
     let Some(data) = (unsafe { file.map_variable(abi::symbol::LIBRARY_BIN) })? else {
         return Ok(Vec::new());
     };
-    let has_loader = |kind| registry::find(&format!("ffi.Module.load_from_bytes.{kind}")).is_some();
+    let has_loader = |kind| {
+        let name = format!("ffi.Module.load_from_bytes.{kind}");
+        registry::find(&name).is_some() || Requirements::may_register(file, &name).unwrap_or(false)
+    };
     let modules = embedded::parse(&data)?.nodes.into_iter().map(|node| Embedded {
         kind: node.kind.to_owned(),
         bytes: node.payload.map_or(0, <[u8]>::len),

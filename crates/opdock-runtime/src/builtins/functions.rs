@@ -24,6 +24,11 @@ pub(crate) fn name_lister(names: Vec<Vec<u8>>) -> Function {
     })
 }
 
+/// The global functions whose names start with `prefix`, by name, as they were at one moment.
+pub(crate) fn find_globals(prefix: &str) -> Vec<Value> {
+    registry::entries(Space::Global, prefix.as_bytes()).into_values().collect()
+}
+
 /// A function that removes a name, but for safe Rust not a reserved one.
 pub(crate) fn name_remover(remove: fn(&str) -> Result<bool>) -> Function {
     Function::variadic(move |call| {
@@ -38,6 +43,7 @@ pub(crate) fn name_remover(remove: fn(&str) -> Result<bool>) -> Function {
 pub(super) fn register() -> Result<()> {
     let remove = name_remover(|name| registry::remove(Space::Global, name.as_bytes()));
     super::add("ffi.FunctionRemoveGlobal", remove, String::new())?;
+    define("opdock.FindGlobals", find_globals)?;
     define("ffi.FunctionListGlobalNamesFunctor", || name_lister(registry::names(Space::Global)))?;
     define("ffi.GetGlobalFuncMetadata", |name: &str| detail(name, |details| &details.metadata))?;
     define("opdock.GetGlobalFuncDoc", |name: &str| detail(name, |details| &details.doc))?;

@@ -6,8 +6,8 @@ mod modules;
 mod objects;
 mod unreflected;
 
-pub(crate) use functions::{name_lister, name_remover};
-pub(crate) use modules::format_of;
+pub(crate) use functions::{find_globals, name_lister, name_remover};
+pub(crate) use modules::{format_of, register_methods as register_module_methods};
 pub(crate) use unreflected::fill_gaps;
 
 use crate::json;
@@ -16,12 +16,12 @@ use opdock_core::internal::{LEDGER, own_ledger};
 use opdock_core::{Call, Function, IntoFunction, Result, Value};
 
 /// Writes to our own registry, which in a guest is in front of the other runtime's.
-fn add(name: &str, function: Function, metadata: String) -> Result<()> {
+pub(crate) fn add(name: &str, function: Function, metadata: String) -> Result<()> {
     let entry = Entry::new(function.into(), Some(Details { doc: String::new(), metadata }));
     registry::set(Space::Global, name.as_bytes(), entry, IfTaken::Fail)
 }
 
-fn define<Params, F: IntoFunction<Params>>(name: &str, body: F) -> Result<()> {
+pub(crate) fn define<Params, F: IntoFunction<Params>>(name: &str, body: F) -> Result<()> {
     add(name, body.into_function(Some(name)), F::metadata())
 }
 
@@ -33,7 +33,7 @@ fn define_variadic(
 }
 
 /// Defines a function that can cause undefined behaviour, and so refuses safe Rust.
-fn define_unsafe(
+pub(crate) fn define_unsafe(
     name: &'static str,
     body: impl Fn(Call<'_>) -> Result<Value> + Send + Sync + 'static,
 ) -> Result<()> {

@@ -7,7 +7,9 @@ use crate::modules::{
 };
 use crate::{registry, types};
 use opdock_abi::*;
-use opdock_core::{Args, Bytes, Context, Dict, FromValue, Function, Module, Result, Value, error};
+use opdock_core::{
+    Args, Bytes, Context, Dict, FromValue, Function, Module, Result, Value, ensure, error,
+};
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
@@ -128,9 +130,33 @@ fn register_queries() -> Result<()> {
     })
 }
 
+/// What can be done with any module, also under another runtime.
+pub(crate) fn register_methods() -> Result<()> {
+    define("opdock.ModuleCreate", |methods: Function| {
+        ensure!(
+            cfg!(feature = "cxx") || !crate::is_guest(),
+            RuntimeError,
+            "under another TVM FFI runtime, a custom kind of module needs opdock's `cxx` feature"
+        );
+        modules::new_module(Kind::Custom(CustomKind::new(methods)?))
+    })?;
+    define("opdock.ModuleToEmbedded", |module: &Module| embedded::save(module).map(Bytes::new))?;
+    define("opdock.ModuleSaveToBytes", |module: &Module| save(module).map(Bytes::new))?;
+    define("opdock.ModuleGetKindAddress", kind_address)?;
+    define("ffi.ModuleImportModule", modules::import)?;
+    define("ffi.ModuleClearImports", modules::clear_imports)?;
+    define("ffi.ModuleWriteToFile", |module: &Module, path: PathBuf, format: &str| {
+        if ask_class::<bool>(module, ("write_to_file", &*path, format))?.is_some() {
+            return Ok(());
+        }
+        std::fs::write(&path, save(module)?).context(|| format!("cannot write {}", path.display()))
+    })?;
+    register_queries()
+}
+
 pub(super) fn register() -> Result<()> {
     reflect_imports()?;
-    register_queries()?;
+    register_methods()?;
     // SAFETY: the caller is not safe code, and vouches for the file.
     define_unsafe("ffi.ModuleLoadFromFile", |call| unsafe { load(call.arg(0)?) })?;
     define_unsafe("ffi.Module.load_from_file.so", |call| {
@@ -141,25 +167,11 @@ pub(super) fn register() -> Result<()> {
         system::module(call.first().map_or(Ok(""), Value::to_str)?).map(Value::from)
     })?;
     define("opdock.SystemLibCheckPrefix", system::check_prefix)?;
-    define("opdock.ModuleCreate", |methods: Function| {
-        modules::new_module(Kind::Custom(CustomKind::new(methods)?))
-    })?;
-    define("opdock.ModuleToEmbedded", |module: &Module| embedded::save(module).map(Bytes::new))?;
-    define("opdock.ModuleSaveToBytes", |module: &Module| save(module).map(Bytes::new))?;
-    define("opdock.ModuleGetKindAddress", kind_address)?;
     define("opdock.VisitContextSymbols", |visit: &Function| {
         let slots = modules::context::slots().into_iter();
         slots
             .map(|(name, value)| (Value::string_from_bytes(&name), value))
             .try_for_each(|slot| visit.call(slot).map(drop))
-    })?;
-    define("ffi.ModuleImportModule", modules::import)?;
-    define("ffi.ModuleClearImports", modules::clear_imports)?;
-    define("ffi.ModuleWriteToFile", |module: &Module, path: PathBuf, format: &str| {
-        if ask_class::<bool>(module, ("write_to_file", &*path, format))?.is_some() {
-            return Ok(());
-        }
-        std::fs::write(&path, save(module)?).context(|| format!("cannot write {}", path.display()))
     })?;
 
     let pinned = Dict::new();

@@ -190,13 +190,19 @@ unsafe extern "C" fn call_global(
     })
 }
 
+/// For a guest, the error is with the other runtime.
+unsafe extern "C" fn take_error(out: *mut TVMFFIObjectHandle) {
+    // SAFETY: the bridge passes a place for a handle.
+    _ = unsafe { opdock_core::internal::calls::TVMFFIErrorMoveFromRaised(out) };
+}
+
 /// The bridge finds this by name. It is a constant, since C++ may call before anything has run.
 #[unsafe(export_name = "opdock_cxx_hooks")]
 static HOOKS: Hooks = Hooks {
     call_global,
     to_owned: entry::TVMFFIAnyViewToOwnedAny,
     release: entry::TVMFFIObjectDecRef,
-    take_error: entry::TVMFFIErrorMoveFromRaised,
+    take_error,
     raise: entry::TVMFFIErrorSetRaised,
     raise_text: entry::TVMFFIErrorSetRaisedFromCStr,
 };

@@ -4,14 +4,23 @@ use opdock_abi::*;
 use opdock_core::internal::{call_handle, guard, is_own_function};
 use opdock_core::{Function, Object, Result, Value};
 
-fn set_global(
-    name: &[u8],
-    function: Function,
-    details: Option<Details>,
-    replace: c_int,
-) -> Result<()> {
+fn set_global(name: &[u8], entry: Entry, replace: c_int) -> Result<()> {
     let if_taken = if replace != 0 { IfTaken::Replace } else { IfTaken::Fail };
-    registry::set(Space::Global, name, Entry::new(function.into(), details), if_taken)
+    registry::set(Space::Global, name, entry, if_taken)
+}
+
+/// The name of a global function, and what to register under it.
+///
+/// # Safety
+/// The pointers in `info` are valid.
+pub(crate) unsafe fn read_method(info: &TVMFFIMethodInfo) -> Result<(&[u8], Entry)> {
+    // SAFETY: the caller vouches for the texts and the function.
+    unsafe {
+        let text = |array: &TVMFFIByteArray| String::from_utf8_lossy(array.as_slice()).into_owned();
+        let details = Details { doc: text(&info.doc), metadata: text(&info.metadata) };
+        let function: Function = Value::borrow_raw(&[info.method])[0].get()?;
+        Ok((info.name.as_slice(), Entry::new(function.into(), Some(details))))
+    }
 }
 
 /// The path for any handle but one of our own functions, kept apart so that theirs is short.
@@ -76,16 +85,16 @@ c_functions! {
         function: TVMFFIObjectHandle,
         allow_override: c_int,
     ) -> c_int {
-        guard(|| set_global(bytes(name)?, shared(function)?, None, allow_override))
+        guard(|| {
+            let entry = Entry::new(shared::<Function>(function)?.into(), None);
+            set_global(bytes(name)?, entry, allow_override)
+        })
     }
 
     fn TVMFFIFunctionSetGlobalFromMethodInfo(info: *const TVMFFIMethodInfo, allow_override: c_int) -> c_int {
         guard(|| {
-            let info = required(info)?;
-            let text = |array: &TVMFFIByteArray| String::from_utf8_lossy(array.as_slice()).into_owned();
-            let details = Details { doc: text(&info.doc), metadata: text(&info.metadata) };
-            let function = Value::borrow_raw(&[info.method])[0].get()?;
-            set_global(info.name.as_slice(), function, Some(details), allow_override)
+            let (name, entry) = read_method(required(info)?)?;
+            set_global(name, entry, allow_override)
         })
     }
 }

@@ -50,7 +50,7 @@ fn null_argument() -> opdock_core::Error {
 /// # Safety
 /// `pointer` is null or valid for `'a`.
 #[inline]
-unsafe fn required<'a, T>(pointer: *const T) -> Result<&'a T> {
+pub(crate) unsafe fn required<'a, T>(pointer: *const T) -> Result<&'a T> {
     // SAFETY: the caller's promise.
     unsafe { pointer.as_ref() }.ok_or_else(null_argument)
 }
@@ -77,7 +77,7 @@ pub(crate) unsafe fn c_text<'a>(text: *const c_char) -> &'a [u8] {
 /// # Safety
 /// `handle` is null or a live object.
 #[inline]
-unsafe fn shared<T: opdock_core::FromValue>(handle: TVMFFIObjectHandle) -> Result<T> {
+pub(crate) unsafe fn shared<T: opdock_core::FromValue>(handle: TVMFFIObjectHandle) -> Result<T> {
     // SAFETY: the caller's promise.
     opdock_core::Value::from(unsafe { Object::borrow_raw(&handle) }.cloned()).get()
 }

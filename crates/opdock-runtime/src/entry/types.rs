@@ -1,5 +1,5 @@
 use super::{bytes, c_functions, required, returning};
-use crate::registry::transactions::fail_later;
+use crate::registry::transactions::fail_for_good;
 use crate::types::{self, Declaration};
 use opdock_abi::*;
 use opdock_core::internal::guard;
@@ -32,7 +32,7 @@ c_functions! {
                 return Ok(());
             }
             let declared = types::declare(Declaration { key, fixed_index, parent, spare_indices });
-            declared.map(|declared| index = declared).or_else(fail_later)
+            declared.map(|declared| index = declared).or_else(fail_for_good)
         });
         index
     }

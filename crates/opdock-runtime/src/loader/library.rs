@@ -1,16 +1,17 @@
 //! A loaded library: its symbols, its module, and what it registered.
 
+use super::loaded_file::LoadedFile;
+use super::support::{self, Support};
 use crate::locks::{LoaderLock, lock};
-use crate::modules::context::{is_required_slot, slot_value};
+use crate::modules::context::slot_value;
 use crate::modules::symbols::{self, Symbols};
-use crate::os::{Image, LibraryFile};
+use crate::os::{Image, LibraryFile, Opening, Place, Source};
 use crate::registry::Owner;
 use foldhash::HashMap;
 use opdock_abi::{c_void, slice_or_empty, symbol};
-use opdock_core::internal::listing;
-use opdock_core::{Module, Result, Value, WeakObject, ensure};
+use opdock_core::{Module, Object, Result, Value, WeakObject};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 /// The prefixes of the symbols that are remembered after the file is closed.
 const OUR_SYMBOLS: [&str; 2] = [symbol::FUNCTION, "__opdock_"];
@@ -20,40 +21,24 @@ const OUR_SYMBOLS: [&str; 2] = [symbol::FUNCTION, "__opdock_"];
 pub struct Library(Arc<Loaded>);
 
 struct Loaded {
-    path: PathBuf,
+    file: Arc<LoadedFile>,
     image: Image,
     owner: Owner,
     is_copy: bool,
-    sha256: Option<String>,
-    /// For each prefix, what follows it in the library's symbols.
+    supports: Vec<Support>,
+    /// The name and the path of each dependency.
+    dependencies: Vec<(String, PathBuf)>,
+    /// Whether a dependency may export functions, which can then be called through this library.
+    may_inherit: bool,
+    /// For each prefix, what follows it in the library's symbols. They are all looked up at once,
+    /// as the system's loader makes a lookup wait for any load that is under way.
     exports: [HashMap<String, Export>; 2],
     module: Mutex<Option<WeakObject>>,
 }
 
 struct Export {
     size: usize,
-    address: OnceLock<usize>,
-}
-
-/// The slots that the runtime cannot fill.
-pub(super) fn unfillable_slots(file: &LibraryFile) -> Vec<String> {
-    let slots =
-        file.symbols().filter(|symbol| symbol.may_be_slot() && is_required_slot(symbol.name));
-    slots
-        .filter(|slot| slot_value(slot.name).is_none())
-        .map(|slot| String::from_utf8_lossy(slot.name).into_owned())
-        .collect()
-}
-
-pub(super) fn check_slots(file: &LibraryFile) -> Result<()> {
-    let slots = unfillable_slots(file);
-    ensure!(
-        slots.is_empty(),
-        RuntimeError,
-        "it needs context slots that nothing provides: {}; first load the runtime library that it was compiled for",
-        listing(&slots)
-    );
-    Ok(())
+    address: usize,
 }
 
 fn fill_slots(file: &LibraryFile, image: &Image) {
@@ -69,35 +54,79 @@ fn fill_slots(file: &LibraryFile, image: &Image) {
 
 impl Library {
     pub(super) fn new(
-        file: &LibraryFile,
+        opening: &Opening<'_>,
         image: Image,
-        owner: Owner,
-        is_copy: bool,
-        sha256: Option<String>,
+        file: Arc<LoadedFile>,
+        supports: Vec<Support>,
+        owner: &Owner,
     ) -> Self {
-        fill_slots(file, &image);
+        fill_slots(opening.file, &image);
         let exports = OUR_SYMBOLS.map(|prefix| {
             let export = |symbol: crate::os::Symbol<'_>| {
                 let name = str::from_utf8(symbol.name.strip_prefix(prefix.as_bytes())?).ok()?;
-                Some((name.to_owned(), Export { size: symbol.size, address: OnceLock::new() }))
+                let address = image.symbol(symbol.name)?.expose_provenance();
+                Some((name.to_owned(), Export { size: symbol.size, address }))
             };
-            file.symbols().filter(|symbol| symbol.is_defined()).filter_map(export).collect()
+            opening.file.symbols().filter(|symbol| symbol.is_defined()).filter_map(export).collect()
         });
-        let path = file.path().to_owned();
+        let dependencies = opening.dependencies.iter().filter_map(|needed| match &needed.place {
+            Place::File(path) | Place::Provided(Some(path)) => {
+                Some((needed.name.clone(), path.clone()))
+            }
+            Place::Provided(None) | Place::Missing => None,
+        });
         Self(Arc::new(Loaded {
-            path,
+            file,
             image,
-            owner,
-            is_copy,
-            sha256,
+            owner: owner.clone(),
+            is_copy: opening.is_copy,
+            supports,
+            dependencies: dependencies.collect(),
+            may_inherit: opening.dependencies.iter().any(|it| !crate::os::is_runtime(&it.name)),
             exports,
             module: Mutex::new(None),
         }))
     }
 
+    /// The library whose initialisers registered the global function `name`, if one did.
+    pub fn providing(name: &str) -> Option<Self> {
+        let _in_turn = LoaderLock::acquire();
+        let owner = crate::registry::owner_of(name.as_bytes())?;
+        super::known::search(|library| *library.owner() == owner)
+    }
+
+    /// The library whose module this is.
+    pub fn behind(module: &Module) -> Option<Self> {
+        let _in_turn = LoaderLock::acquire();
+        super::known::search(|library| library.module_in_use().as_ref() == Some(module.as_object()))
+    }
+
+    fn module_in_use(&self) -> Option<Object> {
+        lock(&self.0.module).as_ref().and_then(WeakObject::upgrade)
+    }
+
     /// The absolute path that it was first loaded by.
     pub fn path(&self) -> &Path {
-        &self.0.path
+        self.0.file.path()
+    }
+
+    /// Its file, as that was when it was loaded.
+    pub fn file(&self) -> &Arc<LoadedFile> {
+        &self.0.file
+    }
+
+    /// Those of its dependencies that opdock follows.
+    pub fn supports(&self) -> &[Support] {
+        &self.0.supports
+    }
+
+    /// The SHA-256 of the library that it has got for the dependency `name`, if it has one.
+    pub fn sha256_of_dependency(&self, name: &str) -> Result<Option<String>> {
+        if let Some(support) = self.supports().iter().find(|support| support.name() == name) {
+            return Ok(Some(support.file().sha256()?.to_owned()));
+        }
+        let found = self.0.dependencies.iter().find(|(known, _)| known == name);
+        found.map(|(_, path)| Ok(Source::open(path)?.sha256()?.to_owned())).transpose()
     }
 
     /// The owner of all that its initialisers registered.
@@ -110,29 +139,27 @@ impl Library {
         self.0.is_copy
     }
 
-    pub(super) fn sha256(&self) -> Option<&str> {
-        self.0.sha256.as_deref()
-    }
-
     pub(super) fn make_global(&self) {
         self.0.image.make_global();
     }
 
-    /// Stops a small library from depending on its file, which may then be overwritten.
-    pub fn detach_from_file(&self) {
-        self.0.image.detach_from_file();
+    /// Frees it from its file, and from those of the support libraries that are parts of it.
+    pub(super) fn protect(&self, copy: Option<Source>) -> Result<()> {
+        self.0.file.protect(copy)?;
+        let mut parts = self.supports().iter().filter(|it| it.path_as_part().is_some());
+        parts.try_for_each(|support| support.file().protect(None))
     }
 
     /// Its module: the one that is in use, or a new one.
     pub(super) fn module(&self) -> Result<Module> {
         let _one_at_a_time = LoaderLock::acquire();
-        if crate::is_guest() {
-            return crate::guest::module(self, &self.0.image.loader_name());
-        }
-        if let Some(module) = lock(&self.0.module).as_ref().and_then(WeakObject::upgrade) {
+        if let Some(module) = self.module_in_use() {
             return Value::from(module).get();
         }
-        let module = symbols::open(self.0.clone())?;
+        let module = match crate::is_guest() {
+            true => crate::guest::module(self.0.clone(), &self.0.image)?,
+            false => symbols::open(self.0.clone())?,
+        };
         *lock(&self.0.module) = Some(module.as_object().downgrade());
         Ok(module)
     }
@@ -140,10 +167,6 @@ impl Library {
     /// Whether it has the context slot that TVM's compiler gives its output.
     pub fn is_compiled_by_tvm(&self) -> bool {
         self.0.variable(symbol::LIBRARY_CTX).is_some()
-    }
-
-    pub(crate) fn functions(&self) -> Vec<String> {
-        self.0.function_names()
     }
 
     /// The contents of its exported constants whose names start with `prefix`, sorted by name.
@@ -165,10 +188,18 @@ impl Library {
     /// its own, and it registered no type, since the type table keeps pointers to those for good.
     /// No clone of this `Library` is used afterwards.
     pub unsafe fn unmap(self) -> Result<()> {
+        let _in_turn = LoaderLock::acquire();
         self.0.owner.retire()?;
         log!(INFO, "unmapping {}", self.0.owner);
-        // SAFETY: the caller's promise.
-        unsafe { self.0.image.unmap() }
+        self.0.owner.forget_journal();
+        super::known::remove(&self);
+        self.0.file.abandon();
+        // SAFETY: the caller vouches that nothing points into it.
+        if unsafe { self.0.image.unmap() }? {
+            support::forget(&self.0.file);
+            self.0.file.forget();
+        }
+        Ok(())
     }
 }
 
@@ -179,14 +210,6 @@ impl PartialEq for Library {
 }
 
 impl Loaded {
-    fn address(&self, export: &Export, symbol: impl FnOnce() -> String) -> Option<*mut c_void> {
-        let find = || {
-            self.image.symbol(symbol().as_bytes()).map_or(0, |address| address.expose_provenance())
-        };
-        Some(std::ptr::with_exposed_provenance_mut(*export.address.get_or_init(find)))
-            .filter(|address: &*mut c_void| !address.is_null())
-    }
-
     /// The table for a symbol or a prefix, and what is left of it.
     fn table<'a>(&self, symbol: &'a str) -> Option<(&HashMap<String, Export>, &'a str)> {
         self.exports
@@ -199,17 +222,24 @@ impl Loaded {
 // SAFETY: whoever loaded the library vouched for its symbols, and it stays mapped.
 unsafe impl Symbols for Loaded {
     fn function(&self, prefix: &str, name: &str) -> Option<*mut c_void> {
-        let symbol = || format!("{prefix}{name}");
-        match self.exports[0].get(name).filter(|_| prefix == symbol::FUNCTION) {
-            Some(export) => self.address(export, symbol),
-            None => self.image.symbol(symbol().as_bytes()),
+        let functions = &self.exports[0];
+        let own = match prefix.strip_prefix(symbol::FUNCTION)? {
+            "" => functions.get(name),
+            kind => functions.get(&format!("{kind}{name}")),
+        };
+        match own {
+            Some(export) => Some(std::ptr::with_exposed_provenance_mut(export.address)),
+            None if !functions.contains_key(name) && self.may_inherit => {
+                self.image.symbol(format!("{prefix}{name}").as_bytes())
+            }
+            None => None,
         }
     }
 
     fn variable(&self, symbol: &str) -> Option<(*mut c_void, usize)> {
         let (table, rest) = self.table(symbol)?;
         let export = table.get(rest)?;
-        Some((self.address(export, || symbol.to_owned())?, export.size))
+        Some((std::ptr::with_exposed_provenance_mut(export.address), export.size))
     }
 
     fn names(&self, prefix: &str) -> Vec<String> {
@@ -221,10 +251,10 @@ unsafe impl Symbols for Loaded {
     }
 
     fn origin(&self) -> String {
-        self.path.display().to_string()
+        self.file.path().display().to_string()
     }
 
     fn released(&self) {
-        self.image.detach_from_file();
+        self.file.release();
     }
 }

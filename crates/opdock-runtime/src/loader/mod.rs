@@ -2,47 +2,48 @@
 
 mod demangle;
 mod dependencies;
+mod known;
 mod library;
+mod loaded_file;
 mod options;
+mod plan;
 mod requirements;
 mod stamp;
+mod support;
 
 pub use library::Library;
+pub use loaded_file::LoadedFile;
 pub use options::LoadOptions;
 pub use requirements::{MissingVersion, Need, Requirements};
+pub use support::Support;
 
-use crate::locks::{LoaderLock, lock};
-use crate::os::{self, Binding, Image, LibraryFile, PrivateCopy, Source};
+use crate::locks::LoaderLock;
+use crate::os::{self, Binding, Dependency, LibraryFile, Mapped, Opening, Source};
 use crate::registry::{Owner, transaction, transactions};
-use opdock_core::{Module, Result, ensure};
-use sha2::{Digest, Sha256};
-use stamp::Stamp;
-use std::collections::{BTreeMap, BTreeSet};
+use opdock_core::internal::listing;
+use opdock_core::{Context, Error, Module, Result, ensure, fail};
+use plan::Plan;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::Arc;
 
-/// What two paths to one file have in common.
-type Identity = (u64, u64);
-
-/// What is known of one file.
-#[derive(Default)]
-struct Known {
-    /// The system's loader would hand out that mapping again, so another load needs a copy.
-    is_mapped: bool,
-    latest: Option<(Stamp, Library)>,
+/// A file that has passed the checks, and how it is to be loaded.
+struct Checked {
+    /// For a copy, this has been read from the copy.
+    file: LibraryFile,
+    loaded: Arc<LoadedFile>,
+    plan: Plan,
+    is_copy: bool,
+    /// For a library that runs from its own file, the copy to move it onto.
+    spare_copy: Option<Source>,
 }
 
-static FILES: Mutex<BTreeMap<Identity, Known>> = Mutex::new(BTreeMap::new());
-
-/// The libraries whose symbols are global, and so would stand in for those of their later builds.
-static GLOBAL_PATHS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-
 impl LoadOptions {
+    /// Whether a library that has the wanted contents will do, so that nothing more is mapped.
     fn accepts(&self, library: &Library) -> bool {
-        // Another runtime keeps what a library registered, so a guest has no need of a new start.
-        (!library.owner().is_retired() || crate::is_guest())
-            && (library.is_copy() || !self.private_copy)
-            && (self.sha256.is_none() || self.sha256.as_deref() == library.sha256())
+        let owner = library.owner();
+        let can_return = || owner.can_return() && !(self.is_reload && owner.has_served());
+        (!owner.is_retired() || can_return())
+            && (!self.private_copy || library.file().can_be_protected())
     }
 
     /// # Safety
@@ -51,97 +52,180 @@ impl LoadOptions {
         crate::host::start();
         let _one_at_a_time = LoaderLock::acquire();
         let (source, path) = (Source::open(path)?, std::path::absolute(path)?);
-        let identity = os::file_identity(&source.file, &source.metadata)?;
-        let latest = lock(&FILES).get(&identity).and_then(|known| known.latest.clone());
-        if let Some((stamp, library)) = &latest
-            && self.accepts(library)
-            && stamp.matches(&source)?
-        {
-            if self.global {
-                library.make_global();
-                lock(&GLOBAL_PATHS).insert(path);
-            }
-            return Ok((library.clone(), library.module()?));
+        let known = known::find(&source, &path, self.is_protected())?;
+        let (library, module) = match known.filter(|library| self.accepts(library)) {
+            Some(library) => self.use_again(&library).map(|module| (library, module))?,
+            // SAFETY: the caller vouches for the library, and the lock is held.
+            None => unsafe { self.load_anew(self.check(source, path.clone())?) }?,
+        };
+        if self.global {
+            library.make_global();
+            known::set_global(path);
         }
-
-        let stamp = Stamp::of(&source)?;
-        // SAFETY: the caller's promise, and the lock is held.
-        let (library, module) = unsafe { self.load_anew(source, path, identity) }?;
-        lock(&FILES).entry(identity).or_default().latest = Some((stamp, library.clone()));
-        let owner = library.owner();
-        log!(INFO, "loaded {owner}{}", if library.is_copy() { " from a private copy" } else { "" });
-        log!(DEBUG, "{owner} registered {:?}", owner.registrations());
         Ok((library, module))
+    }
+
+    fn use_again(&self, library: &Library) -> Result<Module> {
+        self.check_pin(library.file())?;
+        library.supports().iter().try_for_each(Support::check_current)?;
+        if self.is_protected() {
+            library.protect(None)?;
+            known::add(library);
+        }
+        if !library.owner().is_retired() {
+            return library.module();
+        }
+        log!(INFO, "registering {} again", library.owner());
+        let registered = transaction(library.owner(), || {
+            library.supports().iter().try_for_each(Support::register_again)?;
+            transactions::replay()?;
+            transactions::check()?;
+            library.module()
+        });
+        registered.map_err(|error| advise(error, library.owner()))
+    }
+
+    fn check_pin(&self, file: &LoadedFile) -> Result<()> {
+        let Some(pinned) = &self.sha256 else { return Ok(()) };
+        let is_hash = pinned.len() == 64 && pinned.bytes().all(|digit| digit.is_ascii_hexdigit());
+        ensure!(is_hash, ValueError, "`{pinned}` is not a SHA-256, which has 64 hex digits");
+        let actual = file.sha256()?;
+        ensure!(actual == pinned, ValueError, "its SHA-256 is {actual}, but {pinned} was pinned");
+        Ok(())
+    }
+
+    fn check(&self, source: Source, path: PathBuf) -> Result<Checked> {
+        os::check_room()?;
+        let (mapped_as, is_known) = (os::loaded_as(&path), known::is_mapped(&source));
+        let as_dependency = mapped_as.as_deref().and_then(support::file_loaded_as);
+        // The system's loader would hand out the mapping that it has, without initialising it.
+        let is_spent = is_known
+            || as_dependency.as_ref().is_some_and(|it| !it.is_in(&source).unwrap_or(false));
+        let own = Arc::new(LoadedFile::new(&source, path.clone())?);
+        let mut file = LibraryFile::read(source, path)?;
+        let slots = plan::unfillable_slots(&file);
+        ensure!(
+            slots.is_empty(),
+            RuntimeError,
+            "it needs context slots that nothing provides: {}; first load the runtime library that it was compiled for",
+            listing(&slots)
+        );
+        let plan = Plan::of(&file)?;
+        if let Some((first, others)) = plan.refusals.split_first() {
+            return Err(others.iter().fold(first.clone(), Error::with_note));
+        }
+        plan.dependencies.iter().try_for_each(check_single)?;
+
+        let is_copy = is_spent
+            || self.sha256.is_some()
+            || known::is_global(file.path())
+            || self.private_copy && (mapped_as.is_some() || os::can_copy(&file)?)
+            || mapped_as.is_none() && os::must_copy(&file, &plan.dependencies);
+        let loaded = as_dependency.filter(|_| !is_copy).unwrap_or(own);
+        let mut spare_copy = None;
+        if is_copy || self.is_protected() {
+            let copy = loaded.keep_copy(&file.source)?;
+            self.check_pin(&loaded)?;
+            match is_copy {
+                true => file = LibraryFile::read(copy, file.path().to_owned())?,
+                false => spare_copy = Some(copy),
+            }
+        }
+        Ok(Checked { file, loaded, plan, is_copy, spare_copy })
     }
 
     /// # Safety
     /// As for `Module::load`. The caller holds the loader's lock.
-    unsafe fn load_anew(
-        &self,
-        source: Source,
-        path: PathBuf,
-        identity: Identity,
-    ) -> Result<(Library, Module)> {
-        let prefers_own_symbols = lock(&GLOBAL_PATHS).contains(&path);
-        let is_copy = self.private_copy
-            || lock(&FILES).get(&identity).is_some_and(|known| known.is_mapped)
-            || prefers_own_symbols
-            || !os::loads_in_place(&path);
-        let (copy, source) = match is_copy {
-            true => PrivateCopy::new(&source.file, &path).map(|(copy, new)| (Some(copy), new))?,
-            false => (None, source),
+    unsafe fn load_anew(&self, checked: Checked) -> Result<(Library, Module)> {
+        let Checked { file, loaded, plan, is_copy, spare_copy } = checked;
+        let Plan { dependencies, supports, owner_of_dependencies, .. } = plan;
+        let prefers_own_symbols = known::is_global(file.path());
+        let opening = Opening {
+            file: &file,
+            is_copy,
+            stands_in: !self.private_copy,
+            dependencies: &dependencies,
+            binding: Binding { lazy: self.lazy, global: self.global, prefers_own_symbols },
+            redirects: &crate::guest::redirects(),
         };
-        self.sha256.iter().try_for_each(|pinned| check_hash(&source, pinned))?;
-        let file = LibraryFile::read(source, path)?;
-        library::check_slots(&file)?;
-        crate::guest::check_first_build(&file)?;
-        os::provide_abi(&file)?;
-        // SAFETY: the caller's promise.
-        unsafe { dependencies::load(&file, self.lazy) }?;
+        os::provide_abi(&opening)?;
 
-        let owner = Owner::new(file.path().display().to_string());
-        let binding = Binding { lazy: self.lazy, global: self.global, prefers_own_symbols };
+        let owner = Owner::of_library(file.path().display().to_string());
         let mut opened = None;
-        let loaded = transaction(&owner, || {
-            // SAFETY: the caller's promise.
-            let image = unsafe { map(&file, copy, binding) }?;
-            lock(&FILES).entry(identity).or_default().is_mapped |= !is_copy;
-            lock(&GLOBAL_PATHS).extend(self.global.then(|| file.path().to_owned()));
-            let sha256 = self.sha256.clone();
-            let library = opened.insert(Library::new(&file, image, owner.clone(), is_copy, sha256));
+        let outcome = transaction(&owner, || {
+            supports.iter().try_for_each(|(_, support)| support.register_again())?;
+            let mut apart = Some(transactions::Independent::begin(&owner_of_dependencies)?);
+            // SAFETY: the caller vouches for the initialisers, and holds the lock.
+            let outcome = unsafe { opening.open(&mut || apart.take().map_or((), |it| it.end())) };
+            drop(apart);
+            let (image, mapped) = outcome.map_err(|error| Requirements::explain(&file, error))?;
+            note_mapped(&opening, &loaded, &supports, mapped);
+            let supports = supports.into_iter().map(|(_, support)| support).collect();
+            let library = opened.insert(Library::new(&opening, image, loaded, supports, &owner));
+            if !is_copy && self.is_protected() {
+                // The copy would not be of what was mapped.
+                library.file().open_unchanged().context(|| "it changed while it was loading")?;
+            }
+            known::add(library);
+            if self.is_protected() {
+                library.protect(spare_copy)?;
+            }
             transactions::check()?;
             Ok((library.clone(), library.module()?))
         });
-        loaded.map_err(|error| {
-            opened.iter().for_each(Library::detach_from_file);
-            if error.message().contains(&format!("by {owner}, so {owner} ")) {
-                return error.with_note("if an earlier load of this file has the name, install the library as a reloadable plugin, and reload that");
-            }
-            error
-        })
+        let outcome = outcome.inspect_err(|_| opened.iter().for_each(|it| it.file().release()));
+        let (library, module) = outcome.map_err(|error| advise(error, &owner))?;
+        log!(INFO, "loaded {owner}{}", if is_copy { " from a private copy" } else { "" });
+        log!(DEBUG, "{owner} registered {:?}", owner.registrations());
+        Ok((library, module))
     }
 }
 
-fn check_hash(source: &Source, pinned: &str) -> Result<()> {
-    let is_hash = pinned.len() == 64 && pinned.bytes().all(|digit| digit.is_ascii_hexdigit());
-    ensure!(is_hash, ValueError, "`{pinned}` is not a SHA-256, which has 64 hex digits");
-    let mut hasher = Sha256::new();
-    source.for_each_chunk(|chunk| hasher.update(chunk))?;
-    let actual = format!("{:x}", hasher.finalize());
-    ensure!(actual == pinned, ValueError, "its SHA-256 is {actual}, but {pinned} was pinned");
-    Ok(())
+fn note_mapped(
+    opening: &Opening<'_>,
+    loaded: &Arc<LoadedFile>,
+    supports: &[(usize, Support)],
+    mapped: Vec<Mapped>,
+) {
+    for mapped in mapped {
+        let Some(at) = mapped.dependency else {
+            let Mapped { mapping, detached, .. } = mapped;
+            support::remember(mapping.name.clone(), loaded.clone());
+            if let Some(detached) = detached {
+                loaded.set_mapping(detached.map(|()| mapping), &opening.file.source);
+            }
+            continue;
+        };
+        let support = supports.iter().find(|(position, _)| *position == at);
+        if let (Some((_, support)), Some(file)) = (support, &opening.dependencies[at].file) {
+            support.set_mapped(mapped, &file.source);
+        }
+    }
+    match opening.is_copy {
+        true => loaded.set_copied(),
+        false => known::set_mapped(&opening.file.source),
+    }
+    if opening.binding.global {
+        known::set_global(opening.file.path().into());
+    }
 }
 
-/// # Safety
-/// This runs the library's initialisers. The caller holds the loader's lock.
-unsafe fn map(file: &LibraryFile, copy: Option<PrivateCopy>, binding: Binding) -> Result<Image> {
-    // SAFETY: the caller's promise.
-    let image = unsafe {
-        match copy {
-            Some(copy) => copy.open(file, binding),
-            None => Image::open(file, binding),
-        }
-    };
-    image
-        .map_err(|error| Requirements::of(file).map_or(error.clone(), |needs| needs.explain(error)))
+/// The system's loader knows a copy by its SONAME alone, and would load the file a second time.
+fn check_single(needed: &Dependency) -> Result<()> {
+    let Some(file) = needed.new_file() else { return Ok(()) };
+    match known::find(&Source::open(file.path())?, file.path(), false)? {
+        Some(library) if library.is_copy() && !library.owner().is_retired() => fail!(
+            OSError,
+            "it needs {0}, which runs from a private copy and would be loaded twice: link that with `-Wl,-soname,{0}`",
+            needed.name
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn advise(error: Error, owner: &Owner) -> Error {
+    match error.message().contains(&format!("by {owner}, so {owner} ")) {
+        true => error.with_note("if an earlier load of this file has the name, install the library as a reloadable plugin, and reload that"),
+        false => error,
+    }
 }

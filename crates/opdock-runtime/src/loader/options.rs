@@ -12,6 +12,13 @@ pub struct LoadOptions {
     pub(super) global: bool,
     pub(super) private_copy: bool,
     pub(super) sha256: Option<String>,
+    is_plugin: bool,
+    pub(super) is_reload: bool,
+}
+
+/// Whether every load binds lazily.
+pub(super) fn is_always_lazy() -> bool {
+    is_set("OPDOCK_LAZY")
 }
 
 fn is_set(variable: &str) -> bool {
@@ -48,6 +55,17 @@ impl LoadOptions {
         Self { sha256: Some(hex.as_ref().trim().to_ascii_lowercase()), ..self }
     }
 
+    /// For the plugin manager. A reload wants new statics, even from a file that has not changed.
+    #[doc(hidden)]
+    pub fn for_plugin(self, is_reload: bool) -> Self {
+        Self { is_plugin: true, is_reload, ..self }
+    }
+
+    /// Whether the library must be safe from what happens to its file.
+    pub(super) fn is_protected(&self) -> bool {
+        self.is_plugin || self.private_copy
+    }
+
     /// Loads a shared library. The same file, by any path, is the same library.
     ///
     /// # Safety
@@ -65,7 +83,7 @@ impl LoadOptions {
     pub unsafe fn load_library(&self, path: impl AsRef<Path>) -> Result<(Library, Module)> {
         let path = path.as_ref();
         let options = Self {
-            lazy: self.lazy || is_set("OPDOCK_LAZY"),
+            lazy: self.lazy || is_always_lazy(),
             private_copy: self.private_copy || self.sha256.is_some() || is_set("OPDOCK_SNAPSHOT"),
             ..self.clone()
         };

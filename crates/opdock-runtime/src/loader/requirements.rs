@@ -1,11 +1,11 @@
 //! What a library needs from its surroundings, and how much of that is there.
 
 use super::demangle::demangle;
-use super::library::unfillable_slots;
+use super::plan::{Plan, unfillable_slots};
 use crate::modules::context::{exported_symbols, kernel_functions};
 use crate::os::{self, Dependency, LibraryFile, Place, Symbol};
 use opdock_core::{Error, Result, error};
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 /// What a library needs, as read from files alone.
@@ -20,6 +20,8 @@ pub struct Requirements {
     pub missing_versions: Vec<MissingVersion>,
     /// Context slots that nothing provides.
     pub missing_slots: Vec<String>,
+    /// Why opdock would refuse it, though all that it needs were there.
+    pub refusals: Vec<String>,
 }
 
 /// A library or a symbol that is needed.
@@ -56,7 +58,7 @@ fn read(needed: &Dependency) -> Option<LibraryFile> {
 impl Requirements {
     /// Looks for all that `file` needs, and runs none of it.
     pub fn of(file: &LibraryFile) -> Result<Self> {
-        let dependencies = super::dependencies::find(file)?;
+        let Plan { dependencies, refusals, .. } = Plan::of(file)?;
         let files: Vec<_> =
             dependencies.iter().filter_map(|needed| Some((needed, read(needed)?))).collect();
         let symbols = files.iter().flat_map(|(_, file)| file.symbols()).chain(file.symbols());
@@ -66,8 +68,15 @@ impl Requirements {
             .map(|symbol| symbol.name)
             .chain(ours)
             .collect();
-        let is_available =
-            |symbol: Symbol<'_>| defined.contains(symbol.name) || os::host_provides(symbol);
+        let is_in_loaded = |symbol: Symbol<'_>| {
+            dependencies.iter().any(|needed| match &needed.place {
+                Place::Provided(Some(path)) => os::loaded_provides(path, symbol),
+                _ => false,
+            })
+        };
+        let is_available = |symbol: Symbol<'_>| {
+            defined.contains(symbol.name) || os::host_provides(symbol) || is_in_loaded(symbol)
+        };
 
         let providers: Vec<_> = files
             .iter()
@@ -83,10 +92,9 @@ impl Requirements {
             .filter(|(needed, _)| matches!(needed.place, Place::File(_)))
             .map(|(_, file)| file);
         for (at, user) in [file].into_iter().chain(unloaded).enumerate() {
-            let required = user
-                .symbols()
-                .filter(|symbol| symbol.is_required())
-                .map(|symbol| (symbol.name, is_available(symbol)));
+            let required = user.required(super::options::is_always_lazy())?.into_iter();
+            let required = required.map(|symbol| (symbol.name, symbol)).collect::<BTreeMap<_, _>>();
+            let required = required.into_iter().map(|(name, symbol)| (name, is_available(symbol)));
             symbols.extend(
                 required
                     .filter(|(_, available)| at == 0 || !available)
@@ -117,7 +125,19 @@ impl Requirements {
             symbols: symbols.into_iter().collect(),
             missing_versions: missing_versions.into_iter().collect(),
             missing_slots: unfillable_slots(file),
+            refusals: refusals.iter().map(|error| error.message().into_owned()).collect(),
         })
+    }
+
+    /// Whether loading `file` may register the global function `name`: it or a dependency that is
+    /// not loaded yet registers functions, and has that name in it.
+    pub fn may_register(file: &LibraryFile, name: &str) -> Result<bool> {
+        let dependencies = super::dependencies::find(file)?;
+        let mut files = dependencies.iter().filter_map(Dependency::new_file).chain([file]);
+        Ok(files.any(|file| {
+            file.symbols().any(|symbol| symbol.name.starts_with(b"TVMFFIFunctionSetGlobal"))
+                && file.source.contains(name.as_bytes()).unwrap_or(false)
+        }))
     }
 
     /// One line for each thing that would stop the library from loading, and what to do about it.
@@ -138,6 +158,7 @@ impl Requirements {
         }
         lines.extend(symbols.iter().map(|name| format!("missing symbol: {name}")));
         lines.extend(self.missing_slots.iter().map(|name| format!("missing context slot: {name}")));
+        lines.extend(self.refusals.iter().cloned());
         if !libraries.is_empty() {
             lines.push(os::SEARCH_ADVICE.to_owned());
         } else if symbols.iter().any(|name| name.contains("tvm::ffi::")) {
@@ -152,8 +173,8 @@ impl Requirements {
     }
 
     /// The system's loader stops at the first thing that is missing. This lists them all.
-    pub(super) fn explain(&self, error: Error) -> Error {
-        let problems = self.problems();
+    pub(super) fn explain(file: &LibraryFile, error: Error) -> Error {
+        let problems = Self::of(file).map(|needs| needs.problems()).unwrap_or_default();
         if problems.is_empty() {
             return error;
         }

@@ -1,30 +1,41 @@
 //! Tells whether a file has changed since it was loaded.
 
-use crate::os::Source;
+use crate::os::{self, Source};
 use opdock_core::Result;
 use std::hash::{BuildHasher, Hasher};
 use std::time::{Duration, SystemTime};
 
-#[derive(Clone)]
 pub(super) struct Stamp {
-    size: u64,
+    pub(super) identity: (u64, u64),
+    pub(super) size: u64,
     modified: SystemTime,
+    changed: (i64, i64),
     /// Times can be preserved or fixed by a build, so the start of the file is compared as well.
     digest: u64,
     /// The file was so new that it could be written again and get the same time.
     covers_all: bool,
 }
 
+#[derive(PartialEq)]
+pub(super) enum Change {
+    None,
+    /// It has been renamed, linked or given other rights, or else written in a way that hides it.
+    Touched,
+    /// It is another file, or has been written, if perhaps with the same contents.
+    Written,
+}
+
 fn digest(source: &Source, covers_all: bool) -> Result<u64> {
     let mut hasher = foldhash::quality::FixedState::default().build_hasher();
     match covers_all {
-        true => source.for_each_chunk(|chunk| hasher.write(chunk))?,
+        true => source.for_each_chunk(|chunk| Ok(hasher.write(chunk)))?,
         false => hasher.write(&source.start),
     }
     Ok(hasher.finish())
 }
 
 impl Stamp {
+    /// `source` has just been opened.
     pub(super) fn of(source: &Source) -> Result<Self> {
         let (size, modified) = (source.metadata.len(), source.metadata.modified()?);
         let whole_seconds = modified
@@ -32,11 +43,20 @@ impl Stamp {
             .is_ok_and(|time| time.subsec_nanos() == 0);
         let tick = if whole_seconds { Duration::from_secs(2) } else { Duration::from_millis(20) };
         let covers_all = modified.elapsed().is_ok_and(|age| age < tick);
-        Ok(Self { size, modified, digest: digest(source, covers_all)?, covers_all })
+        let (identity, changed) = (source.identity, os::change_time(&source.metadata));
+        let digest = digest(source, covers_all)?;
+        Ok(Self { identity, size, modified, changed, digest, covers_all })
     }
 
-    pub(super) fn matches(&self, source: &Source) -> Result<bool> {
-        Ok((self.size, self.modified) == (source.metadata.len(), source.metadata.modified()?)
-            && self.digest == digest(source, self.covers_all)?)
+    /// `source` has just been opened.
+    pub(super) fn compare(&self, source: &Source) -> Result<Change> {
+        let now = (source.identity, source.metadata.len(), source.metadata.modified()?);
+        if (self.identity, self.size, self.modified) != now
+            || self.digest != digest(source, self.covers_all)?
+        {
+            return Ok(Change::Written);
+        }
+        let is_touched = self.changed != os::change_time(&source.metadata);
+        Ok(if is_touched { Change::Touched } else { Change::None })
     }
 }

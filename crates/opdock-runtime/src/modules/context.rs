@@ -1,11 +1,11 @@
 //! The slots through which compiled code reaches the runtime and its own module.
 
-use super::{freeze, global_for_kernel, lookup_for};
+use super::{freeze, lookup_for};
 use crate::entry;
 use crate::registry::{self, Entry, IfTaken, Space};
 use opdock_abi::*;
 use opdock_core::internal::{api, prefix_word};
-use opdock_core::{Module, Result, Value, WeakObject};
+use opdock_core::{Function, Module, Result, Value, WeakObject, error};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 pub(super) fn keep_forever(value: Value) {
@@ -27,6 +27,24 @@ pub(super) unsafe fn set_library_context(slot: *mut c_void, module: &Module) {
     unsafe { AtomicPtr::from_ptr(slot.cast()).store(start, Ordering::Release) }
 }
 
+/// Compiled code keeps the handle that it gets. So it gets a function that lives for ever, and
+/// calls whichever global function has the name at the time.
+pub(super) fn global_for_kernel(name: &str) -> Result<Function> {
+    let current = |name: &str| {
+        opdock_core::registry::find(name).ok_or_else(|| {
+            error!(RuntimeError, "compiled code calls `{name}`, which is neither in its module's imports nor a global function")
+        })
+    };
+    current(name)?;
+    let stand_in = || registry::get(Space::StandIn, name.as_bytes(), |entry| entry.value.get());
+    stand_in().unwrap_or_else(|| {
+        let owned = name.to_owned();
+        // SAFETY: nothing is taken from the arguments, which are only passed on.
+        let forward = Function::variadic(move |call| unsafe { call.forward(&current(&owned)?) });
+        registry::set_for_good(Space::StandIn, name.as_bytes(), forward.into()).get()
+    })
+}
+
 /// Finds a function for compiled code. The handle is borrowed, and valid while that code can run.
 ///
 /// # Safety
@@ -40,9 +58,7 @@ pub(crate) unsafe fn lookup_from_imports(
     let module = if context.is_null() { None } else { unsafe { WeakObject::upgrade_raw(header) } };
     let function = match module {
         Some(module) => lookup_for(Value::from(module).expect_ref()?, name)?,
-        None => {
-            global_for_kernel(name).inspect(|function| keep_forever(function.clone().into()))?
-        }
+        None => global_for_kernel(name)?,
     };
     Ok(function.as_object().as_raw())
 }

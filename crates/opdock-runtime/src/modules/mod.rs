@@ -13,7 +13,7 @@ use crate::cxx;
 use crate::locks::lock;
 use opdock_abi::*;
 use opdock_core::internal::{body, new_object, prefix_word};
-use opdock_core::{Array, Function, Map, Module, ModuleKind, Result, Value, error, fail};
+use opdock_core::{Array, Function, Map, Module, ModuleKind, Result, Value, fail};
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard};
@@ -84,18 +84,22 @@ impl std::ops::Deref for Behaviour<'_> {
     }
 }
 
-/// What is behind a module that we made.
+/// What is behind a module that we made, or another runtime's module of a library that we loaded.
 #[inline]
 fn own_kind(module: &Module) -> Option<&Kind> {
     let handle = module.as_object().as_raw();
     // SAFETY: every module has a vtable pointer before its header, which tells ours from others.
     unsafe { (*prefix_word(handle) == cxx::module_vtable()).then(|| &(*body::<Body>(handle)).kind) }
+        .or_else(|| crate::guest::library_behind(module))
 }
 
 pub(crate) fn behaviour(module: &Module) -> Result<Behaviour<'_>> {
     Ok(match own_kind(module) {
         Some(Kind::Symbols(symbols)) => Behaviour::Symbols(symbols),
         Some(Kind::Custom(custom)) => Behaviour::Custom(Cow::Borrowed(custom)),
+        None if crate::is_guest() => {
+            Behaviour::Custom(Cow::Owned(CustomKind::new(crate::guest::methods_of(module))?))
+        }
         None => Behaviour::Custom(Cow::Owned(CustomKind::new(cxx::methods_of(module)?)?)),
     })
 }
@@ -185,14 +189,14 @@ pub(crate) fn import(module: &Module, other: &Module) -> Result<()> {
 }
 
 /// A function for compiled code in `module`: from its imports, or else a global one.
-/// The module keeps the function alive.
+/// The function lives as long as the module, at least.
 fn lookup_for(module: &Module, name: &str) -> Result<Function> {
     if let Some(known) = common(module, &mut freeze()).lookups.get(name)? {
         return known.get();
     }
     let imported =
         reachable(module).skip(1).find_map(|import| own_function(&import, name).transpose());
-    let function = imported.unwrap_or_else(|| global_for_kernel(name))?;
+    let Some(function) = imported.transpose()? else { return context::global_for_kernel(name) };
     let mut lock = freeze();
     let lookups = &mut common(module, &mut lock).lookups;
     if let Some(known) = lookups.get(name)? {
@@ -200,10 +204,4 @@ fn lookup_for(module: &Module, name: &str) -> Result<Function> {
     }
     lookups.insert(name, function.clone())?;
     Ok(function)
-}
-
-fn global_for_kernel(name: &str) -> Result<Function> {
-    crate::registry::function(name.as_bytes()).ok_or_else(|| {
-        error!(RuntimeError, "compiled code calls `{name}`, which is neither in its module's imports nor a global function")
-    })
 }

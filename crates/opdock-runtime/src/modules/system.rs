@@ -5,7 +5,7 @@ use crate::locks::{LoaderLock, lock};
 use crate::registry::{self, Entry, IfTaken, Space, transactions};
 use opdock_abi::*;
 use opdock_core::internal::{did_you_mean, listing};
-use opdock_core::{Context, Module, Result, error, fail};
+use opdock_core::{Context, Module, Result, fail};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
@@ -15,24 +15,21 @@ const LINKER_ADVICE: &str = "a linker drops code that nothing refers to: link th
 /// # Safety
 /// `address` is what the ABI says of the symbol `name`, for the life of the process.
 pub(crate) unsafe fn register(name: &[u8], address: *mut c_void) -> Result<()> {
-    let holder = registry::get(Space::SystemSymbol, name, |entry| {
-        (entry.value.as_raw().ptr() != address).then(|| entry.owner.clone())
-    });
-    if let Some(holder) = holder.flatten() {
-        let taken = format!(
-            "the system lib's symbol `{}` is already registered by {holder}",
-            name.escape_ascii()
+    if transactions::owner().is_some() {
+        return registry::set(
+            Space::SystemSymbol,
+            name,
+            Entry::new(address.into(), None),
+            IfTaken::Agree,
         );
-        match transactions::owner() {
-            Some(owner) if owner != holder => {
-                return transactions::fail_later(error!(
-                    RuntimeError,
-                    "{taken}, so {owner} cannot register it"
-                ));
-            }
-            // Linked code registers before `main`, when there is nobody to refuse.
-            _ => log!(WARN, "{taken}, and is registered again at another address"),
-        }
+    }
+    // Linked code registers before `main`, when there is nobody to refuse.
+    if find(name).is_some_and(|known| known != address) {
+        let name = name.escape_ascii();
+        log!(
+            WARN,
+            "the system lib's symbol `{name}` is already registered, and is registered again at another address"
+        );
     }
     registry::set(Space::SystemSymbol, name, Entry::new(address.into(), None), IfTaken::Replace)
 }

@@ -4,6 +4,9 @@
 mod file;
 #[cfg(not(target_os = "linux"))]
 mod named_copy;
+#[cfg(not(target_os = "linux"))]
+mod plain;
+mod snapshot;
 #[cfg(unix)]
 mod unix;
 
@@ -16,18 +19,23 @@ mod system;
 compile_error!("opdock's loader supports Linux, macOS and Windows");
 
 pub use file::LibraryFile;
-pub(crate) use file::{Source, Symbol};
+pub(crate) use file::{Source, Symbol, UNFINISHED};
+pub(crate) use snapshot::{Snapshot, Stored};
 // Files and the process.
-pub(crate) use system::{around_fork, file_identity, open_file, write_to_stderr};
-// Mapping a library, from its own file or from a copy, and finding its symbols.
-pub(crate) use system::{Image, PrivateCopy, bytes_in_segment_from, loads_in_place};
+pub(crate) use system::{
+    around_fork, change_time, check_room, file_identity, open_file, unnamed_file, write_to_stderr,
+};
+// Mapping a library, from its own file or from a copy, and finding its symbols. Each system also
+// gives `Opening` a method `open`.
+pub(crate) use system::{Image, Mapping, bytes_in_segment_from, can_copy, loaded_as, must_copy};
 // What a library needs.
 pub(crate) use system::{
-    HAS_LAZY_BINDING, SEARCH_ADVICE, find_dependency, host_provides, inherited_folders,
-    preload_dependencies, provide_abi,
+    HAS_LAZY_BINDING, SEARCH_ADVICE, borrowed_symbols, find_dependency, find_own_dependency,
+    host_provides, inherited_folders, loaded_provides, provide_abi,
 };
 
 use opdock_abi::{TVMFFITypeInfo, c_void, kTVMFFIObject};
+use opdock_core::Result;
 use opdock_core::internal::calls;
 use std::path::PathBuf;
 
@@ -54,6 +62,49 @@ pub(crate) enum Place {
 pub(crate) struct Dependency {
     pub(crate) name: String,
     pub(crate) place: Place,
+    /// The file that the library's own search leads to. Such a one is a support library.
+    pub(crate) own: Option<PathBuf>,
+    /// Its tables, if it would be loaded or if it is a support library whose own needs matter.
+    pub(crate) file: Option<LibraryFile>,
+}
+
+impl Dependency {
+    /// Its file, if it is not loaded yet.
+    pub(crate) fn new_file(&self) -> Option<&LibraryFile> {
+        self.file.as_ref().filter(|_| matches!(self.place, Place::File(_)))
+    }
+}
+
+/// Whether a dependency is the runtime of a language or a toolkit. Many packages bring these along,
+/// and any build of one stands in for another of its name.
+pub(crate) fn is_runtime(name: &str) -> bool {
+    const RUNTIMES: &str = "libtvm_ffi libc libm libdl libpthread librt libgcc_s libstdc++ libc++ \
+        libc++abi libunwind libgomp libomp libiomp5 libgfortran libquadmath libcuda libcudart";
+    let stem = name.split('.').next().unwrap_or_default();
+    stem.starts_with("ld-linux") || RUNTIMES.split(' ').any(|runtime| runtime == stem)
+}
+
+/// A library that is about to be mapped.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux redirects imports"))]
+pub(crate) struct Opening<'a> {
+    /// For a copy, this has been read from a snapshot.
+    pub(crate) file: &'a LibraryFile,
+    pub(crate) is_copy: bool,
+    /// Whether nobody asked for a copy, so that other loaders should take one for the file itself.
+    pub(crate) stands_in: bool,
+    pub(crate) dependencies: &'a [Dependency],
+    pub(crate) binding: Binding,
+    /// Functions that it and its new dependencies get in place of those that they import.
+    pub(crate) redirects: &'a [(&'static str, *mut c_void)],
+}
+
+/// A file that a load has newly mapped.
+pub(crate) struct Mapped {
+    /// Its position among the dependencies, unless it is the library itself.
+    pub(crate) dependency: Option<usize>,
+    pub(crate) mapping: Mapping,
+    /// Whether its data has left the file, if that was tried.
+    pub(crate) detached: Option<Result<()>>,
 }
 
 /// The function by which a runtime is recognised.

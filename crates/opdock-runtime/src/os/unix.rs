@@ -16,6 +16,11 @@ pub(crate) fn file_identity(_: &File, metadata: &Metadata) -> Result<(u64, u64)>
     Ok((metadata.dev(), metadata.ino()))
 }
 
+/// When the file was last changed in any way. Unlike its other times, no program can set this.
+pub(crate) fn change_time(metadata: &Metadata) -> (i64, i64) {
+    (metadata.ctime(), metadata.ctime_nsec())
+}
+
 /// Opens anything for reading, without waiting if it turns out to be a pipe.
 pub(crate) fn open_file(path: &Path) -> Result<File> {
     Ok(File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?)

@@ -1,9 +1,9 @@
 //! What a name holds, and the rules by which that changes.
 
 use super::owner::Owner;
-use super::table::Key;
+use super::table::{Key, Space};
 use opdock_core::registry::FALLBACK;
-use opdock_core::{Result, Value, error};
+use opdock_core::{Error, Result, Value, error};
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -17,13 +17,18 @@ pub(crate) struct Entry {
     pub(crate) value: Value,
     pub(crate) details: Option<Arc<Details>>,
     pub(crate) owner: Owner,
+    /// Whether it gives way to any other of its name, as all that opdock starts with does.
+    is_fallback: bool,
     /// What comes back when the owner leaves.
     beneath: Option<Arc<Entry>>,
 }
 
 impl Entry {
     pub(crate) fn new(value: Value, details: Option<Details>) -> Self {
-        Self { value, details: details.map(Arc::new), owner: Owner::HOST, beneath: None }
+        let is_fallback = crate::host::is_starting()
+            || details.as_ref().is_some_and(|details| details.metadata == FALLBACK);
+        let details = details.map(Arc::new);
+        Self { value, details, owner: Owner::HOST, is_fallback, beneath: None }
     }
 
     pub(super) fn owned_by(self, owner: Owner) -> Self {
@@ -36,10 +41,6 @@ impl Entry {
 
     pub(super) fn involves(&self, owner: &Owner) -> bool {
         self.layers().any(|layer| layer.owner == *owner)
-    }
-
-    fn is_fallback(&self) -> bool {
-        self.details.as_ref().is_some_and(|details| details.metadata == FALLBACK)
     }
 }
 
@@ -56,6 +57,8 @@ fn stack<'a>(layers: impl Iterator<Item = &'a Entry>) -> Option<Entry> {
 pub(crate) enum IfTaken {
     Fail,
     Replace,
+    /// Fails if another owner has given it another value.
+    Agree,
     /// The name stays for as long as any of those who registered it does.
     Share,
 }
@@ -83,23 +86,37 @@ impl Edit {
         {
             return Ok(Some(current.clone()));
         }
-        if new.is_fallback() {
+        if new.is_fallback {
             let others =
-                current.layers().filter(|layer| !layer.is_fallback() || layer.owner != new.owner);
+                current.layers().filter(|layer| !layer.is_fallback || layer.owner != new.owner);
             return Ok(stack(others.chain([new])));
         }
-        if if_taken == IfTaken::Fail && !current.is_fallback() {
-            let name = String::from_utf8_lossy(&key.name);
-            return Err(error!(
-                RuntimeError,
-                "the global function `{name}` is already registered by {}, so {} cannot register it",
-                current.owner,
-                new.owner
-            ));
+        let clashes = match if_taken {
+            IfTaken::Fail => !current.is_fallback,
+            IfTaken::Agree => {
+                new.owner != current.owner && new.value.as_raw() != current.value.as_raw()
+            }
+            IfTaken::Replace | IfTaken::Share => false,
+        };
+        if clashes {
+            return Err(clash(key, &current.owner, &new.owner));
         }
         // The program never leaves, so nothing that it replaces need be kept.
         let kept =
             current.layers().filter(|layer| !new.owner.is_host() && layer.owner != new.owner);
         Ok(stack([new].into_iter().chain(kept)))
     }
+}
+
+/// Says that `rival` cannot have a name, since `holder` has it.
+pub(crate) fn clash(key: &Key, holder: &Owner, rival: &Owner) -> Error {
+    let name = String::from_utf8_lossy(&key.name);
+    let what = match key.space {
+        Space::SystemSymbol => "system lib's symbol",
+        _ => "global function",
+    };
+    error!(
+        RuntimeError,
+        "the {what} `{name}` is already registered by {holder}, so {rival} cannot register it"
+    )
 }

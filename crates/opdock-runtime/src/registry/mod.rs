@@ -9,15 +9,16 @@ mod table;
 mod table_tests;
 pub(crate) mod transactions;
 
-pub(crate) use edit::{Details, Entry, IfTaken};
+pub(crate) use edit::{Details, Entry, IfTaken, clash};
 pub use owner::{Owner, Registrations};
-pub(crate) use table::Space;
+pub(crate) use table::{Key, Space};
 pub use transactions::transaction;
 
 use edit::Edit;
-use opdock_core::{Function, Result};
+use opdock_core::{Function, Result, Value};
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
-use table::{Key, Table};
+use table::Table;
 
 static TABLE: LazyLock<Table<Entry>> = LazyLock::new(Table::new);
 
@@ -38,6 +39,12 @@ pub(crate) fn function(name: &[u8]) -> Option<Function> {
     get(Space::Global, name, |entry| entry.value.downcast_ref().cloned())?
 }
 
+/// Who has registered the global function `name`.
+pub(crate) fn owner_of(name: &[u8]) -> Option<Owner> {
+    let owner = |space| get(space, name, |entry| entry.owner.clone());
+    owner(Space::Mirrored).or_else(|| owner(Space::Global))
+}
+
 /// In a transaction, a clash is reported when that ends: an error here would become a C++
 /// exception inside the system's loader, and abort the process.
 pub(crate) fn set(space: Space, name: &[u8], entry: Entry, if_taken: IfTaken) -> Result<()> {
@@ -45,15 +52,33 @@ pub(crate) fn set(space: Space, name: &[u8], entry: Entry, if_taken: IfTaken) ->
     change(Key::new(space, name), Edit::Set(entry, if_taken)).map(drop)
 }
 
+/// Sets a name unless it is set, outside any transaction, and returns what it holds.
+pub(crate) fn set_for_good(space: Space, name: &[u8], value: Value) -> Value {
+    let (key, mut writer) = (Key::new(space, name), TABLE.write());
+    if let Some(entry) = writer.get(&key) {
+        return entry.value.clone();
+    }
+    writer.commit([(key, Some(Entry::new(value.clone(), None)))].into_iter());
+    value
+}
+
 /// Says whether the name was there.
 pub(crate) fn remove(space: Space, name: &[u8]) -> Result<bool> {
     change(Key::new(space, name), Edit::Remove)
 }
 
+/// Sets or removes a name in this thread's transaction, and leaves the journal to the caller.
+pub(crate) fn stage(key: Key, new: Option<(Entry, IfTaken)>) {
+    transactions::stage(key, new.map_or(Edit::Remove, |(entry, rule)| Edit::Set(entry, rule)));
+}
+
 fn change(key: Key, edit: Edit) -> Result<bool> {
     crate::host::start();
     if transactions::is_open() {
-        return Ok(transactions::stage(key, edit));
+        let stage = move || transactions::stage(key.clone(), edit.clone());
+        let was_there = stage();
+        transactions::record(move || Ok(_ = stage()));
+        return Ok(was_there);
     }
     let mut writer = TABLE.write();
     let new = edit.apply(&key, writer.get(&key))?;
@@ -63,20 +88,24 @@ fn change(key: Key, edit: Edit) -> Result<bool> {
     Ok(!old.is_empty())
 }
 
-/// The names in a space, sorted.
-pub(crate) fn names(space: Space) -> Vec<Vec<u8>> {
+/// The names in a space that start with `prefix`, sorted, with what they all held at one moment.
+pub(crate) fn entries(space: Space, prefix: &[u8]) -> BTreeMap<Vec<u8>, Value> {
     crate::host::start();
-    let mut keys: Vec<Key> = TABLE
+    let is_wanted = |key: &Key| key.space == space && key.name.starts_with(prefix);
+    let mut found: BTreeMap<_, _> = TABLE
         .write()
         .iter()
-        .filter(|(key, _)| key.space == space)
-        .map(|(key, _)| key.clone())
+        .filter(|(key, _)| is_wanted(key))
+        .map(|(key, entry)| (key.name.to_vec(), Some(entry.value.clone())))
         .collect();
-    transactions::overlay_keys(&mut keys);
-    let mut names: Vec<Vec<u8>> =
-        keys.iter().filter(|key| key.space == space).map(|key| key.name.to_vec()).collect();
-    names.sort_unstable();
-    names
+    let staged = transactions::all_staged(is_wanted).into_iter();
+    found.extend(staged.map(|(key, entry)| (key.name.to_vec(), entry.map(|entry| entry.value))));
+    found.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+/// The names in a space, sorted.
+pub(crate) fn names(space: Space) -> Vec<Vec<u8>> {
+    entries(space, b"").into_keys().collect()
 }
 
 /// Keeps writers out while the result lives.

@@ -2,6 +2,7 @@
 
 use super::table::{Key, Space};
 use crate::locks::{LoaderLock, lock};
+use opdock_core::Result;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -13,9 +14,15 @@ pub struct Owner(Option<Arc<Record>>);
 struct Record {
     name: String,
     retired: AtomicBool,
+    has_served: AtomicBool,
     keys: Mutex<Vec<Key>>,
     users: Mutex<Vec<Weak<Record>>>,
+    /// What a library's initialisers did, since the system will not run them again.
+    journal: Mutex<Option<Vec<Step>>>,
 }
+
+/// Makes one registration again.
+pub(super) type Step = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 /// The names that an owner has registered, each list sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,12 +42,43 @@ impl Owner {
 
     /// A new owner, which errors call `name`.
     pub fn new(name: impl Into<String>) -> Self {
+        Self::with_journal(name.into(), None)
+    }
+
+    /// An owner whose registrations can be made again after they have been withdrawn.
+    pub(crate) fn of_library(name: String) -> Self {
+        Self::with_journal(name, Some(Vec::new()))
+    }
+
+    fn with_journal(name: String, journal: Option<Vec<Step>>) -> Self {
         Self(Some(Arc::new(Record {
-            name: name.into(),
+            name,
             retired: false.into(),
+            has_served: false.into(),
             keys: Mutex::default(),
             users: Mutex::default(),
+            journal: Mutex::new(journal),
         })))
+    }
+
+    /// The caller holds the loader's lock.
+    pub(super) fn journal<R>(&self, access: impl FnOnce(&mut Option<Vec<Step>>) -> R) -> Option<R> {
+        Some(access(&mut lock(&self.0.as_ref()?.journal)))
+    }
+
+    /// Lets go of what it registered, which then cannot be registered again.
+    pub(crate) fn forget_journal(&self) {
+        let _no_fork = LoaderLock::acquire();
+        drop(self.journal(Option::take));
+    }
+
+    /// Whether its registrations have ever taken effect.
+    pub(crate) fn has_served(&self) -> bool {
+        self.0.as_ref().is_some_and(|record| record.has_served.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn set_served(&self) {
+        self.0.iter().for_each(|record| record.has_served.store(true, Ordering::Relaxed));
     }
 
     pub(crate) fn is_host(&self) -> bool {
@@ -105,7 +143,7 @@ impl Owner {
             names
         };
         Registrations {
-            globals: names(Space::Global),
+            globals: [names(Space::Global), names(Space::Mirrored)].concat(),
             types: names(Space::Type),
             system_symbols: names(Space::SystemSymbol),
         }

@@ -16,9 +16,15 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Space {
     Global,
+    /// For a guest: what libraries have put among the other runtime's global functions.
+    Mirrored,
     Type,
     SystemSymbol,
     ContextSymbol,
+    /// What compiled code holds in place of a global function.
+    StandIn,
+    /// For a guest: the other runtime's modules of the libraries that it has loaded, by address.
+    Module,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]

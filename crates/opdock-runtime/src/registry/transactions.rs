@@ -13,10 +13,13 @@ use foldhash::HashMap;
 use opdock_core::{Error, Result, ensure};
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 /// One transaction, with the inner ones that have succeeded.
 struct Level {
     owner: Owner,
+    /// Whether it runs the owner's journal, which must then not grow.
+    is_replay: bool,
     edits: Vec<(Key, Edit)>,
     /// What the edited names hold now.
     view: HashMap<Key, Option<Entry>>,
@@ -31,6 +34,9 @@ struct Level {
 const MAX_NESTING: usize = 32;
 
 static ANY_OPEN: AtomicBool = AtomicBool::new(false);
+
+/// Runs when an outermost transaction has ended, either way, and before the next can begin.
+pub(crate) static AFTERWARDS: OnceLock<fn()> = OnceLock::new();
 
 thread_local! {
     static LEVELS: RefCell<Vec<Level>> = const { RefCell::new(Vec::new()) };
@@ -67,16 +73,13 @@ pub(super) fn staged(space: Space, name: &[u8]) -> Option<Option<Entry>> {
     })
 }
 
-pub(super) fn overlay_keys(keys: &mut Vec<Key>) {
-    with_levels(|levels| {
-        for Level { view, .. } in levels {
-            keys.retain(|key| !view.contains_key(key));
-            keys.extend(
-                view.iter().filter(|(_, entry)| entry.is_some()).map(|(key, _)| key.clone()),
-            );
-        }
-        Some(())
+/// What this thread's transactions have done to the wanted names, the latest last.
+pub(super) fn all_staged(is_wanted: impl Fn(&Key) -> bool) -> Vec<(Key, Option<Entry>)> {
+    let staged = with_levels(|levels| {
+        let all = levels.iter().flat_map(|level| &level.view).filter(|(key, _)| is_wanted(key));
+        Some(all.map(|(key, entry)| (key.clone(), entry.clone())).collect())
     });
+    staged.unwrap_or_default()
 }
 
 /// Says whether the name was there before.
@@ -92,15 +95,31 @@ pub(super) fn stage(key: Key, mut edit: Edit) -> bool {
             level.edits.push((key.clone(), edit));
             level.view.insert(key, new)
         })),
-        Err(clash) => drop(fail_later(clash)),
+        Err(clash) => drop(fail_this_time(clash)),
     }
     current.is_some()
 }
 
 /// Makes this thread's transaction fail when it ends. Without one, returns the error.
-pub(crate) fn fail_later(error: Error) -> Result<()> {
+pub(crate) fn fail_this_time(error: Error) -> Result<()> {
     with_levels(|levels| levels.last_mut().map(|level| level.failures.push(error.clone())))
         .ok_or(error)
+}
+
+/// Like [`fail_this_time`], for a cause that another attempt would meet again.
+pub(crate) fn fail_for_good(error: Error) -> Result<()> {
+    let fail = move || fail_this_time(error.clone());
+    record(fail.clone());
+    fail()
+}
+
+/// If a library is being initialised on this thread, adds a step to its journal.
+pub(crate) fn record(step: impl Fn() -> Result<()> + Send + Sync + 'static) {
+    let recording = |level: &&Level| !level.is_replay;
+    let owner = with_levels(|levels| Some(levels.last().filter(recording)?.owner.clone()));
+    if let Some(owner) = owner {
+        owner.journal(|journal| journal.as_mut().map(|steps| steps.push(Arc::new(step))));
+    }
 }
 
 /// The changes to types in this thread's innermost transaction.
@@ -129,30 +148,81 @@ impl Owner {
             Ok(())
         })
     }
+
+    /// Whether it is retired, and [`replay`] could bring its registrations back.
+    pub(crate) fn can_return(&self) -> bool {
+        let is_leaving =
+            with_levels(|levels| Some(levels.iter().any(|level| level.leaving.contains(self))));
+        self.is_retired()
+            && is_leaving != Some(true)
+            && self.journal(|journal| journal.is_some()) == Some(true)
+    }
+}
+
+/// Registers again what the retired owner of this thread's innermost transaction once did.
+pub(crate) fn replay() -> Result<()> {
+    let owner = with_levels(|levels| {
+        let level = levels.last_mut()?;
+        level.is_replay = true;
+        Some(level.owner.clone())
+    });
+    let owner = owner.unwrap_or(Owner::HOST);
+    owner.set_retired(false);
+    owner.journal(|journal| journal.clone()).flatten().iter().flatten().try_for_each(|step| step())
 }
 
 /// Runs `body`, and registers on behalf of the new `owner` all that this thread registers
 /// meanwhile. If `body` fails or a name clashes, nothing is registered and `owner` is retired.
 pub fn transaction<T>(owner: &Owner, body: impl FnOnce() -> Result<T>) -> Result<T> {
     crate::host::start();
-    let open = Open::begin(owner)?;
-    let outcome = body();
-    // A clash comes first, as it is likely to be why `body` failed.
-    check()?;
-    let value = outcome?;
-    open.commit()?;
-    Ok(value)
+    let afterwards = AFTERWARDS.get().filter(|_| !is_open());
+    let _in_turn = afterwards.map(|_| LoaderLock::acquire());
+    let outcome = Open::begin(owner).and_then(|open| {
+        let outcome = body();
+        // A clash comes first, as it is likely to be why `body` failed.
+        check()?;
+        let value = outcome?;
+        open.commit().map(|()| value)
+    });
+    afterwards.into_iter().for_each(|afterwards| afterwards());
+    outcome
 }
 
-/// Like [`transaction`], but takes effect at once, whatever becomes of those around it.
-pub(crate) fn independent<T>(owner: &Owner, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outer = with_levels(|levels| Some(std::mem::take(levels))).unwrap_or_default();
-    let outcome = transaction(owner, body);
-    if !outer.is_empty() {
-        ANY_OPEN.store(true, Ordering::Relaxed);
-        LEVELS.set(outer);
+/// A transaction inside another, which takes effect on its own, whatever becomes of that.
+pub(crate) struct Independent {
+    open: Option<Open>,
+    outer: Vec<Level>,
+}
+
+impl Independent {
+    pub(crate) fn begin(owner: &Owner) -> Result<Self> {
+        let outer = with_levels(|levels| Some(std::mem::take(levels))).unwrap_or_default();
+        let mut independent = Self { open: None, outer };
+        independent.open = Some(Open::begin(owner)?);
+        Ok(independent)
     }
-    outcome
+
+    /// After a clash, it joins the transaction around it and dooms that. What it registered stays
+    /// in sight until then, for the initialisers that are still to run.
+    pub(crate) fn end(mut self) {
+        let Some(open) = self.open.take() else { return };
+        if check().is_err() {
+            with_levels(|levels| Some(_ = levels.splice(..0, self.outer.drain(..))));
+        }
+        let outcome = open.commit();
+        drop(self);
+        _ = outcome.or_else(fail_this_time);
+    }
+}
+
+impl Drop for Independent {
+    fn drop(&mut self) {
+        drop(self.open.take());
+        if !self.outer.is_empty() {
+            ANY_OPEN.store(true, Ordering::Relaxed);
+            LEVELS.set(std::mem::take(&mut self.outer));
+        }
+    }
 }
 
 /// Fails if this thread's innermost transaction is bound to.
@@ -184,8 +254,11 @@ impl Open {
             RuntimeError,
             "loads are nested deeper than the limit of {MAX_NESTING}"
         );
+        // A journal cannot say that an initialiser loaded or removed something else.
+        self::owner().iter().for_each(Owner::forget_journal);
         let level = Level {
             owner: owner.clone(),
+            is_replay: false,
             edits: Vec::new(),
             view: HashMap::default(),
             type_edits: Vec::new(),
@@ -237,6 +310,7 @@ impl Level {
         self.type_edits.append(&mut inner.type_edits);
         self.arriving.append(&mut inner.arriving);
         self.leaving.append(&mut inner.leaving);
+        self.failures.append(&mut inner.failures);
         for (key, entry) in &mut inner.view {
             std::mem::swap(self.view.entry(key.clone()).or_default(), entry);
         }
@@ -254,6 +328,7 @@ impl Level {
         }
         store.publish(std::mem::take(&mut self.type_edits), &self.leaving);
         self.leaving.iter().for_each(Owner::forget_keys);
+        self.arriving.iter().for_each(Owner::set_served);
         Ok(writer.commit(changes.into_iter()))
     }
 

@@ -2,6 +2,7 @@
 
 use super::kept::{Kept, Published};
 use super::{Staged, Store, store};
+use crate::host::is_starting;
 use crate::registry::{Owner, transactions};
 use opdock_abi::*;
 use opdock_core::{Result, Value, ensure, fail};
@@ -15,6 +16,8 @@ pub(super) struct Column {
     raw: *const TVMFFITypeAttrColumn,
     cells: Published<TVMFFIAny>,
     pub(super) owners: BTreeMap<i32, Owner>,
+    /// The values that opdock starts with. They have no owner, and so give way to any other.
+    built_in: BTreeMap<i32, TVMFFIAny>,
 }
 
 impl Column {
@@ -26,7 +29,7 @@ impl Column {
         }]);
         // SAFETY: the column lives for ever, is empty, and is written only through `cells`.
         let cells = unsafe { Published::new(&raw mut (*raw).data, &raw mut (*raw).size) };
-        Self { raw, cells, owners: BTreeMap::new() }
+        Self { raw, cells, owners: BTreeMap::new(), built_in: BTreeMap::new() }
     }
 
     fn get(&self, index: i32) -> Option<&Value> {
@@ -37,13 +40,12 @@ impl Column {
 
     /// Readers take no lock. A cell is changed in place only if no order of reading its two words
     /// can pair a tag with a payload of another type.
-    pub(super) fn set(&mut self, index: i32, value: Option<(&Value, &Owner)>, kept: &mut Kept) {
+    fn write(&mut self, index: i32, new: TVMFFIAny, kept: &mut Kept) {
         let at = index as usize;
         self.cells.extend_to(at + 1, TVMFFIAny::NONE, kept);
-        let new = value.map_or(TVMFFIAny::NONE, |(value, _)| kept.value(value));
         let old = self.cells.items()[at];
         let same_tag = (old.type_index, old.small_str_len) == (new.type_index, new.small_str_len);
-        if old == TVMFFIAny::NONE || same_tag && new.type_index != kTVMFFINone {
+        if old == TVMFFIAny::NONE || same_tag || old.v_uint64 == new.v_uint64 {
             if let Some(cell) = self.cells.address(at) {
                 // SAFETY: a cell is two aligned words, which readers load whole.
                 let [tag, payload] = unsafe { &*cell.cast::<[AtomicU64; 2]>() };
@@ -58,10 +60,15 @@ impl Column {
             cells[at] = new;
             self.cells.replace(&cells, kept);
         }
-        match value {
-            Some((_, owner)) => self.owners.insert(index, owner.clone()),
-            None => self.owners.remove(&index),
-        };
+    }
+
+    /// Empties a cell, or gives it back the value that it started with.
+    pub(super) fn withdraw(&mut self, index: i32, kept: &mut Kept) {
+        self.owners.remove(&index);
+        // Only the tag changes, so the value can go and return for ever in the same column.
+        let old = self.cells.items().get(index as usize).unwrap_or(&TVMFFIAny::NONE);
+        let empty = TVMFFIAny { v_uint64: old.v_uint64, ..TVMFFIAny::NONE };
+        self.write(index, self.built_in.get(&index).copied().unwrap_or(empty), kept);
     }
 }
 
@@ -70,10 +77,16 @@ impl Store {
         &mut self,
         name: &[u8],
         index: i32,
-        value: Option<(&Value, &Owner)>,
+        value: &Value,
+        owner: &Owner,
     ) {
-        if let Some(column) = self.columns.get_mut(name) {
-            column.set(index, value, &mut self.kept);
+        let Some(column) = self.columns.get_mut(name) else { return };
+        let value = self.kept.value(value);
+        column.write(index, value, &mut self.kept);
+        if is_starting() {
+            column.built_in.insert(index, value);
+        } else {
+            column.owners.insert(index, owner.clone());
         }
     }
 
@@ -114,6 +127,23 @@ pub(crate) fn column(name: &[u8]) -> *const TVMFFITypeAttrColumn {
 
 /// With the index of `None`, this only makes sure that the column exists.
 pub(crate) fn set_attribute(index: i32, name: &[u8], value: &Value) -> Result<()> {
+    let (name, value) = (name.to_vec(), value.clone());
+    set(index, &name, &value)?;
+    transactions::record(move || match is_left_over(index, &name) {
+        true => Ok(()),
+        false => set(index, &name, &value),
+    });
+    Ok(())
+}
+
+/// Whether a cell still has the value that this transaction's owner gave it in an earlier one.
+fn is_left_over(index: i32, name: &[u8]) -> bool {
+    let holder = store().columns.get(name).and_then(|column| column.owners.get(&index).cloned());
+    holder == transactions::owner()
+        && transactions::find_type_edit(|edit| edit.attribute_owner(name, index)).is_none()
+}
+
+fn set(index: i32, name: &[u8], value: &Value) -> Result<()> {
     let store = &mut *store();
     if !store.columns.contains_key(name) {
         store.columns.insert(name.to_vec(), Column::new(&mut store.kept));
@@ -125,14 +155,14 @@ pub(crate) fn set_attribute(index: i32, name: &[u8], value: &Value) -> Result<()
     let owner = in_transaction.clone().unwrap_or(Owner::HOST);
     let is_empty = match store.check_attribute(name, index, value, &owner) {
         Ok(is_empty) => is_empty,
-        Err(clash) => return transactions::fail_later(clash),
+        Err(clash) => return transactions::fail_this_time(clash),
     };
     // A library may read back the attributes of a type that it has just described, and which
     // nobody else can see yet. Those of other types wait.
     let is_private = is_empty && store.record(index)?.described_by.as_ref() == Some(&owner);
     let written = in_transaction.is_none() || is_private;
     if written {
-        store.write_attribute(name, index, Some((value, &owner)));
+        store.write_attribute(name, index, value, &owner);
     }
     let (name, value) = (name.to_vec(), value.clone());
     transactions::with_type_edits(|edits| {

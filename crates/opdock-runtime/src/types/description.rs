@@ -2,6 +2,7 @@
 
 use super::kept::{Kept, Published};
 use super::staging::describe;
+use super::store;
 use opdock_abi::*;
 use opdock_core::{Result, Value, ensure};
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -53,6 +54,24 @@ impl Description {
         }
     }
 
+    pub(super) fn add(&mut self, part: Part, key: &str, kept: &mut Kept) -> Result<()> {
+        match part {
+            Part::Field(field) => self.fields.push(field, kept),
+            Part::Method(method) => self.methods.push(method, kept),
+            Part::Metadata(metadata) => {
+                let is_first = self.metadata.is_none();
+                ensure!(is_first, RuntimeError, "the type `{key}` is already registered");
+                self.publish_metadata(Some(metadata));
+            }
+        }
+        Ok(())
+    }
+
+    /// The size of the type's objects, if that has been given.
+    pub(super) fn size(&self) -> Option<i32> {
+        self.metadata.map(|metadata| metadata.total_size)
+    }
+
     /// Takes on the contents of `other`, or of nothing.
     pub(super) fn replace(&mut self, other: Option<&Self>, kept: &mut Kept) {
         self.fields.replace(other.map_or(&[], |other| other.fields.items()), kept);
@@ -62,73 +81,73 @@ impl Description {
 
     /// Whether code built for one can use objects of the other, as far as reflection shows.
     pub(super) fn has_layout_of(&self, other: &Self) -> bool {
-        let size = |description: &Self| description.metadata.map(|metadata| metadata.total_size);
         // SAFETY: the texts of a registered field are kept for ever.
         let layout = |field: &TVMFFIFieldInfo| unsafe {
             (field.name.as_slice(), field.metadata.as_slice(), field.offset, field.size)
         };
-        size(self) == size(other)
+        self.size() == other.size()
             && self.fields.items().iter().map(layout).eq(other.fields.items().iter().map(layout))
     }
 }
 
+/// One addition to a description. What it points to is kept for ever.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Field(TVMFFIFieldInfo),
+    Method(TVMFFIMethodInfo),
+    Metadata(&'static TVMFFITypeMetadata),
+}
+
+// SAFETY: it points only to memory that is never freed or changed.
+unsafe impl Send for Part {}
+// SAFETY: that memory may be read from any thread.
+unsafe impl Sync for Part {}
+
 /// # Safety
 /// The pointers in `field` are valid, and its functions and offset suit the type.
 pub(crate) unsafe fn add_field(index: i32, field: &TVMFFIFieldInfo) -> Result<()> {
-    describe(index, |description, _, kept| {
-        let mut field = *field;
-        // SAFETY: the caller's promise.
-        unsafe {
-            for text in [&mut field.name, &mut field.doc, &mut field.metadata] {
-                *text = kept.text(text.as_slice());
-            }
-            let has_default = field.flags & kTVMFFIFieldFlagBitMaskHasDefault != 0;
-            let default =
-                [if has_default { field.default_value_or_factory } else { TVMFFIAny::NONE }];
-            field.default_value_or_factory = kept.value(&Value::borrow_raw(&default)[0]);
-            if field.flags & kTVMFFIFieldFlagBitSetterIsFunctionObj != 0 {
-                kept.value(
-                    &Value::borrow_raw(&[TVMFFIAny::from_ptr(kTVMFFIFunction, field.setter)])[0],
-                );
-            }
+    let mut field = *field;
+    // SAFETY: the caller vouches for the field's texts, default and setter.
+    unsafe {
+        let kept = &mut store().kept;
+        for text in [&mut field.name, &mut field.doc, &mut field.metadata] {
+            *text = kept.text(text.as_slice());
         }
-        description.fields.push(field, kept);
-        Ok(())
-    })
+        let has_default = field.flags & kTVMFFIFieldFlagBitMaskHasDefault != 0;
+        let default = [if has_default { field.default_value_or_factory } else { TVMFFIAny::NONE }];
+        field.default_value_or_factory = kept.value(&Value::borrow_raw(&default)[0]);
+        if field.flags & kTVMFFIFieldFlagBitSetterIsFunctionObj != 0 {
+            kept.value(
+                &Value::borrow_raw(&[TVMFFIAny::from_ptr(kTVMFFIFunction, field.setter)])[0],
+            );
+        }
+    }
+    describe(index, Part::Field(field))
 }
 
 /// # Safety
 /// The pointers in `method` are valid.
 pub(crate) unsafe fn add_method(index: i32, method: &TVMFFIMethodInfo) -> Result<()> {
-    describe(index, |description, _, kept| {
-        let mut method = *method;
-        // SAFETY: the caller's promise.
-        unsafe {
-            for text in [&mut method.name, &mut method.doc, &mut method.metadata] {
-                *text = kept.text(text.as_slice());
-            }
-            method.method = kept.value(&Value::borrow_raw(&[method.method])[0]);
+    let mut method = *method;
+    // SAFETY: the caller vouches for the method's texts and function.
+    unsafe {
+        let kept = &mut store().kept;
+        for text in [&mut method.name, &mut method.doc, &mut method.metadata] {
+            *text = kept.text(text.as_slice());
         }
-        description.methods.push(method, kept);
-        Ok(())
-    })
+        method.method = kept.value(&Value::borrow_raw(&[method.method])[0]);
+    }
+    describe(index, Part::Method(method))
 }
 
 /// # Safety
 /// The pointers in `metadata` are valid, and its creator makes objects of the type.
 pub(crate) unsafe fn set_metadata(index: i32, metadata: &TVMFFITypeMetadata) -> Result<()> {
-    describe(index, |description, key, kept| {
-        ensure!(
-            description.metadata.is_none(),
-            RuntimeError,
-            "the type `{key}` is already registered"
-        );
-        // SAFETY: the caller's promise, and the copy is never freed.
-        let copy = unsafe {
-            let doc = kept.text(metadata.doc.as_slice());
-            &*kept.slice(vec![TVMFFITypeMetadata { doc, ..*metadata }])
-        };
-        description.publish_metadata(Some(copy));
-        Ok(())
-    })
+    // SAFETY: the caller vouches for the text, and the copy is never freed.
+    let copy = unsafe {
+        let kept = &mut store().kept;
+        let doc = kept.text(metadata.doc.as_slice());
+        &*kept.slice(vec![TVMFFITypeMetadata { doc, ..*metadata }])
+    };
+    describe(index, Part::Metadata(copy))
 }

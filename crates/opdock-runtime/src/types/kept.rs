@@ -2,20 +2,21 @@
 
 use opdock_abi::{TVMFFIAny, TVMFFIByteArray};
 use opdock_core::Value;
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 
 /// Remembers each allocation, so that leak checkers see it as reachable.
 #[derive(Default)]
-pub(super) struct Kept(Vec<*mut ()>);
+pub(super) struct Kept(BTreeSet<*mut ()>);
 
 impl Kept {
     pub(super) const fn new() -> Self {
-        Self(Vec::new())
+        Self(BTreeSet::new())
     }
 
     pub(super) fn slice<T>(&mut self, items: Vec<T>) -> *mut T {
         let first = Box::into_raw(items.into_boxed_slice()).cast::<T>();
-        self.0.push(first.cast());
+        self.0.insert(first.cast());
         first
     }
 
@@ -95,6 +96,9 @@ impl<T: Copy> Published<T> {
     }
 
     pub(super) fn replace(&mut self, items: &[T], kept: &mut Kept) {
+        if items.is_empty() {
+            return self.publish(0);
+        }
         let storage = [items, self.storage().get(items.len()..).unwrap_or_default()].concat();
         (self.capacity, self.storage) = (storage.len(), kept.slice(storage));
         self.publish(items.len());

@@ -41,6 +41,8 @@ struct Record {
     spare_indices: Range<i32>,
     description: Description,
     described_by: Option<Owner>,
+    /// Whether that description is one that opdock starts with.
+    is_built_in: bool,
 }
 
 pub(crate) struct Store {
@@ -113,7 +115,7 @@ pub(crate) fn declare(declaration: Declaration<'_>) -> Result<i32> {
         let key = declaration.key.escape_ascii();
         let clash =
             error!(RuntimeError, "the type `{key}` is already registered with another base type");
-        if let Err(clash) = transactions::fail_later(clash) {
+        if let Err(clash) = transactions::fail_for_good(clash) {
             log!(WARN, "{clash}");
         }
     }
@@ -189,8 +191,9 @@ impl Store {
         self.indices.insert(key.to_vec(), index);
         let (key, spare_indices) =
             (String::from_utf8_lossy(key).into_owned(), index + 1..index + count);
-        self.records
-            .insert(index, Record { key, parent, spare_indices, description, described_by: None });
+        let (described_by, is_built_in) = (None, false);
+        let record = Record { key, parent, spare_indices, description, described_by, is_built_in };
+        self.records.insert(index, record);
         Ok(index)
     }
 }

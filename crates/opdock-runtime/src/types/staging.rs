@@ -3,9 +3,9 @@
 //! The first description of a type is written at once, since its key cannot be looked up yet.
 //! A second one, as from a reload, is a draft that only its own thread sees until the commit.
 
-use super::description::Description;
-use super::kept::Kept;
+use super::description::{Description, Part};
 use super::{Store, freeze, store};
+use crate::host::is_starting;
 use crate::registry::{Owner, transactions};
 use opdock_abi::TVMFFITypeInfo;
 use opdock_core::{Error, Result, Value, error};
@@ -37,24 +37,46 @@ pub(super) fn draft_info(wanted: i32) -> Option<*const TVMFFITypeInfo> {
     })
 }
 
-/// Applies `change` to the description that this thread should be writing. It gets the type's key.
-pub(super) fn describe(
-    index: i32,
-    change: impl FnOnce(&mut Description, &str, &mut Kept) -> Result<()>,
-) -> Result<()> {
+/// Adds to the description that this thread should be writing.
+pub(super) fn describe(index: i32, part: Part) -> Result<()> {
+    transactions::record(move || if is_left_over(index) { Ok(()) } else { add(index, part) });
+    add(index, part)
+}
+
+/// Whether a type still has the description that this transaction's owner gave it in an earlier one.
+fn is_left_over(wanted: i32) -> bool {
+    let is_begun = |edit: &Staged| {
+        matches!(edit, Staged::FirstDescription { index } if *index == wanted).then_some(())
+    };
+    transactions::find_type_edit(is_begun).is_none()
+        && store().records.get(&wanted).is_some_and(|it| it.described_by == transactions::owner())
+}
+
+fn add(index: i32, part: Part) -> Result<()> {
     let store = &mut *store();
     let owner = transactions::owner().unwrap_or(Owner::HOST);
     let (records, kept) = (&mut store.records, &mut store.kept);
     let Some(record) = records.get_mut(&index) else {
-        return transactions::fail_later(error!(ValueError, "there is no type with index {index}"));
+        let unknown = error!(ValueError, "there is no type with index {index}");
+        return transactions::fail_this_time(unknown);
     };
     if record.described_by.is_none() {
-        record.described_by = Some(owner.clone());
+        (record.described_by, record.is_built_in) = (Some(owner.clone()), is_starting());
         transactions::with_type_edits(|edits| edits.push(Staged::FirstDescription { index }));
     }
+    // Outside a transaction, the size is all that can be compared before our description gives way.
+    if let Part::Metadata(metadata) = part
+        && owner.is_host()
+        && record.is_built_in
+        && !is_starting()
+        && record.description.size() == Some(metadata.total_size)
+    {
+        record.description.replace(None, kept);
+        record.is_built_in = false;
+    }
     if owner.is_host() || record.described_by.as_ref() == Some(&owner) {
-        return change(&mut record.description, &record.key, kept)
-            .or_else(transactions::fail_later);
+        let added = record.description.add(part, &record.key, kept);
+        return added.or_else(transactions::fail_this_time);
     }
     let outcome = transactions::with_type_edits(|edits| {
         let is_ours = |edit: &Staged| matches!(edit, Staged::Draft { index: at, owner: by, .. } if *at == index && *by == owner);
@@ -63,11 +85,11 @@ pub(super) fn describe(
             edits.push(Staged::Draft { index, owner, description: record.description.blank(kept) });
         }
         match &mut edits[at] {
-            Staged::Draft { description, .. } => change(description, &record.key, kept),
+            Staged::Draft { description, .. } => description.add(part, &record.key, kept),
             _ => Ok(()),
         }
     });
-    outcome.unwrap_or(Ok(())).or_else(transactions::fail_later)
+    outcome.unwrap_or(Ok(())).or_else(transactions::fail_this_time)
 }
 
 pub(super) fn layout_changed(key: &str, previous: &Owner) -> String {
@@ -84,7 +106,7 @@ pub(crate) fn clashes(edits: &[Staged]) -> Vec<Error> {
         let store = freeze();
         let record = store.records.get(index)?;
         let (key, previous) = (&record.key, record.described_by.as_ref()?);
-        if !previous.is_retired() {
+        if !previous.is_retired() && !record.is_built_in {
             return Some(error!(
                 RuntimeError,
                 "the type `{key}` is already registered by {previous}, so {owner} cannot register it"
@@ -106,11 +128,13 @@ impl Store {
                         record.description.replace(Some(&description), &mut self.kept);
                         // The attributes that an uninstalled build left on the type go now.
                         let previous = record.described_by.replace(owner);
-                        leaving.extend(previous.filter(|previous| !leaving.contains(previous)));
+                        let is_new = |it: &Owner| !it.is_host() && !leaving.contains(it);
+                        leaving.extend(previous.filter(is_new));
+                        record.is_built_in = false;
                     }
                 }
                 Staged::Attribute { name, index, value, owner, written: false } => {
-                    self.write_attribute(&name, index, Some((&value, &owner)));
+                    self.write_attribute(&name, index, &value, &owner);
                 }
                 _ => {}
             }
@@ -128,7 +152,7 @@ impl Store {
                 .filter(|(_, holder)| *holder == owner)
                 .map(|(index, _)| *index);
             for index in owned.filter(is_foreign).collect::<Vec<_>>() {
-                column.set(index, None, &mut self.kept);
+                column.withdraw(index, &mut self.kept);
             }
         }
     }
@@ -143,7 +167,9 @@ impl Store {
                     }
                 }
                 Staged::Attribute { name, index, written: true, .. } => {
-                    self.write_attribute(name, *index, None)
+                    if let Some(column) = self.columns.get_mut(name) {
+                        column.withdraw(*index, &mut self.kept);
+                    }
                 }
                 _ => {}
             }

@@ -1,6 +1,6 @@
 //! One loaded build of a plugin.
 
-use super::{GLOBAL_PREFIX, InstallOptions, Installation, Plugin, source};
+use super::{BuildFiles, GLOBAL_PREFIX, InstallOptions, Installation, Plugin, source};
 use crate::ops::{self, Declaration, Manifest, Op, Symbol};
 use crate::registry::Global;
 use crate::{
@@ -19,10 +19,11 @@ pub(super) struct Build {
     pub(super) version: Option<String>,
     pub(super) module: Module,
     pub(super) ops: Vec<Op>,
-    pub(super) files: Vec<PathBuf>,
+    /// The position of each op, by its own name and by its full one.
+    op_positions: HashMap<String, usize>,
+    pub(super) files: Arc<BuildFiles>,
     /// Owns the ops and the build's own global.
     owner: Owner,
-    libraries: Vec<Library>,
     functions: HashMap<String, Function>,
 }
 
@@ -57,9 +58,10 @@ fn check_free(name: &str) -> Result<()> {
 /// Loads a build's libraries as they are asked for.
 struct Libraries<'a> {
     folder: &'a Path,
-    reloadable: bool,
-    loaded: Vec<(Library, Module)>,
-    files: Vec<PathBuf>,
+    options: &'a InstallOptions,
+    is_reload: bool,
+    /// By the path that the manifest gives for each. Several may be one library.
+    loaded: Vec<(PathBuf, Library, Module)>,
 }
 
 impl Libraries<'_> {
@@ -67,13 +69,14 @@ impl Libraries<'_> {
     /// As for `Module::load`.
     unsafe fn load(&mut self, path: &Path, options: LoadOptions) -> Result<(Library, Module)> {
         let path = self.folder.join(path);
-        let options = if self.reloadable { options.private_copy(true) } else { options };
-        // SAFETY: the caller's promise.
-        let (library, module) = unsafe { options.load_library(&path) }?;
-        if self.loaded.iter().all(|(known, _)| *known != library) {
-            self.loaded.push((library.clone(), module.clone()));
-            self.files.push(path);
+        if let Some((_, library, module)) = self.loaded.iter().find(|(known, ..)| *known == path) {
+            return Ok((library.clone(), module.clone()));
         }
+        let options = options.for_plugin(self.is_reload);
+        let options = if self.options.reloadable { options.private_copy(true) } else { options };
+        // SAFETY: the caller vouches for the plugin's libraries.
+        let (library, module) = unsafe { options.load_library(self.options.locate(&path)?) }?;
+        self.loaded.push((path, library.clone(), module.clone()));
         Ok((library, module))
     }
 
@@ -90,7 +93,7 @@ impl Libraries<'_> {
             let (library, module) = match &symbol.library {
                 // SAFETY: the caller's promise.
                 Some(other) => unsafe { self.load(other, LoadOptions::new()) }?,
-                None => self.loaded[0].clone(),
+                None => (self.loaded[0].1.clone(), self.loaded[0].2.clone()),
             };
             is_from_tvm |= library.is_compiled_by_tvm();
             module.function(&symbol.function)
@@ -114,19 +117,19 @@ impl Build {
         owner: &Owner,
         plugin: Option<&Plugin>,
     ) -> Result<Plugin> {
-        let beside = source::is_manifest(path).then(|| source::read_file(path)).transpose()?;
+        let read = || source::read_file(options.locate(path)?);
+        let (beside, text) = source::is_manifest(path).then(read).transpose()?.unzip();
         let chosen = plugin.map(Plugin::name).or(options.name.as_deref());
         // If the name is known already, a taken one is refused before any code runs.
         chosen
             .or(beside.as_ref().map(|manifest| manifest.name.as_str()))
             .map_or(Ok(()), check_free)?;
 
-        let files = beside.iter().map(|_| path.to_owned()).collect();
         let mut libraries = Libraries {
             folder: path.parent().unwrap_or(path),
-            reloadable: options.reloadable,
+            options,
+            is_reload: plugin.is_some(),
             loaded: Vec::new(),
-            files,
         };
         let main = beside.as_ref().and_then(|manifest| manifest.library.as_deref()).unwrap_or(path);
 
@@ -168,13 +171,20 @@ impl Build {
             .function_names()?
             .into_iter()
             .map(|name| module.function(&name).map(|function| (name, function)));
-        libraries.loaded.iter().for_each(|(library, _)| library.owner().add_user(owner));
+        let loaded = libraries.loaded.into_iter().map(|(path, library, _)| (path, library));
+        let files = BuildFiles {
+            manifest: text.map(|text| (path.into(), text)),
+            libraries: loaded.collect(),
+        };
+        files.distinct_libraries().for_each(|(_, library)| library.owner().add_user(owner));
+        let names =
+            |(at, op): (usize, &Op)| [op.name(), op.schema().name()].map(|it| (it.into(), at));
         let build = Self {
             plugin: plugin.clone(),
             functions: functions.collect::<Result<_>>()?,
             owner: owner.clone(),
-            libraries: libraries.loaded.into_iter().map(|(library, _)| library).collect(),
-            files: libraries.files,
+            op_positions: ops.iter().enumerate().flat_map(names).collect(),
+            files: Arc::new(files),
             version,
             module,
             ops,
@@ -183,13 +193,21 @@ impl Build {
         Ok(plugin)
     }
 
+    pub(super) fn op(&self, name: &str) -> Option<Op> {
+        self.op_positions.get(name).map(|at| self.ops[*at].clone())
+    }
+
+    fn libraries(&self) -> impl Iterator<Item = &Library> {
+        self.files.distinct_libraries().map(|(_, library)| library)
+    }
+
     pub(super) fn function(&self, name: &str) -> Result<Function> {
         self.functions.get(name).cloned().map_or_else(|| self.module.function(name), Ok)
     }
 
     pub(super) fn registrations(&self) -> Registrations {
         let mut all = Registrations::default();
-        for own in self.libraries.iter().map(|library| library.owner().registrations()) {
+        for own in self.libraries().map(|library| library.owner().registrations()) {
             all.globals.extend(own.globals);
             all.types.extend(own.types);
             all.system_symbols.extend(own.system_symbols);
@@ -203,8 +221,7 @@ impl Build {
     /// Withdraws the build, and those of its libraries that no other plugin uses, which it returns.
     pub(super) fn withdraw(&self) -> Result<Vec<Library>> {
         self.owner.retire()?;
-        let mut own = self.libraries.clone();
-        own.retain(|library| !library.owner().has_users());
+        let own: Vec<_> = self.libraries().filter(|it| !it.owner().has_users()).cloned().collect();
         own.iter().try_for_each(|library| library.owner().retire())?;
         Ok(own)
     }

@@ -15,9 +15,11 @@
 //! ```
 
 mod build;
+mod files;
 mod globals;
 mod source;
 
+pub use files::BuildFiles;
 pub use globals::register_globals;
 pub use source::read_manifest;
 
@@ -29,6 +31,7 @@ use crate::{
 };
 use build::Build;
 use opdock_runtime::{Owner, log, transaction};
+use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -42,10 +45,11 @@ pub struct InstallOptions {
     name: Option<String>,
     reloadable: bool,
     load: LoadOptions,
+    moved: Option<HashMap<PathBuf, PathBuf>>,
 }
 
 impl InstallOptions {
-    /// The defaults: the plugin's own name, running from its own file.
+    /// The defaults: the plugin's own name, and a library that is safe from what happens to its file.
     pub fn new() -> Self {
         Self::default()
     }
@@ -55,7 +59,8 @@ impl InstallOptions {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Runs the plugin from a private copy, so that its file may be overwritten by a new build.
+    /// Loads the plugin from a private copy, as a reload does, so that a build may be writing its
+    /// file even while it loads. Any plugin can be reloaded.
     pub fn reloadable(self, reloadable: bool) -> Self {
         Self { reloadable, ..self }
     }
@@ -63,6 +68,19 @@ impl InstallOptions {
     /// How to load the plugin's main library.
     pub fn load_options(self, load: LoadOptions) -> Self {
         Self { load, ..self }
+    }
+
+    /// Reads each of the plugin's files from another place than the one that names it, and no
+    /// file that is not listed.
+    #[doc(hidden)]
+    pub fn moved(self, places: HashMap<PathBuf, PathBuf>) -> Self {
+        Self { moved: Some(places), ..self }
+    }
+
+    fn locate<'a>(&'a self, path: &'a Path) -> Result<&'a Path> {
+        let Some(places) = &self.moved else { return Ok(path) };
+        let missing = || error!(OSError, "{} did not come with the plugin", path.display());
+        places.get(path).map(PathBuf::as_path).ok_or_else(missing)
     }
 
     /// Installs a library, or a manifest whose name ends in `.toml`. Fails if the name is taken.
@@ -103,7 +121,11 @@ impl Plugin {
 
     /// The absolute path of the library or manifest that it was installed from.
     pub fn path(&self) -> &Path {
-        &self.0.path
+        self.place_of(&self.0.path)
+    }
+
+    fn place_of<'a>(&'a self, path: &'a Path) -> &'a Path {
+        self.0.options.locate(path).unwrap_or(path)
     }
 
     #[inline]
@@ -120,7 +142,19 @@ impl Plugin {
 
     /// The files of its current build: its manifest, if that is a file, and its libraries.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
-        self.with_build(|build| build.files.clone())
+        self.with_build(|build| build.files.paths().map(|it| self.place_of(it).into()).collect())
+    }
+
+    /// The files of its current build and, if that very build has one, the op `op`.
+    #[doc(hidden)]
+    pub fn current_build(&self, op: &str) -> Result<(Arc<BuildFiles>, Option<Op>)> {
+        self.with_build(|build| (build.files.clone(), build.op(op)))
+    }
+
+    /// The module and the path of its current build's main library.
+    #[doc(hidden)]
+    pub fn module_and_path(&self) -> Result<(Module, PathBuf)> {
+        self.with_build(|it| (it.module.clone(), self.place_of(&it.files.libraries[0].0).into()))
     }
 
     /// The version in its manifest, if it has one.
@@ -140,16 +174,15 @@ impl Plugin {
 
     /// One op of its current build. The name may leave out the plugin's.
     pub fn op(&self, name: &str) -> Result<Op> {
+        if let Some(op) = self.with_build(|build| build.op(name))? {
+            return Ok(op);
+        }
         let ops = self.ops()?;
-        ops.iter().find(|op| op.name() == name || op.schema().name() == name).cloned().ok_or_else(
-            || {
-                let names = || ops.iter().map(|op| op.schema().name());
-                let hint = Some(did_you_mean(name.rsplit('.').next().unwrap_or(name), names()))
-                    .filter(|hint| !hint.is_empty());
-                let hint = hint.unwrap_or_else(|| format!("; its ops are: {}", listing(names())));
-                error!(LookupError, "the plugin `{}` has no op `{name}`{hint}", self.name())
-            },
-        )
+        let names = || ops.iter().map(|op| op.schema().name());
+        let hint = Some(did_you_mean(name.rsplit('.').next().unwrap_or(name), names()))
+            .filter(|hint| !hint.is_empty());
+        let hint = hint.unwrap_or_else(|| format!("; its ops are: {}", listing(names())));
+        Err(error!(LookupError, "the plugin `{}` has no op `{name}`{hint}", self.name()))
     }
 
     /// The globals, types and system-lib symbols that its libraries registered.
@@ -174,7 +207,7 @@ impl Plugin {
         let reloaded = transaction(&owner, || {
             self.with_build(Build::withdraw)??;
             // SAFETY: the caller's promise.
-            unsafe { Build::load(self.path(), &options, &owner, Some(self)) }
+            unsafe { Build::load(&self.0.path, &options, &owner, Some(self)) }
         });
         match reloaded.context(|| format!("cannot reload the plugin `{}`", self.name())) {
             Ok(_) => log!(INFO, "reloaded the plugin `{}`", self.name()),
@@ -248,10 +281,8 @@ pub fn get(name: &str) -> Result<Plugin> {
 
 /// Every installed plugin, sorted by name.
 pub fn list() -> Result<Vec<Plugin>> {
-    Ok(registry::names()?
-        .iter()
-        .filter_map(|global| find(global.strip_prefix(GLOBAL_PREFIX)?))
-        .collect())
+    let holders = registry::find_all(GLOBAL_PREFIX)?;
+    Ok(holders.iter().filter_map(Function::callable::<Build>).map(|it| it.plugin.clone()).collect())
 }
 
 /// Reloads the plugin of this name.

@@ -9,18 +9,19 @@ pub(super) fn is_manifest(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
-pub(super) fn read_file(path: &Path) -> Result<Manifest> {
+/// A manifest, with the bytes that it was read from.
+pub(super) fn read_file(path: &Path) -> Result<(Manifest, Vec<u8>)> {
     ensure!(std::fs::metadata(path)?.is_file(), OSError, "it is not a regular file");
     let mut text = Vec::new();
     // One byte more than a manifest may have is enough to have it refused.
     std::fs::File::open(path)?.take(Manifest::MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
-    let manifest = Manifest::parse(text)?;
+    let manifest = Manifest::parse(&text)?;
     ensure!(
         manifest.library.is_some(),
         ValueError,
         "the key `library` is missing: name the library that has the kernels"
     );
-    Ok(manifest)
+    Ok((manifest, text))
 }
 
 pub(super) fn from_symbols(parts: impl IntoIterator<Item = Vec<u8>>) -> Result<Option<Manifest>> {
@@ -37,7 +38,7 @@ pub fn read_manifest(path: impl AsRef<Path>) -> Result<Option<Manifest>> {
     let path = path.as_ref();
     let reading = || format!("cannot read {}", path.display());
     if is_manifest(path) {
-        return read_file(path).map(Some).context(reading);
+        return read_file(path).map(|(manifest, _)| Some(manifest)).context(reading);
     }
     let file = LibraryFile::open(path)?;
     let read = |suffix: &String| file.variable(&format!("{}{suffix}", Manifest::SYMBOL_PREFIX));

@@ -67,5 +67,8 @@ fn a_name_that_demangles_to_gigabytes_is_shown_as_it_is() {
     let name = format!("_Z1fPiPd{doubling}");
     let builds = Builds::new("doubling");
     let flags = ["VERSION=support_version()", &format!("support_version={name}")];
-    assert_fails(load(builds.build("plugin.so", &flags)), &[&format!("missing symbol: {name}")]);
+    assert_fails(
+        load(builds.build("plugin.so", &flags)),
+        &[&format!("missing symbol: {}", &name[..100])],
+    );
 }

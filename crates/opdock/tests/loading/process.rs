@@ -113,7 +113,7 @@ fn exit_is_clean_while_threads_call_register_and_reload() {
 }
 
 #[test]
-fn a_kill_leaves_no_copy_on_disk() {
+fn a_kill_leaves_nothing_outside_the_cache() {
     let supervise = |command: &mut Command, folder: &Path| {
         for variable in ["TMPDIR", "HOME", "XDG_CACHE_HOME", "XDG_RUNTIME_DIR"] {
             command.env(variable, folder);
@@ -124,7 +124,7 @@ fn a_kill_leaves_no_copy_on_disk() {
         let maps = fs::read_to_string(format!("/proc/{}/maps", child.id())).unwrap();
         child.kill().and_then(|()| child.wait()).unwrap();
         let copies: Vec<_> = maps.lines().filter(|line| line.contains("busy.so")).collect();
-        assert!(!copies.is_empty() && copies.iter().all(|line| line.ends_with("(deleted)")));
+        assert!(!copies.is_empty() && copies.iter().all(|line| line.contains("/copies-v1/")));
         assert_eq!(fs::read_dir(folder).unwrap().count(), 3);
     };
     with_workers(supervise, |folder| {

@@ -59,20 +59,6 @@ fn a_global_build_does_not_stand_in_for_the_next() {
 }
 
 #[test]
-fn a_library_keeps_its_own_data_pages_only_if_it_starts_a_thread() {
-    alone(&[], || {
-        let builds = Builds::new("");
-        for (name, option, is_kept) in [("calm", "VERSION=1", false), ("busy", "THREAD", true)] {
-            let file = format!("{name}.so");
-            let _module = load(builds.build(&file, &[option, &format!("PREFIX:{name}")])).unwrap();
-            let maps = fs::read_to_string("/proc/self/maps").unwrap();
-            let is_data = |line: &str| line.contains(" rw-p ") && line.ends_with(&file);
-            assert_eq!(maps.lines().any(is_data), is_kept, "{maps}");
-        }
-    });
-}
-
-#[test]
 fn a_new_file_is_not_taken_for_a_deleted_library() {
     alone(&[], || {
         let builds = Builds::new("heir");

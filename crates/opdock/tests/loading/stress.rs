@@ -15,6 +15,10 @@ const RELOADS: usize = 1000;
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
+pub fn live_bytes() -> usize {
+    LIVE_BYTES.load(Relaxed)
+}
+
 struct Counting;
 
 #[global_allocator]
@@ -45,8 +49,8 @@ fn footprint(name: &str) -> [usize; 3] {
     for line in maps.lines().filter(|line| line.contains(name)) {
         let fields: Vec<&str> = line.split(' ').collect();
         let (start, end) = fields[0].split_once('-').unwrap();
-        // The last mapping of a copy reaches the end of its file.
-        copies.insert(fields[4], hex(fields[2]) + hex(end) - hex(start));
+        let reach = copies.entry(fields[4]).or_insert(0);
+        *reach = (hex(fields[2]) + hex(end) - hex(start)).max(*reach);
     }
     let private = private.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10;
     [private, copies.values().sum(), maps.lines().count()]
@@ -144,7 +148,7 @@ fn a_hundred_thousand_registrations_leave_memory_flat() {
                 assert_eq!(global(&name), Some(round));
                 assert!(registry::remove(&name).unwrap());
             }
-            LIVE_BYTES.load(Relaxed)
+            live_bytes()
         };
         let (before, after) = (run(0..2000), run(2000..102_000));
         println!("live bytes: {before} before, {after} after");

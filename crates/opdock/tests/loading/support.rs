@@ -36,7 +36,16 @@ impl Builds {
         }
         flags.push(format!("-L{}", self.folder().display()));
         let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
-        native_plugin(&format!("tests/fixtures/loading/{source}"), self.path(name), &flags)
+        let source = Path::new("tests/fixtures/loading").join(source);
+        native_plugin(source.to_str().unwrap(), self.path(name), &flags)
+    }
+
+    /// Compiles `text`, after `opdock.h`, as the file `name`. The library has that name with `.so`.
+    pub fn inline(&self, name: &str, text: &str, options: &[&str]) -> PathBuf {
+        let source = self.path(name);
+        std::fs::write(&source, format!("#include <opdock.h>\n{text}\n")).unwrap();
+        let library = Path::new(name).with_extension("so");
+        self.compile(source.to_str().unwrap(), library.to_str().unwrap(), options)
     }
 
     pub fn build(&self, name: &str, options: &[&str]) -> PathBuf {
@@ -64,6 +73,11 @@ pub fn load_with(options: LoadOptions, path: impl AsRef<Path>) -> Result<Module>
 pub fn install(name: &str, path: impl AsRef<Path>) -> Result<Plugin> {
     // SAFETY: as above.
     unsafe { InstallOptions::new().name(name).reloadable(true).install(path) }
+}
+
+pub fn install_plainly(name: &str, path: impl AsRef<Path>) -> Result<Plugin> {
+    // SAFETY: the tests install only their own fixtures.
+    unsafe { InstallOptions::new().name(name).install(path) }
 }
 
 pub fn reload(plugin: &Plugin) -> Result<()> {

@@ -72,7 +72,9 @@ fn a_library_loads_once_the_program_gives_up_the_name() {
 
 /// A function that runs `task` on another thread, and waits for it. That thread starts now, since
 /// one that starts during a load waits for the system's loader.
-fn on_another_thread(task: fn() -> bool) -> impl Fn() -> Option<bool> + Send + Sync {
+pub fn on_another_thread(
+    task: impl FnOnce() -> bool + Send + 'static,
+) -> impl Fn() -> Option<bool> + Send + Sync {
     let stage = Arc::new(AtomicU8::new(0));
     let shared = stage.clone();
     let reach = |stage: &AtomicU8, wanted| {
@@ -132,13 +134,16 @@ fn a_load_from_an_initialiser_shares_the_fate_of_the_outer_one() {
 }
 
 #[test]
-fn a_clash_in_a_dependency_fails_every_load_that_needs_it() {
+fn a_clash_in_a_dependency_fails_every_load_that_needs_it_until_the_name_is_free() {
     let builds = Builds::new("depclash");
     registry::register("depclash.taken", || 5).unwrap();
     let plugin = builds.with_dependency("$ORIGIN", &["GLOBAL:depclash.taken"]);
     assert_fails(load(&plugin), &["depclash.taken", "libdepclash.so"]);
-    assert_fails(load(&plugin), &["depclash.taken", "until the process restarts"]);
+    assert_fails(load(&plugin), &["depclash.taken", "libdepclash.so"]);
     assert_eq!((global("depclash.version"), global("depclash.taken")), (None, Some(5)));
+    registry::remove("depclash.taken").unwrap();
+    assert_eq!(version(&load(&plugin).unwrap()), 7);
+    assert!(registry::find("depclash.taken").is_some());
 }
 
 #[test]

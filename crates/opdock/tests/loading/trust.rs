@@ -52,7 +52,7 @@ fn nothing_comes_from_the_working_folder_unless_it_is_named() {
 }
 
 #[test]
-fn a_copy_finds_its_neighbours_and_writes_nothing_beside_them() {
+fn a_copy_finds_its_dependencies_and_writes_nothing_beside_them() {
     let builds = Builds::new("readonly");
     let plugin = builds.with_dependency("$ORIGIN", &[]);
     let set_mode =

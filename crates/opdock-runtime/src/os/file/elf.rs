@@ -152,8 +152,12 @@ impl Elf {
         self.tags(tag).map(|offset| self.string(offset))
     }
 
+    pub(in crate::os) fn name(&self, symbol: &Sym64<LE>) -> &[u8] {
+        self.string(symbol.st_name.get(LE).into())
+    }
+
     fn describe(&self, raw: &Sym64<LE>) -> Symbol<'_> {
-        let name = self.string(raw.st_name.get(LE).into());
+        let name = self.name(raw);
         if raw.st_shndx.get(LE) == SHN_UNDEF {
             let role = if raw.st_bind() == STB_GLOBAL { Role::Required } else { Role::Optional };
             return Symbol { name, size: 0, library: None, offset: None, role };
@@ -169,12 +173,28 @@ impl Elf {
         Symbol { name, size, library: None, offset, role }
     }
 
-    /// How many bytes of the file the system's loader maps.
-    pub(in crate::os) fn mapped_size(&self) -> u64 {
-        self.segments_of(PT_LOAD)
-            .map(|segment| segment.p_offset.get(LE) + segment.p_filesz.get(LE))
-            .max()
-            .unwrap_or(0)
+    /// Each place that the loader fills from a symbol. `lazy` leaves out those that can wait.
+    pub(in crate::os) fn relocations(
+        &self,
+        source: &Source,
+        lazy: bool,
+    ) -> Result<Vec<(u64, &Sym64<LE>)>> {
+        let has = |tag, flag: u32| self.tag(tag).is_some_and(|flags| flags & u64::from(flag) != 0);
+        let can_wait = lazy && !has(DT_FLAGS, DF_BIND_NOW) && !has(DT_FLAGS_1, DF_1_NOW);
+        // The first table starts with the many that need no symbol.
+        let tables = [(DT_RELA, DT_RELASZ, self.tag(DT_RELACOUNT)), (DT_JMPREL, DT_PLTRELSZ, None)];
+        let mut found = Vec::new();
+        for (table, size, skipped) in tables.into_iter().take(if can_wait { 1 } else { 2 }) {
+            let entry = size_of::<Rela64<LE>>() as u64;
+            let all = self.tag(size).unwrap_or(0) / entry;
+            let count @ 1.. = all.saturating_sub(skipped.unwrap_or(0)) else { continue };
+            let start = self.table(table, "relocations")?.saturating_add((all - count) * entry);
+            found.extend(source.read::<Rela64<LE>>(start, count)?.iter().filter_map(|it| {
+                let symbol = self.symbols.get(it.r_sym(LE, false) as usize)?;
+                (symbol.st_bind() != STB_LOCAL).then(|| (it.r_offset.get(LE), symbol))
+            }));
+        }
+        Ok(found)
     }
 }
 
@@ -196,6 +216,19 @@ impl Format for Elf {
 
     fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
         self.symbols.iter().filter(|raw| raw.st_bind() != STB_LOCAL).map(|raw| self.describe(raw))
+    }
+
+    /// The loader looks only for what a relocation names.
+    fn required(&self, source: &Source, lazy: bool) -> Result<Vec<Symbol<'_>>> {
+        let used = self.relocations(source, lazy)?.into_iter().map(|(_, raw)| self.describe(raw));
+        Ok(used.filter(|symbol| symbol.is_required()).collect())
+    }
+
+    fn needs_executable_stack(&self) -> bool {
+        let by_default = cfg!(target_arch = "x86_64");
+        self.segments_of(PT_GNU_STACK)
+            .next()
+            .map_or(by_default, |it| it.p_flags.get(LE) & PF_X != 0)
     }
 
     fn needed_versions(&self, source: &Source) -> Result<Vec<(&[u8], &[u8])>> {

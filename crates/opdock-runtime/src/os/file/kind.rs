@@ -3,7 +3,7 @@
 use opdock_core::{Error, Result, ensure, error, fail};
 
 /// Ends each error about a file that may be whole a moment later.
-pub(in crate::os) const UNFINISHED: &str = "it may still be being written or downloaded";
+pub(crate) const UNFINISHED: &str = "it may still be being written or downloaded";
 
 /// How a library starts, its system, and the name of its format.
 const LIBRARIES: [(&[u8], &str, &str); 5] = [

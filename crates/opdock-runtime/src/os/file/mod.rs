@@ -17,7 +17,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-pub(super) use kind::UNFINISHED;
+pub(crate) use kind::UNFINISHED;
 pub(crate) use source::Source;
 
 use opdock_abi::symbol;
@@ -43,6 +43,16 @@ trait Format: Sized {
 
     /// What it imports and exports.
     fn symbols(&self) -> impl Iterator<Item = Symbol<'_>>;
+
+    /// The symbols without which it does not load. `lazy` leaves out those that can wait for a call.
+    fn required(&self, _: &Source, _lazy: bool) -> Result<Vec<Symbol<'_>>> {
+        Ok(self.symbols().filter(|symbol| symbol.is_required()).collect())
+    }
+
+    /// Whether loading it would let code run on every thread's stack.
+    fn needs_executable_stack(&self) -> bool {
+        false
+    }
 
     /// The versions, such as `GLIBC_2.34`, that it needs, each after the library that has it.
     fn needed_versions(&self, _: &Source) -> Result<Vec<(&[u8], &[u8])>> {
@@ -134,7 +144,12 @@ impl LibraryFile {
         &self.path
     }
 
-    pub(super) fn folder(&self) -> &Path {
+    /// Whether `path` leads to the very file that was read.
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        Source::open(path).is_ok_and(|other| other.identity == self.source.identity)
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 
@@ -144,6 +159,18 @@ impl LibraryFile {
 
     pub(crate) fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
         self.tables.symbols()
+    }
+
+    pub(crate) fn imports(&self, name: &str) -> bool {
+        self.symbols().any(|symbol| !symbol.is_defined() && symbol.name == name.as_bytes())
+    }
+
+    pub(crate) fn required(&self, lazy: bool) -> Result<Vec<Symbol<'_>>> {
+        self.tables.required(&self.source, lazy)
+    }
+
+    pub(crate) fn needs_executable_stack(&self) -> bool {
+        self.tables.needs_executable_stack()
     }
 
     pub(crate) fn needed_versions(&self) -> Result<Vec<(&[u8], &[u8])>> {

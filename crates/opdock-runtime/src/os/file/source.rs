@@ -5,9 +5,11 @@ use super::kind::UNFINISHED;
 use memmap2::{Mmap, MmapOptions};
 use object::Pod;
 use opdock_core::{Result, ensure};
+use sha2::{Digest, Sha256};
 use std::fs::{File, Metadata};
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::OnceLock;
 
 pub(super) const MAX_TABLE_BYTES: u64 = 1 << 30;
 
@@ -18,8 +20,11 @@ const START_BYTES: usize = 32 << 10;
 pub(crate) struct Source {
     pub(crate) file: File,
     pub(crate) metadata: Metadata,
+    /// What two paths to one file have in common.
+    pub(crate) identity: (u64, u64),
     /// Its first bytes, read once for all who look at them before it becomes a `LibraryFile`.
     pub(crate) start: Vec<u8>,
+    sha256: OnceLock<String>,
 }
 
 /// Fills as much of `buffer` as the file has bytes for, and says how much that is.
@@ -61,19 +66,42 @@ impl Source {
         let mut start = vec![0; START_BYTES.min(metadata.len() as usize)];
         let length = fill(&file, &mut start, 0)?;
         start.truncate(length);
-        Ok(Self { file, metadata, start })
+        let identity = crate::os::file_identity(&file, &metadata)?;
+        Ok(Self { file, metadata, identity, start, sha256: OnceLock::new() })
     }
 
     /// Visits all of the file, in order.
-    pub(crate) fn for_each_chunk(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
-        visit(&self.start);
+    pub(crate) fn for_each_chunk(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        visit(&self.start)?;
         let rest = self.start.len() as u64..self.metadata.len();
         let mut chunk = vec![0; if rest.is_empty() { 0 } else { START_BYTES }];
         for offset in rest.step_by(START_BYTES) {
             let length = fill(&self.file, &mut chunk, offset)?;
-            visit(&chunk[..length]);
+            visit(&chunk[..length])?;
         }
         Ok(())
+    }
+
+    /// In hex. The file is read for this only once.
+    pub(crate) fn sha256(&self) -> Result<&str> {
+        if let Some(known) = self.sha256.get() {
+            return Ok(known);
+        }
+        let mut hasher = Sha256::new();
+        self.for_each_chunk(|chunk| Ok(hasher.update(chunk)))?;
+        Ok(self.sha256.get_or_init(|| format!("{:x}", hasher.finalize())))
+    }
+
+    /// Whether `text` is anywhere in the file.
+    pub(crate) fn contains(&self, text: &[u8]) -> Result<bool> {
+        let (mut window, mut is_found) = (Vec::new(), false);
+        self.for_each_chunk(|chunk| {
+            window.drain(..window.len().saturating_sub(text.len()));
+            window.extend_from_slice(chunk);
+            is_found |= memchr::memmem::find(&window, text).is_some();
+            Ok(())
+        })?;
+        Ok(is_found)
     }
 
     pub(super) fn check_within(&self, offset: u64, length: u64) -> Result<()> {
@@ -81,7 +109,7 @@ impl Source {
     }
 
     /// A table of `count` entries.
-    pub(super) fn read<T: Pod>(&self, offset: u64, count: u64) -> Result<Vec<T>> {
+    pub(in crate::os) fn read<T: Pod>(&self, offset: u64, count: u64) -> Result<Vec<T>> {
         let length = count.saturating_mul(size_of::<T>() as u64);
         self.check_within(offset, length)?;
         ensure!(

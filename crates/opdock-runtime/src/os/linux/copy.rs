@@ -1,82 +1,158 @@
-//! Private copies of libraries. They have no name on disk, so nothing is left behind by a kill,
-//! no other user can reach them, and no folder need be writable.
+//! Loading a copy of a library, so that it takes itself for the original.
 
-use super::image::Image;
-use super::unnamed;
-use crate::os::{Binding, LibraryFile, Source};
-use object::elf::{SHN_UNDEF, STB_GNU_UNIQUE, STB_WEAK, STV_DEFAULT, STV_PROTECTED};
-use opdock_core::{Context, Result, ensure};
-use std::fs::File;
-use std::mem::offset_of;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use super::image::{loaded_as, new_spelling};
+use super::stub::Stub;
+use super::{original, statics, unnamed};
+use crate::locks::lock;
+use crate::os::snapshot::{Snapshot, Stored};
+use crate::os::unix::Handle;
+use crate::os::{Binding, Dependency, LibraryFile, Opening};
+use object::elf::{DT_NEEDED, DT_SONAME};
+use opdock_core::{Result, error};
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-/// A copy in memory. Its open file is all there is of it.
-pub(crate) struct PrivateCopy(());
+/// The loader would expand `$LIB` and the like.
+fn is_literal(path: &Path) -> bool {
+    !path.as_os_str().as_bytes().contains(&b'$')
+}
+
+/// Whether only a copy would run as this file should.
+pub(crate) fn must_copy(file: &LibraryFile, dependencies: &[Dependency]) -> bool {
+    !is_literal(file.path()) || statics::would_share(file, dependencies)
+}
+
+/// Whether a copy would find all that the file itself would.
+pub(crate) fn can_copy(file: &LibraryFile) -> Result<bool> {
+    let is_writable = |folder: CString| {
+        // SAFETY: the path ends in NUL.
+        unsafe {
+            libc::faccessat(libc::AT_FDCWD, folder.as_ptr(), libc::W_OK, libc::AT_EACCESS) == 0
+        }
+    };
+    Ok(CString::new(file.folder().as_os_str().as_bytes()).is_ok_and(is_writable)
+        || !asks_for_origin(file)?)
+}
+
+/// Whether the library depends on `$ORIGIN` in a way that a stub cannot serve for it. The loader
+/// takes that from the name that it opens.
+fn asks_for_origin(file: &LibraryFile) -> Result<bool> {
+    let has_origin =
+        || Ok(file.source.contains(b"$ORIGIN")? || file.source.contains(b"${ORIGIN}")?);
+    // A colon would split the stub's run path.
+    let is_beyond_stub = file.needed().any(|name| name.contains(&b'$'))
+        || file.folder().as_os_str().as_bytes().contains(&b':');
+    match is_beyond_stub || file.imports("dlopen") || file.imports("dlmopen") {
+        _ if file.imports("dlinfo") => Ok(true),
+        true => has_origin(),
+        false => Ok(false),
+    }
+}
+
+/// A symbolic link that is removed when this is dropped.
+struct Link(PathBuf);
+
+impl Link {
+    fn new(target: &Path, folder: &Path) -> std::io::Result<Self> {
+        let unique = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let path = folder.join(format!(".opdock-{}-{unique:x}", std::process::id()));
+        std::os::unix::fs::symlink(target, &path).map(|()| Self(path))
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        _ = std::fs::remove_file(&self.0);
+    }
+}
+
+/// A copy that no library in the process runs from yet.
+pub(super) struct PrivateCopy {
+    /// What to load it by.
+    pub(super) name: PathBuf,
+    snapshot: Snapshot,
+    link: Option<Link>,
+}
 
 impl PrivateCopy {
-    // Copying has a buffer on the stack, whose pages every load would otherwise touch.
-    #[inline(never)]
-    pub(crate) fn new(mut original: &File, path: &Path) -> Result<(Self, Source)> {
-        check_room()?;
-        let mut copy = unnamed::create(&path.file_name().unwrap_or_default().to_string_lossy())?;
-        std::io::copy(&mut original, &mut copy).context(|| "cannot copy it")?;
-        Ok((Self(()), Source::new(copy)?))
+    pub(super) fn new(opening: &Opening<'_>) -> Result<Self> {
+        let file = opening.file;
+        let (snapshot, path) = unused_snapshot(opening)?;
+        let link = match asks_for_origin(file)? && is_literal(file.folder()) {
+            false => None,
+            true => Some(Link::new(&path, file.folder()).map_err(|cause| {
+                error!(
+                    OSError,
+                    "it must run from a copy, and it uses $ORIGIN, so the copy needs a name in {} for a moment ({cause}): \
+                     make that folder writable, or restart the process",
+                    file.folder().display()
+                )
+            })?),
+        };
+        let name = link.as_ref().map_or_else(|| new_spelling(&path), |link| link.0.clone());
+        original::remember(&name, file.path());
+        Ok(Self { name, snapshot, link })
     }
 
-    /// `file` has been read from the copy.
-    ///
-    /// # Safety
-    /// This runs the library's initialisers. The caller holds the loader's lock.
-    pub(crate) unsafe fn open(self, file: &LibraryFile, binding: Binding) -> Result<Image> {
-        prepare(file, binding.prefers_own_symbols)?;
-        // SAFETY: the caller's promise.
-        unsafe { unnamed::load(&file.source.file, binding) }
+    pub(super) fn is_in_own_folder(&self) -> bool {
+        self.link.is_some()
     }
-}
 
-/// Each build of a library may take a thread-local key for good. Rust's standard library does once
-/// it is asked about threads, and it aborts the process when there is none left.
-fn check_room() -> Result<()> {
-    const SPARE_KEYS: usize = 32;
-    let create = |_| {
-        let mut key = 0;
-        // SAFETY: `key` is a place for the result.
-        (unsafe { libc::pthread_key_create(&mut key, None) } == 0).then_some(key)
-    };
-    let keys: Vec<_> = (0..SPARE_KEYS).map_while(create).collect();
-    for &key in &keys {
-        // SAFETY: the key is ours, and was never used.
-        unsafe { libc::pthread_key_delete(key) };
+    /// The copy has been mapped, and the folder need not keep its name.
+    pub(super) fn unlink(&mut self) {
+        self.link = None;
     }
-    ensure!(
-        keys.len() == SPARE_KEYS,
-        OSError,
-        "the process has almost no thread-local keys left, as earlier builds keep theirs: restart it"
-    );
-    Ok(())
-}
 
-/// Readies a copy for loading beside other builds of the same library. If one of those has made
-/// its symbols global, the copy must be told to prefer its own.
-fn prepare(copy: &LibraryFile, prefer_own_symbols: bool) -> Result<()> {
-    let (file, tables) = (&copy.source.file, &copy.tables);
-    // The loader would bind a "unique" symbol to the first build's variable, for good.
-    let mut symbols = tables.symbols.clone();
-    for symbol in symbols.iter_mut().filter(|symbol| symbol.st_bind() == STB_GNU_UNIQUE) {
-        symbol.set_st_info(STB_WEAK, symbol.st_type());
-    }
-    for symbol in symbols.iter_mut().filter(|_| prefer_own_symbols) {
-        if symbol.st_shndx.get(object::LittleEndian) != SHN_UNDEF
-            && symbol.st_visibility() == STV_DEFAULT
-        {
-            symbol.st_other |= STV_PROTECTED;
+    /// A name that leads to the copy, now that the link is gone.
+    pub(super) fn lasting_name(&self) -> Result<PathBuf> {
+        match self.name.exists() {
+            true => Ok(self.name.clone()),
+            false => path_of(&self.snapshot).map(|path| new_spelling(&path)),
         }
     }
-    file.write_all_at(object::bytes_of_slice(&symbols), tables.symbol_table_offset()?)?;
-    // The copy stays for the life of the process, so it keeps only what is mapped. Its header must
-    // then not point to the section table.
-    file.write_all_at(&[0; 8], offset_of!(libc::Elf64_Ehdr, e_shoff) as u64)?;
-    file.write_all_at(&[0; 4], offset_of!(libc::Elf64_Ehdr, e_shnum) as u64)?;
-    Ok(file.set_len(tables.mapped_size())?)
+
+    pub(super) fn into_stored(self) -> Option<Stored> {
+        self.snapshot.stored
+    }
+}
+
+/// Has `dlopen` of the original's path lead to the copy that is loaded as `name`, unless it leads
+/// to a loaded library already. Otherwise another loader would initialise the library again.
+pub(super) fn alias(original: &Path, name: &Path) -> Result<Option<Handle>> {
+    let [original, name] = [original, name].map(|path| path.as_os_str().as_bytes());
+    if Handle::if_loaded(original, libc::RTLD_LOCAL, |_| ()).is_some() {
+        return Ok(None);
+    }
+    let texts = vec![(DT_SONAME, original.to_vec()), (DT_NEEDED, name.to_vec())];
+    let door = unnamed::Door::open_to(&Stub { texts, ..Stub::default() }.write("alias")?)?;
+    // SAFETY: the one library that the stub needs is initialised already.
+    unsafe { Handle::open(&door.name, Binding::default()) }.map(Some)
+}
+
+fn path_of(snapshot: &Snapshot) -> Result<PathBuf> {
+    match snapshot.stored.as_ref().filter(|stored| is_literal(&stored.path)) {
+        Some(stored) => Ok(stored.path.clone()),
+        None => unnamed::name_of(&snapshot.source.file),
+    }
+}
+
+/// The loader maps a file only once, so each load of the same contents needs another.
+fn unused_snapshot(opening: &Opening<'_>) -> Result<(Snapshot, PathBuf)> {
+    static USES: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
+    let next = |sha256: &str| {
+        *lock(&USES).entry(sha256.to_owned()).and_modify(|count| *count += 1).or_default()
+    };
+    let (file, patch) = (opening.file, statics::patch(opening)?);
+    loop {
+        let name = file.path().file_name().unwrap_or_default();
+        let snapshot = Snapshot::variant(&file.source, name, &patch, next)?;
+        let path = path_of(&snapshot)?;
+        // Another binary in the process may have opdock in it too.
+        if loaded_as(&path).is_none() {
+            return Ok((snapshot, path));
+        }
+    }
 }

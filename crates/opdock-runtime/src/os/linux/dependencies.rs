@@ -1,12 +1,11 @@
 //! Finds the libraries that a library needs, in the order in which the system's loader looks.
 
-use super::image::link_map;
+use super::image::{loaded_as, loader_name};
 use super::shim::RUNTIME_NAME;
-use super::stub::Stub;
 use crate::os::file::elf::machine;
 use crate::os::unix::{Handle, global_symbol};
-use crate::os::{Binding, Dependency, LibraryFile, Place, Symbol};
-use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
+use crate::os::{LibraryFile, Place, Symbol};
+use object::elf::{DT_RPATH, DT_RUNPATH};
 use opdock_core::{Result, ensure};
 use std::ffi::OsStr;
 use std::io::Read;
@@ -21,8 +20,14 @@ pub(crate) fn host_provides(symbol: Symbol<'_>) -> bool {
     global_symbol(symbol.name).is_some()
 }
 
+/// Whether a loaded library has a symbol, or one that it needs does.
+pub(crate) fn loaded_provides(library: &Path, symbol: Symbol<'_>) -> bool {
+    let find = |handle: &Handle| handle.symbol(symbol.name);
+    Handle::if_loaded(library.as_os_str().as_bytes(), libc::RTLD_LOCAL, find).flatten().is_some()
+}
+
 /// `text` with the library's folder in place of `$ORIGIN`.
-fn expand(text: &[u8], library: &LibraryFile) -> Vec<u8> {
+pub(super) fn expand(text: &[u8], library: &LibraryFile) -> Vec<u8> {
     let origin = library.folder().as_os_str().as_bytes();
     let mut parts = text.split(|byte| *byte == b'$');
     let mut expanded = parts.next().unwrap_or_default().to_vec();
@@ -78,6 +83,23 @@ pub(crate) fn inherited_folders(library: &LibraryFile, _is_first: bool) -> Vec<P
     folders(library, DT_RPATH)
 }
 
+/// Where the loader finds `name` before it tries the system's folders.
+fn search(name: &[u8], library: &LibraryFile, inherited: &[PathBuf]) -> Option<PathBuf> {
+    let name = PathBuf::from(OsStr::from_bytes(&expand(name, library)));
+    let runpath = folders(library, DT_RUNPATH);
+    let rpath = if runpath.is_empty() { inherited } else { &[] };
+    let from_user = std::env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
+    let from_user = from_user
+        .iter()
+        .flat_map(std::env::split_paths)
+        .filter_map(|folder| std::path::absolute(Path::new(".").join(folder)).ok());
+    let folders = rpath.iter().cloned().chain(from_user).chain(runpath);
+    match name.components().count() {
+        1 => folders.map(|folder| folder.join(&name)).find(|path| is_candidate(path)),
+        _ => Some(name).filter(|path| is_candidate(path)),
+    }
+}
+
 /// `inherited` holds the `RPATH` folders of `library` and of those that led to it.
 pub(crate) fn find_dependency(
     name: &[u8],
@@ -87,53 +109,33 @@ pub(crate) fn find_dependency(
     if name == RUNTIME_NAME.as_bytes() {
         return Ok(Place::Provided(None));
     }
-    if let Some((_, path)) = Handle::if_loaded(name, libc::RTLD_LOCAL, link_map) {
+    if let Some(path) = Handle::if_loaded(&expand(name, library), libc::RTLD_LOCAL, loader_name) {
         return Ok(Place::Provided(Some(path)));
     }
-    let name = PathBuf::from(OsStr::from_bytes(&expand(name, library)));
-    let runpath = folders(library, DT_RUNPATH);
-    let rpath = if runpath.is_empty() { inherited } else { &[] };
-    let from_user = std::env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
-    let from_user = from_user
-        .iter()
-        .flat_map(std::env::split_paths)
-        .filter_map(|folder| std::path::absolute(Path::new(".").join(folder)).ok());
-    let folders = rpath
-        .iter()
-        .cloned()
-        .chain(from_user)
-        .chain(runpath)
-        .chain(std::iter::once_with(system_folders).flatten());
-    let found = match name.components().count() {
-        1 => folders.map(|folder| folder.join(&name)).find(|path| is_candidate(path)),
-        _ => Some(name).filter(|path| is_candidate(path)),
+    let in_system = || {
+        let folders = system_folders().into_iter().filter(|_| !name.contains(&b'/'));
+        folders.map(|folder| folder.join(OsStr::from_bytes(name))).find(|path| is_candidate(path))
     };
-    if let Some(path) = &found {
-        ensure!(
-            path.is_absolute(),
-            OSError,
-            "it would load `{}` from the working folder, which was not asked for: link it with a run path that starts with $ORIGIN",
-            path.display()
-        );
-    }
-    Ok(found.map_or(Place::Missing, Place::File))
+    let Some(path) = search(name, library, inherited).or_else(in_system) else {
+        return Ok(Place::Missing);
+    };
+    ensure!(
+        path.is_absolute(),
+        OSError,
+        "it would load `{}` from the working folder, which was not asked for: link it with a run path that starts with $ORIGIN",
+        path.display()
+    );
+    Ok(loaded_as(&path).map_or(Place::File(path), |name| Place::Provided(Some(name))))
 }
 
-/// Loads what `library` needs, as if from the library's own folder, without loading the library.
-///
-/// # Safety
-/// This runs their initialisers. The caller holds the loader's lock.
-pub(crate) unsafe fn preload_dependencies(library: &LibraryFile, _: &[Dependency], lazy: bool) {
-    let tags = [DT_NEEDED, DT_RPATH, DT_RUNPATH].into_iter();
-    let texts: Vec<_> = tags
-        .flat_map(|tag| {
-            library.tables.strings_of(tag).map(move |text| (tag, expand(text, library)))
-        })
-        .collect();
-    let stub = Stub {
-        texts: texts.iter().map(|(tag, text)| (*tag, &**text)).collect(),
-        ..Stub::default()
-    };
-    // SAFETY: the caller's promise.
-    _ = unsafe { stub.load("dependencies", Binding { lazy, ..Binding::default() }) };
+/// The file that `library` expects for a dependency, unless it leaves that to the system.
+pub(crate) fn find_own_dependency(
+    name: &[u8],
+    library: &LibraryFile,
+    inherited: &[PathBuf],
+) -> Option<PathBuf> {
+    if crate::os::is_runtime(&String::from_utf8_lossy(name)) {
+        return None;
+    }
+    search(name, library, inherited).filter(|path| path.is_absolute())
 }

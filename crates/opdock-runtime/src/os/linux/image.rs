@@ -1,37 +1,36 @@
 //! A library that the system's loader has mapped.
 
-use super::pages::{Detachable, LoadWatch};
 use crate::locks::lock;
+use crate::os::snapshot::Stored;
 use crate::os::unix::Handle;
-use crate::os::{Binding, LibraryFile};
 use opdock_core::Result;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
-
-/// Whether the system's loader would map the file that is now at `path`. It would expand `$LIB`
-/// and the like.
-pub(crate) fn loads_in_place(path: &Path) -> bool {
-    !path.as_os_str().as_bytes().contains(&b'$')
-}
 
 /// Dropping it leaves the library mapped.
 pub(crate) struct Image {
     handle: Handle,
-    pages: Option<Detachable>,
-    /// Whether the pages have been detached or unmapped. No lock, which a `fork` could catch taken.
-    is_settled: AtomicBool,
+    /// What leads to a copy from the original's path.
+    alias: Option<Handle>,
+    name: PathBuf,
+    /// The copy that it runs from.
+    copy: ManuallyDrop<Mutex<Option<Stored>>>,
 }
 
 /// A spelling of `path` that has not been used before. The loader matches names before files, so
 /// an old spelling would give the old code even after the file was replaced.
-fn new_spelling(path: &Path) -> PathBuf {
+pub(super) fn new_spelling(path: &Path) -> PathBuf {
     static USES: Mutex<BTreeMap<PathBuf, u64>> = Mutex::new(BTreeMap::new());
     let mut count =
         *lock(&USES).entry(path.to_owned()).and_modify(|count| *count += 1).or_default();
+    // The plain spelling is the best, unless an alias or another part of the program has taken it.
+    if count == 0 && Handle::if_loaded(path.as_os_str().as_bytes(), 0, |_| ()).is_some() {
+        return new_spelling(path);
+    }
     let (Some(folder), Some(name), 1..) = (path.parent(), path.file_name(), count) else {
         return path.to_owned();
     };
@@ -43,47 +42,38 @@ fn new_spelling(path: &Path) -> PathBuf {
     Path::new(&spelling).join(name)
 }
 
-/// The start of glibc's `link_map`, which is what a handle points to.
+/// The name under which the very file that is now at `path` is loaded, if it is.
+pub(crate) fn loaded_as(path: &Path) -> Option<PathBuf> {
+    let find = |path: &Path| Handle::if_loaded(path.as_os_str().as_bytes(), 0, loader_name);
+    find(path).and_then(|_| find(&new_spelling(path)))
+}
+
+/// The start of `struct link_map` in `<link.h>`.
 #[repr(C)]
 struct LinkMap {
     base: usize,
     name: *const c_char,
 }
 
-/// Where a library starts, and the name that it was loaded by.
-pub(super) fn link_map(handle: &Handle) -> (usize, PathBuf) {
+/// The name that a library was loaded by.
+pub(super) fn loader_name(handle: &Handle) -> PathBuf {
+    let mut map: *const LinkMap = std::ptr::null();
     // SAFETY: the handle is open, and the loader keeps the map and its name while it is.
     unsafe {
-        let map = &*handle.0.cast::<LinkMap>();
-        (map.base, OsStr::from_bytes(CStr::from_ptr(map.name).to_bytes()).into())
+        libc::dlinfo(handle.0, libc::RTLD_DI_LINKMAP, (&raw mut map).cast());
+        let name = map.as_ref().map_or(c"", |map| CStr::from_ptr(map.name));
+        OsStr::from_bytes(name.to_bytes()).into()
     }
 }
 
 impl Image {
-    /// # Safety
-    /// This runs the library's initialisers.
-    pub(super) unsafe fn open_path(path: &Path, binding: Binding) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        let handle = unsafe { Handle::open(&new_spelling(path), binding) }?;
-        Ok(Self { handle, pages: None, is_settled: false.into() })
-    }
-
-    /// # Safety
-    /// This runs the library's initialisers.
-    pub(crate) unsafe fn open(file: &LibraryFile, binding: Binding) -> Result<Self> {
-        let watch = LoadWatch::start();
-        // SAFETY: the caller's promise.
-        let mut image = unsafe { Self::open_path(file.path(), binding) }?;
-        // The loader knows a library by its file's number. This mapping keeps the number from going
-        // to a new file, which the loader would take for this one, once no other page holds it.
-        // SAFETY: the mapping is never read.
-        let anchor =
-            unsafe { memmap2::MmapOptions::new().len(1).map_copy_read_only(&file.source.file) };
-        if anchor.is_ok() {
-            image.pages = watch.detach_data(link_map(&image.handle).0);
-            std::mem::forget(image.pages.is_some().then_some(anchor));
-        }
-        Ok(image)
+    pub(super) fn new(
+        handle: Handle,
+        alias: Option<Handle>,
+        name: PathBuf,
+        copy: Option<Stored>,
+    ) -> Self {
+        Self { handle, alias, name, copy: ManuallyDrop::new(copy.into()) }
     }
 
     /// The address of a symbol in the library, or in one that it needs.
@@ -93,26 +83,22 @@ impl Image {
 
     /// The name under which the system's loader finds this very mapping again.
     pub(crate) fn loader_name(&self) -> PathBuf {
-        link_map(&self.handle).1
+        self.name.clone()
     }
 
     /// Lets libraries that are loaded later use this one's symbols.
     pub(crate) fn make_global(&self) {
-        Handle::if_loaded(self.loader_name().as_os_str().as_bytes(), libc::RTLD_GLOBAL, |_| ());
+        Handle::if_loaded(self.name.as_os_str().as_bytes(), libc::RTLD_GLOBAL, |_| ());
     }
 
-    /// Stops depending on the file, if that is possible, so that it may be overwritten.
-    pub(crate) fn detach_from_file(&self) {
-        if !self.is_settled.swap(true, Ordering::Relaxed) {
-            self.pages.iter().for_each(Detachable::detach_code);
-        }
-    }
-
+    /// Says whether the library is gone, as the system may keep it.
+    ///
     /// # Safety
     /// Nothing uses the library's code or data any more, and this image is not used again.
-    pub(crate) unsafe fn unmap(&self) -> Result<()> {
-        self.is_settled.store(true, Ordering::Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { self.handle.close() }
+    pub(crate) unsafe fn unmap(&self) -> Result<bool> {
+        lock(&self.copy).take();
+        // SAFETY: the caller vouches that nothing uses it.
+        self.alias.iter().chain([&self.handle]).try_for_each(|handle| unsafe { handle.close() })?;
+        Ok(Handle::if_loaded(self.name.as_os_str().as_bytes(), 0, |_| ()).is_none())
     }
 }

@@ -3,18 +3,27 @@
 mod copy;
 mod dependencies;
 mod image;
+mod opening;
+mod original;
 mod pages;
+mod room;
 mod shim;
+mod statics;
 mod stub;
+mod surroundings;
 mod unnamed;
 
 pub(crate) use super::unix::{
-    HAS_LAZY_BINDING, around_fork, file_identity, open_file, write_to_stderr,
+    HAS_LAZY_BINDING, around_fork, change_time, file_identity, open_file, write_to_stderr,
 };
-pub(crate) use copy::PrivateCopy;
+pub(crate) use copy::{can_copy, must_copy};
 pub(crate) use dependencies::{
-    SEARCH_ADVICE, find_dependency, host_provides, inherited_folders, preload_dependencies,
+    SEARCH_ADVICE, find_dependency, find_own_dependency, host_provides, inherited_folders,
+    loaded_provides,
 };
-pub(crate) use image::{Image, loads_in_place};
-pub(crate) use pages::bytes_in_segment_from;
+pub(crate) use image::{Image, loaded_as};
+pub(crate) use pages::{Mapping, bytes_in_segment_from};
+pub(crate) use room::check_room;
 pub(crate) use shim::provide_abi;
+pub(crate) use statics::borrowed_symbols;
+pub(crate) use unnamed::unnamed_file;

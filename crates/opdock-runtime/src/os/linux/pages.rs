@@ -1,23 +1,27 @@
-//! The memory of loaded libraries.
+//! Freeing a loaded library's pages from its file.
 //!
-//! Overwriting a file empties every page that is mapped from it, changed ones too. A library stays
-//! mapped after its module is dropped, when its user has every right to think the file free. So a
-//! small library's pages are swapped for private ones with the same contents: its data right after
-//! loading, when no other thread can be writing it, and the rest when its module goes.
+//! Overwriting a file empties every page that is mapped from it, changed ones too. So pages are
+//! swapped for others with the same contents. That loses a write that is made meanwhile, and so the
+//! writable ones go before any of the library's code has run. The read-only ones can go at any time.
 
-use crate::os::unix::global_symbol;
+use crate::os::Source;
 use libc::{
-    Elf64_Phdr, PF_W, PF_X, PROT_EXEC, PROT_READ, PROT_WRITE, PT_GNU_RELRO, PT_LOAD, c_int, c_void,
+    Elf64_Phdr, MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PF_R, PF_W, PF_X, PROT_EXEC, PROT_READ,
+    PROT_WRITE, PT_GNU_RELRO, PT_LOAD, c_int, c_void,
 };
+use opdock_core::{Result, ensure};
+use std::ffi::{CStr, OsStr, OsString};
+use std::io::Error;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 
-/// A larger library stays mapped from its file, and shares those pages with other processes.
-const MAX_DETACHED_BYTES: u64 = 16 << 20;
+const WRITABLE: c_int = PROT_READ | PROT_WRITE;
 
 /// Calls `visit` with the base and the segments of each loaded library, until it gives an answer.
-fn find_image<T, F: FnMut(&libc::dl_phdr_info, &[Elf64_Phdr]) -> Option<T>>(visit: F) -> Option<T> {
+pub(super) fn find_image<T, F: FnMut(&libc::dl_phdr_info, &[Elf64_Phdr]) -> Option<T>>(
+    visit: F,
+) -> Option<T> {
     unsafe extern "C" fn step<T, F: FnMut(&libc::dl_phdr_info, &[Elf64_Phdr]) -> Option<T>>(
         info: *mut libc::dl_phdr_info,
         _: usize,
@@ -50,122 +54,226 @@ pub(crate) fn bytes_in_segment_from(address: *mut c_void) -> Option<usize> {
     })
 }
 
-/// Swaps pages for private ones with the same contents, in one step. A refusal changes nothing.
+/// The name by which the system's loader knows a library.
+pub(super) fn name_of(info: &libc::dl_phdr_info) -> &OsStr {
+    // SAFETY: the loader's record has a name that ends in NUL, if an empty one.
+    OsStr::from_bytes(unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes())
+}
+
+fn page_size() -> usize {
+    // SAFETY: any name may be asked for.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// # Safety
+/// The pages are mapped, and whatever uses them can do with `protection`.
+unsafe fn protect(pages: &Range<usize>, protection: c_int) -> Result<()> {
+    let start = std::ptr::with_exposed_provenance_mut(pages.start);
+    // SAFETY: the caller vouches for the pages and their users.
+    let status = unsafe { libc::mprotect(start, pages.len(), protection) };
+    if status == 0 { Ok(()) } else { Err(Error::last_os_error().into()) }
+}
+
+/// The kernel copies, as a sanitizer would object to reading the gaps between variables.
 ///
 /// # Safety
-/// The pages are mapped and readable, and nothing writes them meanwhile.
-unsafe fn make_private(pages: &Range<usize>, protection: c_int) {
-    let (start, size) = (std::ptr::with_exposed_provenance_mut::<c_void>(pages.start), pages.len());
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
-    // SAFETY: the caller's promise. The copy is ours until it takes the original's place.
+/// As many bytes as `to` has can be read at `from`.
+unsafe fn read_memory(from: usize, to: &mut [u8]) {
+    let (from, size) = (std::ptr::with_exposed_provenance_mut::<c_void>(from), to.len());
+    let [local, remote] =
+        [to.as_mut_ptr().cast(), from].map(|iov_base| libc::iovec { iov_base, iov_len: size });
+    // SAFETY: both ranges have `size` bytes.
     unsafe {
-        let copy = libc::mmap(std::ptr::null_mut(), size, PROT_READ | PROT_WRITE, flags, -1, 0);
-        if copy == libc::MAP_FAILED {
-            return;
-        }
-        // The kernel copies, as a sanitizer would object to reading the gaps between variables.
-        let (to, from) = (
-            libc::iovec { iov_base: copy, iov_len: size },
-            libc::iovec { iov_base: start, iov_len: size },
-        );
-        if libc::syscall(
-            libc::SYS_process_vm_readv,
-            libc::getpid(),
-            &to,
-            1_usize,
-            &from,
-            1_usize,
-            0_usize,
-        ) != size as i64
-        {
-            copy.copy_from_nonoverlapping(start, size);
-        }
-        let moved = (protection == PROT_READ | PROT_WRITE
-            || libc::mprotect(copy, size, protection) == 0)
-            && libc::mremap(copy, size, size, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, start)
-                != libc::MAP_FAILED;
-        if !moved {
-            libc::munmap(copy, size);
+        if libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) != size as isize {
+            local.iov_base.copy_from_nonoverlapping(from, size);
         }
     }
 }
 
-/// The state of the process before a load, to tell afterwards whether the library is ours alone.
-pub(super) struct LoadWatch {
-    bases: Vec<usize>,
-    threads: Option<u64>,
-}
+/// New pages, which are unmapped again unless they take the place of others.
+struct Spare(Range<usize>);
 
-/// The read-only pages of a library whose data is already private.
-pub(super) struct Detachable(Vec<(Range<usize>, c_int)>);
+impl Spare {
+    fn map(size: usize, protection: c_int, file: Option<(&Source, u64)>) -> Result<Self> {
+        let (flags, descriptor, offset) = match file {
+            Some((source, offset)) => (MAP_PRIVATE, source.file.as_raw_fd(), offset as i64),
+            None => (MAP_PRIVATE | MAP_ANONYMOUS | libc::MAP_POPULATE, -1, 0),
+        };
+        // SAFETY: the system chooses an address that is free.
+        let start = unsafe {
+            libc::mmap(std::ptr::null_mut(), size, protection, flags, descriptor, offset)
+        };
+        ensure!(start != MAP_FAILED, MemoryError, "{}", Error::last_os_error());
+        Ok(Self(start.expose_provenance()..start.addr() + size))
+    }
 
-/// glibc 2.34 and later show their own count to debuggers. The first question to `/proc` costs a
-/// quarter as much as the system's loader takes for a small library.
-fn count_threads() -> Option<u64> {
-    match global_symbol(b"__nptl_nthreads") {
-        // SAFETY: it is an `unsigned int` that glibc changes atomically.
-        Some(count) => Some(unsafe { AtomicU32::from_ptr(count.cast()) }.load(SeqCst).into()),
-        None => std::fs::metadata("/proc/self/task").ok().map(|tasks| tasks.nlink()),
+    /// Fills a part of these pages from the same part of `original`.
+    ///
+    /// # Safety
+    /// These pages are writable, and as many can be read at `original`.
+    unsafe fn fill(&mut self, part: Range<usize>, original: usize) {
+        let start = std::ptr::with_exposed_provenance_mut(self.0.start + part.start);
+        // SAFETY: nothing else knows of these pages, and the caller vouches for the others.
+        unsafe {
+            read_memory(original + part.start, std::slice::from_raw_parts_mut(start, part.len()))
+        }
+    }
+
+    /// Takes the place of the pages at `start`, in one step. A refusal changes nothing.
+    ///
+    /// # Safety
+    /// Those have the same contents, and nothing writes them meanwhile.
+    unsafe fn replace(self, start: usize, protection: c_int) -> Result<()> {
+        let [from, to] = [self.0.start, start].map(std::ptr::with_exposed_provenance_mut::<c_void>);
+        let (size, flags) = (self.0.len(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+        // SAFETY: nothing uses these pages yet, and nothing can tell them from those that go.
+        let moved = unsafe {
+            protect(&self.0, protection)?;
+            libc::mremap(from, size, size, flags, to)
+        };
+        ensure!(moved != MAP_FAILED, MemoryError, "{}", Error::last_os_error());
+        std::mem::forget(self);
+        Ok(())
     }
 }
 
-impl LoadWatch {
-    pub(super) fn start() -> Self {
-        let mut bases = Vec::new();
-        find_image(|info, _| {
-            bases.push(info.dlpi_addr as usize);
-            None::<()>
-        });
-        Self { bases, threads: count_threads() }
+impl Drop for Spare {
+    fn drop(&mut self) {
+        // SAFETY: the pages are this value's own.
+        unsafe { libc::munmap(std::ptr::with_exposed_provenance_mut(self.0.start), self.0.len()) };
+    }
+}
+
+/// # Safety
+/// The pages are mapped and readable, and nothing writes them meanwhile.
+unsafe fn move_to_memory(pages: &Range<usize>, protection: c_int) -> Result<()> {
+    if pages.is_empty() {
+        return Ok(());
+    }
+    let mut spare = Spare::map(pages.len(), WRITABLE, None)?;
+    // SAFETY: the new pages are writable, and the caller vouches for the old.
+    unsafe {
+        spare.fill(0..pages.len(), pages.start);
+        spare.replace(pages.start, protection)
+    }
+}
+
+/// # Safety
+/// The pages are mapped and readable, and nothing writes them meanwhile.
+unsafe fn move_to_file(
+    pages: &Range<usize>,
+    protection: c_int,
+    file: (&Source, u64),
+) -> Result<()> {
+    const CHUNK: usize = 1 << 16;
+    let mut spare = Spare::map(pages.len(), protection, Some(file))?;
+    let mut live = vec![0; CHUNK];
+    for start in (0..pages.len()).step_by(CHUNK) {
+        let at = file.1 + start as u64;
+        let left = file.0.metadata.len().saturating_sub(at);
+        let stored = file.0.read::<u8>(at, left.min(CHUNK.min(pages.len() - start) as u64))?;
+        let live = &mut live[..stored.len()];
+        // SAFETY: the chunk is within the old pages, and nothing uses the new ones yet.
+        unsafe {
+            read_memory(pages.start + start, live);
+            // A debugger's breakpoints are in memory alone.
+            if *live != stored {
+                protect(&spare.0, WRITABLE)?;
+                spare.fill(start..start + stored.len(), pages.start);
+            }
+        }
+    }
+    // SAFETY: the contents have been made the same, and the caller vouches for the rest.
+    unsafe { spare.replace(pages.start, protection) }
+}
+
+/// Where the system's loader has put a library.
+pub(crate) struct Mapping {
+    pub(crate) name: OsString,
+    base: usize,
+    segments: Vec<Elf64_Phdr>,
+}
+
+impl Mapping {
+    pub(super) fn new(info: &libc::dl_phdr_info, segments: &[Elf64_Phdr]) -> Self {
+        let (name, base) = (name_of(info).to_owned(), info.dlpi_addr as usize);
+        Self { name, base, segments: segments.to_vec() }
     }
 
-    /// Does nothing if the library was already loaded, or may have started a thread.
-    pub(super) fn detach_data(self, base: usize) -> Option<Detachable> {
-        if self.bases.contains(&base) || count_threads()? != self.threads? {
-            return None;
-        }
-        let segments = find_image(|info, segments| {
-            (info.dlpi_addr as usize == base).then(|| segments.to_vec())
-        })?;
-        let loaded = || segments.iter().filter(|segment| segment.p_type == PT_LOAD);
-        if loaded().map(|segment| segment.p_filesz).sum::<u64>() > MAX_DETACHED_BYTES
-            || loaded().any(|segment| segment.p_flags & libc::PF_R == 0)
-        {
-            return None;
-        }
-        // SAFETY: any name may be asked for.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let floor = |address: u64| base.wrapping_add(address as usize) / page * page;
-        let sealed = segments.iter().find(|segment| segment.p_type == PT_GNU_RELRO);
-        let sealed = sealed
-            .map_or(0..0, |sealed| floor(sealed.p_vaddr)..floor(sealed.p_vaddr + sealed.p_memsz));
-        let mut read_only = Vec::new();
-        for segment in loaded().filter(|segment| segment.p_filesz > 0) {
-            let mut pages =
-                floor(segment.p_vaddr)..floor(segment.p_vaddr + segment.p_filesz + page as u64 - 1);
+    fn page_of(&self, address: u64) -> usize {
+        self.base.wrapping_add(address as usize) / page_size() * page_size()
+    }
+
+    /// The pages that come from the file, for the writable segments or for the others.
+    fn pages(&self, writable: bool) -> impl Iterator<Item = (Range<usize>, c_int, u64)> {
+        let is_wanted = move |it: &&Elf64_Phdr| {
+            it.p_type == PT_LOAD && it.p_filesz > 0 && (it.p_flags & PF_W != 0) == writable
+        };
+        self.segments.iter().filter(is_wanted).map(|segment| {
+            let page = page_size() as u64;
+            let end = self.page_of(segment.p_vaddr + segment.p_filesz + page - 1);
             let protection = PROT_READ | if segment.p_flags & PF_X != 0 { PROT_EXEC } else { 0 };
-            if segment.p_flags & PF_W == 0 {
-                read_only.push((pages, protection));
-                continue;
-            }
-            if sealed.contains(&pages.start) {
-                read_only.push((pages.start..sealed.end.min(pages.end), protection));
-                pages.start = sealed.end;
-            }
-            if !pages.is_empty() {
-                // SAFETY: the library is new, its load is not yet visible, and it has no thread.
-                unsafe { make_private(&pages, protection | PROT_WRITE) };
+            (self.page_of(segment.p_vaddr)..end, protection, segment.p_offset / page * page)
+        })
+    }
+
+    /// The pages that the loader writes, and then makes read-only.
+    fn sealed(&self) -> Range<usize> {
+        let sealed = self.segments.iter().find(|segment| segment.p_type == PT_GNU_RELRO);
+        sealed.map_or(0..0, |it| self.page_of(it.p_vaddr)..self.page_of(it.p_vaddr + it.p_memsz))
+    }
+
+    /// Moves the writable pages off the file.
+    ///
+    /// # Safety
+    /// The library has just been relocated, and none of its code has run.
+    pub(super) unsafe fn detach_data(&self) -> Result<()> {
+        let is_readable = |it: &Elf64_Phdr| it.p_type != PT_LOAD || it.p_flags & PF_R != 0;
+        ensure!(self.segments.iter().all(is_readable), OSError, "its code cannot be read");
+        let sealed = self.sealed();
+        for (pages, protection, _) in self.pages(true) {
+            let [from, to] = [sealed.start, sealed.end].map(|at| at.clamp(pages.start, pages.end));
+            // SAFETY: the pages are readable, and no thread knows of them yet.
+            unsafe {
+                move_to_memory(&(pages.start..from), protection | PROT_WRITE)?;
+                move_to_memory(&(from..to), protection)?;
+                move_to_memory(&(to..pages.end), protection | PROT_WRITE)?;
             }
         }
-        Some(Detachable(read_only))
+        Ok(())
     }
-}
 
-impl Detachable {
-    pub(super) fn detach_code(&self) {
-        for (pages, protection) in &self.0 {
-            // SAFETY: the library is still mapped, and these pages are read-only.
-            unsafe { make_private(pages, *protection) };
+    /// Moves the read-only pages to a copy of the file, or else to memory.
+    ///
+    /// # Safety
+    /// The library is still mapped, and its data has been detached.
+    pub(crate) unsafe fn detach_code(&self, copy: Option<&Source>) -> Result<()> {
+        // SAFETY: `detach_data` has seen that the pages are readable, and they are not writable.
+        self.pages(false).try_for_each(|(pages, protection, offset)| unsafe {
+            match copy {
+                Some(copy) => move_to_file(&pages, protection, (copy, offset)),
+                None => move_to_memory(&pages, protection),
+            }
+        })
+    }
+
+    /// Writes addresses into slots, each given by where it was linked.
+    ///
+    /// # Safety
+    /// As for `detach_data`, and each slot is one in which the loader has put an import's address.
+    pub(super) unsafe fn rebind(&self, slots: &[(u64, *mut c_void)]) -> Result<()> {
+        let sealed = self.sealed();
+        // SAFETY: no thread knows of the library yet, and its slots are in its writable segments.
+        unsafe {
+            protect(&sealed, WRITABLE)?;
+            for (slot, address) in slots {
+                let slot = self.base.wrapping_add(*slot as usize);
+                if self.pages(true).any(|(pages, ..)| pages.contains(&slot)) {
+                    std::ptr::with_exposed_provenance_mut::<*mut c_void>(slot)
+                        .write_unaligned(*address);
+                }
+            }
+            protect(&sealed, PROT_READ)
         }
     }
 }

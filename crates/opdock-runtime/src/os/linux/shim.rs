@@ -4,22 +4,31 @@ use super::stub::Stub;
 use super::{bytes_in_segment_from, host_provides};
 use crate::modules::context::{exported_symbols, kernel_functions};
 use crate::os::unix::{Handle, global_symbol};
-use crate::os::{Binding, LibraryFile, RUNTIME_PROBE, Symbol, is_runtime_in_use};
+use crate::os::{Dependency, LibraryFile, Opening, RUNTIME_PROBE, Symbol, is_runtime_in_use};
 use object::elf::DT_SONAME;
+use opdock_core::internal::REDIRECTED;
 use opdock_core::{Context, Result, ensure};
+use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(super) const RUNTIME_NAME: &str = "libtvm_ffi.so";
 
 fn install(stub: &Stub<'_>, label: &str) -> Result<()> {
-    // SAFETY: these stubs have no code and need no library, and `provide_abi` has the lock.
-    unsafe { stub.load(label, Binding { global: true, ..Binding::default() }) }
+    // SAFETY: these stubs need no library, and have only the runtime's own symbols.
+    unsafe { stub.install(label) }
 }
 
 #[inline(never)]
 fn install_runtime() -> Result<()> {
-    let texts = vec![(DT_SONAME, RUNTIME_NAME.as_bytes())];
-    install(&Stub { texts, symbols: exported_symbols().collect() }, RUNTIME_NAME)
+    let texts = vec![(DT_SONAME, RUNTIME_NAME.into())];
+    install(&Stub { texts, symbols: exported_symbols().collect(), ..Stub::default() }, RUNTIME_NAME)
+}
+
+/// A Rust plugin looks the entry points up by name, and prefers these to the runtime's own.
+fn install_redirects(redirects: &[(&str, *mut c_void)]) -> Result<()> {
+    let names: Vec<_> = redirects.iter().map(|(name, _)| format!("{REDIRECTED}{name}")).collect();
+    let symbols = names.iter().zip(redirects).map(|(name, (_, to))| (&**name, *to)).collect();
+    install(&Stub { symbols, ..Stub::default() }, "redirects")
 }
 
 /// Whether a call to the ABI from a library would now reach the runtime in use.
@@ -30,8 +39,8 @@ fn reaches_us() -> bool {
     probe.is_some_and(|probe| unsafe { is_runtime_in_use(probe) })
 }
 
-/// Provides what `library` needs of the runtime. The caller holds the loader's lock.
-pub(crate) fn provide_abi(library: &LibraryFile) -> Result<()> {
+/// Provides what a library needs of the runtime. The caller holds the loader's lock.
+pub(crate) fn provide_abi(opening: &Opening<'_>) -> Result<()> {
     static PROVIDED: AtomicBool = AtomicBool::new(false);
     if !PROVIDED.load(Ordering::Relaxed) {
         if Handle::if_loaded(RUNTIME_NAME.as_bytes(), libc::RTLD_GLOBAL, |_| ()).is_none() {
@@ -43,6 +52,9 @@ pub(crate) fn provide_abi(library: &LibraryFile) -> Result<()> {
             "libraries cannot reach opdock's runtime: either another {RUNTIME_NAME} was loaded after it \
              started, or the C library is older than glibc 2.28"
         );
+        if !opening.redirects.is_empty() {
+            install_redirects(opening.redirects)?;
+        }
         PROVIDED.store(true, Ordering::Relaxed);
     }
     // These are offered only to a library that has no other source for them, since they would
@@ -50,8 +62,10 @@ pub(crate) fn provide_abi(library: &LibraryFile) -> Result<()> {
     let lacks = |symbol: Symbol<'_>| {
         symbol.is_required() && symbol.name.starts_with(b"TVMBackend") && !host_provides(symbol)
     };
-    if library.symbols().any(lacks)
-        && !library.needed().any(|name| name.starts_with(b"libtvm_runtime"))
+    let is_lacking = |library: &LibraryFile| library.symbols().any(lacks);
+    let mut new = opening.dependencies.iter().filter_map(Dependency::new_file);
+    if (is_lacking(opening.file) || new.any(is_lacking))
+        && !opening.dependencies.iter().any(|needed| needed.name.starts_with("libtvm_runtime"))
     {
         install(
             &Stub { symbols: kernel_functions().collect(), ..Stub::default() },

@@ -1,20 +1,37 @@
-//! Writes a shared library that has no code: only a name, needs, and symbols at fixed addresses.
+//! Writes a shared library that has no code: only a name, needs, and addresses of ours.
 
 use super::unnamed;
 use crate::os::Binding;
 use crate::os::file::elf::machine;
+use crate::os::unix::Handle;
 use object::elf::*;
-use object::{LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice};
+use object::{I64, LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice};
 use opdock_core::Result;
 use std::ffi::c_void;
+use std::fs::File;
 use std::io::Write;
 
 #[derive(Default)]
 pub(super) struct Stub<'a> {
     /// Dynamic entries that hold text, such as `DT_SONAME` and `DT_NEEDED`.
-    pub(super) texts: Vec<(u32, &'a [u8])>,
+    pub(super) texts: Vec<(u32, Vec<u8>)>,
     pub(super) symbols: Vec<(&'a str, *mut c_void)>,
+    /// Called when the stub is relocated, as the resolver of an indirect function.
+    pub(super) resolver: Option<extern "C" fn() -> usize>,
+    pub(super) initialiser: Option<extern "C" fn()>,
 }
+
+/// The relocation that stores a symbol's address.
+const R_ADDRESS: u32 = if cfg!(target_arch = "x86_64") {
+    R_X86_64_64
+} else if cfg!(target_arch = "aarch64") {
+    R_AARCH64_ABS64
+} else if cfg!(target_arch = "powerpc64") {
+    R_PPC64_ADDR64
+} else {
+    // LoongArch's has the same number.
+    R_RISCV_64
+};
 
 const SEGMENTS: usize = 3;
 const HEADERS_SIZE: usize =
@@ -64,9 +81,9 @@ fn file_header() -> FileHeader64<LE> {
 
 impl Stub<'_> {
     fn hash_table(&self) -> Vec<u32> {
-        let count = self.symbols.len() + 1;
+        let count = self.symbols.len() + 2;
         let (mut buckets, mut chains) = (vec![0; 4 * count + 1], vec![0; count]);
-        for ((name, _), index) in self.symbols.iter().zip(1..) {
+        for ((name, _), index) in self.symbols.iter().zip(2..) {
             let bucket = hash(name.as_bytes()) as usize % buckets.len();
             chains[index] = std::mem::replace(&mut buckets[bucket], index as u32);
         }
@@ -79,23 +96,48 @@ impl Stub<'_> {
             strings.extend(text.iter().chain(&[0]));
             strings.len() - text.len() - 1
         };
-        let absolute = self.symbols.iter().map(|(name, address)| Sym64 {
-            st_name: U32::new(LE, intern(name.as_bytes()) as u32),
-            st_info: STB_GLOBAL << 4 | STT_FUNC,
+        let absolute = |name, st_info, address: usize| Sym64 {
+            st_name: U32::new(LE, name as u32),
+            st_info,
             st_shndx: U16::new(LE, SHN_ABS),
-            st_value: U64::new(LE, address.expose_provenance() as u64),
+            st_value: U64::new(LE, address as u64),
             ..Sym64::default()
+        };
+        let resolver = absolute(0, STT_GNU_IFUNC, self.resolver.map_or(0, |it| it as usize));
+        let named = self.symbols.iter().map(|(name, address)| {
+            absolute(
+                intern(name.as_bytes()),
+                STB_GLOBAL << 4 | STT_FUNC,
+                address.expose_provenance(),
+            )
         });
-        let symbols: Vec<Sym64<LE>> = [Sym64::default()].into_iter().chain(absolute).collect();
+        let symbols: Vec<Sym64<LE>> =
+            [Sym64::default(), resolver].into_iter().chain(named).collect();
         let mut dynamic: Vec<(u32, usize)> =
             self.texts.iter().map(|(tag, text)| (*tag, intern(text))).collect();
         let hashes = self.hash_table();
 
-        let hashes_at = HEADERS_SIZE + size_of_val(&*symbols);
+        // Two words come first: the initialiser, and a place for the resolver's answer.
+        let words = [self.initialiser.map_or(0, |it| it as usize as u64), 0];
+        let relocation = Rela64 {
+            r_offset: U64::new(LE, HEADERS_SIZE as u64 + 8),
+            r_info: Rela64::r_info(LE, false, 1, R_ADDRESS),
+            r_addend: I64::default(),
+        };
+        let relocation_at = HEADERS_SIZE + size_of_val(&words);
+        let symbols_at = relocation_at + size_of_val(&relocation);
+        let hashes_at = symbols_at + size_of_val(&*symbols);
         let strings_at = hashes_at + size_of_val(&*hashes);
         let dynamic_at = (strings_at + strings.len()).next_multiple_of(8);
+        if self.initialiser.is_some() {
+            dynamic.extend([(DT_INIT_ARRAY, HEADERS_SIZE), (DT_INIT_ARRAYSZ, 8)]);
+        }
+        if self.resolver.is_some() {
+            let size = size_of_val(&relocation);
+            dynamic.extend([(DT_RELA, relocation_at), (DT_RELASZ, size), (DT_RELAENT, size)]);
+        }
         dynamic.extend([
-            (DT_SYMTAB, HEADERS_SIZE),
+            (DT_SYMTAB, symbols_at),
             (DT_SYMENT, size_of::<Sym64<LE>>()),
             (DT_HASH, hashes_at),
         ]);
@@ -112,6 +154,8 @@ impl Stub<'_> {
         let mut bytes = [
             bytes_of(&header),
             bytes_of_slice(&segments),
+            bytes_of_slice(&words),
+            bytes_of(&relocation),
             bytes_of_slice(&symbols),
             bytes_of_slice(&hashes),
             &strings,
@@ -122,12 +166,20 @@ impl Stub<'_> {
         bytes
     }
 
-    /// # Safety
-    /// This runs the initialisers of what it needs. The caller holds the loader's lock.
-    pub(super) unsafe fn load(&self, label: &str, binding: Binding) -> Result<()> {
-        let mut file = unnamed::create(label)?;
+    pub(super) fn write(&self, label: &str) -> Result<File> {
+        let mut file = unnamed::unnamed_file(label)?;
         file.write_all(&self.to_bytes())?;
-        // SAFETY: the caller's promise.
-        unsafe { unnamed::load(&file, binding) }.map(drop)
+        Ok(file)
+    }
+
+    /// Loads it for good, and makes its symbols global. The caller holds the loader's lock.
+    ///
+    /// # Safety
+    /// It needs no library, and each of its addresses is what its name stands for.
+    pub(super) unsafe fn install(&self, label: &str) -> Result<()> {
+        let door = unnamed::Door::open_to(&self.write(label)?)?;
+        // SAFETY: it brings in no code.
+        unsafe { Handle::open(&door.name, Binding { global: true, ..Binding::default() }) }
+            .map(drop)
     }
 }

@@ -1,17 +1,16 @@
-//! Files that have no name, and how to load one.
+//! Files that have no name, and the names to load one by.
 
-use super::image::Image;
+use super::image::new_spelling;
 use crate::locks::lock;
-use crate::os::Binding;
 use opdock_core::{Context, Result};
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 /// A file in memory. `label` shows in the process's memory map.
-pub(super) fn create(label: &str) -> Result<File> {
+pub(crate) fn unnamed_file(label: &str) -> Result<File> {
     let label: Vec<u8> = label.bytes().filter(|byte| *byte != 0).take(200).chain([0]).collect();
     // SAFETY: the label ends in NUL, and a descriptor that is returned is ours.
     let in_memory = unsafe {
@@ -29,18 +28,8 @@ pub(super) fn create(label: &str) -> Result<File> {
     in_memory.map_or_else(unnamed, Ok).context(|| "cannot create a private file")
 }
 
-/// The descriptor through which files with no name are loaded.
-///
-/// The loader remembers a name, and debuggers open it later. So it names one descriptor that is
-/// ours for good, and that leads to a blank file between loads.
-#[derive(Clone, Copy)]
-struct Door {
-    descriptor: RawFd,
-    /// The identity of the file that it leads to.
-    behind: (u64, u64),
-}
-
-static DOOR: Mutex<Option<Door>> = Mutex::new(None);
+/// The door's descriptor, and the identity of the file that it leads to.
+static DOOR: Mutex<Option<(RawFd, (u64, u64))>> = Mutex::new(None);
 
 fn identity(descriptor: RawFd) -> Option<(u64, u64)> {
     // SAFETY: zeros are a valid record, and any number may be asked about.
@@ -54,33 +43,49 @@ fn identity(descriptor: RawFd) -> Option<(u64, u64)> {
 fn open_door_to(file: &File) -> Result<RawFd> {
     let mut door = lock(&DOOR);
     // A daemon closes every descriptor as it starts, and the numbers then go to other files.
-    let descriptor = match door.filter(|it| identity(it.descriptor) == Some(it.behind)) {
-        Some(Door { descriptor, .. }) => {
-            // SAFETY: both descriptors are ours.
-            if unsafe { libc::dup3(file.as_raw_fd(), descriptor, libc::O_CLOEXEC) } < 0 {
-                return Err(std::io::Error::last_os_error().into());
+    let descriptor =
+        match door.filter(|(descriptor, behind)| identity(*descriptor) == Some(*behind)) {
+            Some((descriptor, _)) => {
+                // SAFETY: both descriptors are ours.
+                if unsafe { libc::dup3(file.as_raw_fd(), descriptor, libc::O_CLOEXEC) } < 0 {
+                    return Err(std::io::Error::last_os_error().into());
+                }
+                descriptor
             }
-            descriptor
-        }
-        None => file.try_clone()?.into_raw_fd(),
-    };
-    *door = identity(descriptor).map(|behind| Door { descriptor, behind });
+            None => file.try_clone()?.into_raw_fd(),
+        };
+    *door = identity(descriptor).map(|behind| (descriptor, behind));
     Ok(descriptor)
 }
 
-/// Loads a file that has no name. It may be closed afterwards.
-///
-/// # Safety
-/// This runs the library's initialisers. The caller holds the loader's lock.
-pub(super) unsafe fn load(file: &File, binding: Binding) -> Result<Image> {
-    let blank = create("nothing")?;
-    // A backtrace library maps a header without looking at the size, and an empty file would fault.
-    blank.set_len(size_of::<libc::Elf64_Ehdr>() as u64)?;
+/// A name for an open file that the system's loader has not seen before.
+pub(super) fn name_of(file: &impl AsRawFd) -> Result<PathBuf> {
     // With `self` in the name, a debugger would open a descriptor of its own, and may hang.
     let process = std::fs::read_link("/proc/self").context(|| "this needs /proc to be mounted")?;
-    let name = Path::new("/proc").join(process).join(format!("fd/{}", open_door_to(file)?));
-    // SAFETY: the caller's promise.
-    let image = unsafe { Image::open_path(&name, binding) };
-    _ = open_door_to(&blank);
-    image
+    Ok(new_spelling(&Path::new("/proc").join(process).join(format!("fd/{}", file.as_raw_fd()))))
+}
+
+/// The name for a file that stays loaded.
+///
+/// The loader remembers a name, and debuggers open it later. So it names one descriptor that is
+/// ours for good, and that leads to a blank file once this is dropped.
+pub(super) struct Door {
+    pub(super) name: PathBuf,
+    blank: File,
+}
+
+impl Door {
+    /// The caller holds the loader's lock.
+    pub(super) fn open_to(file: &File) -> Result<Self> {
+        let blank = unnamed_file("nothing")?;
+        // A backtrace library maps a header without looking at the size, and an empty file would fault.
+        blank.set_len(size_of::<libc::Elf64_Ehdr>() as u64)?;
+        Ok(Self { name: name_of(&open_door_to(file)?)?, blank })
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        _ = open_door_to(&self.blank);
+    }
 }

@@ -1,9 +1,7 @@
 //! Finds the libraries that a library needs, in the order in which `dyld` looks.
 
 use crate::os::unix::{Handle, global_symbol};
-use crate::os::{
-    Binding, Dependency, LibraryFile, Place, RUNTIME_PROBE, Symbol, is_runtime_in_use,
-};
+use crate::os::{LibraryFile, Opening, Place, RUNTIME_PROBE, Symbol, is_runtime_in_use};
 use opdock_core::{Result, ensure};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -93,22 +91,9 @@ pub(crate) fn host_provides(symbol: Symbol<'_>) -> bool {
     symbol.library.is_some_and(is_in) || global_symbol(symbol.name).is_some()
 }
 
-/// Loads what a library needs, the furthest first, without loading the library.
-///
-/// # Safety
-/// This runs their initialisers.
-pub(crate) unsafe fn preload_dependencies(_: &LibraryFile, all: &[Dependency], lazy: bool) {
-    for needed in all.iter().rev() {
-        if let Place::File(path) = &needed.place {
-            // SAFETY: the caller's promise.
-            _ = unsafe { Handle::open(path, Binding { lazy, ..Binding::default() }) };
-        }
-    }
-}
-
 /// Checks that libraries can reach the runtime. `dyld` takes no library from memory and none
 /// without a signature, so the program or another runtime has to export the symbols.
-pub(crate) fn provide_abi(_: &LibraryFile) -> Result<()> {
+pub(crate) fn provide_abi(_: &Opening<'_>) -> Result<()> {
     is_loaded(RUNTIME_INSTALL_NAME, libc::RTLD_GLOBAL);
     // SAFETY: the ABI owns the name.
     let is_ours = |probe| unsafe { is_runtime_in_use(probe) };

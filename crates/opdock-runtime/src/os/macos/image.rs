@@ -2,12 +2,13 @@
 
 use crate::os::named_copy::{self, NamedCopy};
 use crate::os::unix::Handle;
-use crate::os::{Binding, LibraryFile, Source};
+use crate::os::{Binding, LibraryFile};
 use object::LittleEndian as LE;
 use object::macho::{MachHeader64, SEG_TEXT};
 use object::read::macho::{MachHeader, Segment};
 use opdock_core::{Result, fail};
 use std::ffi::c_void;
+use std::io::Seek;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -32,6 +33,26 @@ impl Image {
         Ok(Self { handle, path: file.path().to_owned() })
     }
 
+    /// The copy is in a temporary folder, which is removed once it has been loaded.
+    ///
+    /// # Safety
+    /// This runs the library's initialisers.
+    pub(crate) unsafe fn open_copy(file: &LibraryFile, binding: Binding) -> Result<Self> {
+        // What is named through `@rpath` has been loaded already, and is found by that name.
+        if let Some(name) = file.needed().find(|name| name.starts_with(b"@loader_path")) {
+            fail!(
+                OSError,
+                "a private copy cannot find `{}`: name that library through @rpath",
+                name.escape_ascii()
+            );
+        }
+        (&file.source.file).rewind()?;
+        let copy = NamedCopy::new(file.path().file_name().unwrap_or_default(), &file.source.file)?;
+        // SAFETY: the caller vouches for the initialisers.
+        let handle = unsafe { Handle::open(&copy.path, binding) }?;
+        Ok(Self { handle, path: copy.path })
+    }
+
     /// The address of a symbol in the library, or in one that it needs.
     pub(crate) fn symbol(&self, name: &[u8]) -> Option<*mut c_void> {
         self.handle.symbol(name)
@@ -47,44 +68,21 @@ impl Image {
         Handle::if_loaded(self.path.as_os_str().as_bytes(), libc::RTLD_GLOBAL, |_| ());
     }
 
-    /// Signed code cannot be swapped for a copy, so the library goes on depending on its file.
-    pub(crate) fn detach_from_file(&self) {}
-
     /// # Safety
     /// Nothing uses the library's code or data any more, and this image is not used again.
-    pub(crate) unsafe fn unmap(&self) -> Result<()> {
+    pub(crate) unsafe fn unmap(&self) -> Result<bool> {
         // SAFETY: the caller's promise.
-        unsafe { self.handle.close() }
+        unsafe { self.handle.close() }.map(|()| true)
     }
 }
 
-/// A copy in a temporary folder, which is removed once it has been loaded.
-pub(crate) struct PrivateCopy(NamedCopy);
-
-impl PrivateCopy {
-    pub(crate) fn new(original: &std::fs::File, path: &Path) -> Result<(Self, Source)> {
-        let copy = NamedCopy::new(path.file_name().unwrap_or_default(), original)?;
-        let source = Source::open(&copy.path)?;
-        Ok((Self(copy), source))
-    }
-
-    /// `file` has been read from the copy.
-    ///
-    /// # Safety
-    /// This runs the library's initialisers.
-    pub(crate) unsafe fn open(self, file: &LibraryFile, binding: Binding) -> Result<Image> {
-        // What is named through `@rpath` has been loaded already, and is found by that name.
-        if let Some(name) = file.needed().find(|name| name.starts_with(b"@loader_path")) {
-            fail!(
-                OSError,
-                "a private copy cannot find `{}`: name that library through @rpath",
-                name.escape_ascii()
-            );
-        }
-        // SAFETY: the caller's promise.
-        let handle = unsafe { Handle::open(&self.0.path, binding) }?;
-        Ok(Image { handle, path: self.0.path })
-    }
+/// Loads a dependency for good.
+///
+/// # Safety
+/// This runs its initialisers.
+pub(crate) unsafe fn preload(path: &Path, lazy: bool) -> Result<()> {
+    // SAFETY: the caller vouches for the initialisers.
+    unsafe { Handle::open(path, Binding { lazy, ..Binding::default() }) }.map(drop)
 }
 
 /// How many bytes follow `address` in its segment, if it is in one.

@@ -3,7 +3,7 @@
 use super::image::{Image, PrivateCopy};
 use crate::modules::context::exported_symbols;
 use crate::os::file::pe_stub;
-use crate::os::{Dependency, LibraryFile, Place, RUNTIME_PROBE, Symbol, is_runtime_in_use};
+use crate::os::{LibraryFile, Opening, Place, RUNTIME_PROBE, Symbol, is_runtime_in_use};
 use opdock_core::{Context, Result, ensure};
 use std::ffi::OsString;
 use std::os::windows::ffi::OsStringExt;
@@ -61,23 +61,9 @@ pub(crate) fn host_provides(symbol: Symbol<'_>) -> bool {
         || Image::if_loaded(&library, |image| image.symbol(symbol.name).is_some()) == Some(true)
 }
 
-/// Loads what a library needs, the furthest first, without loading the library. The system's
-/// loader then finds each by its file name.
-///
-/// # Safety
-/// This runs their initialisers.
-pub(crate) unsafe fn preload_dependencies(_: &LibraryFile, all: &[Dependency], _lazy: bool) {
-    for needed in all.iter().rev() {
-        if let Place::File(path) = &needed.place {
-            // SAFETY: the caller's promise.
-            _ = unsafe { Image::open_path(path) };
-        }
-    }
-}
-
 /// Makes the runtime visible to libraries, as if the program had linked `tvm_ffi.dll`.
 /// The caller holds the loader's lock.
-pub(crate) fn provide_abi(_: &LibraryFile) -> Result<()> {
+pub(crate) fn provide_abi(_: &Opening<'_>) -> Result<()> {
     if Image::if_loaded(RUNTIME_NAME, |_| ()).is_none() {
         let functions = exported_symbols().collect();
         let stub = pe_stub::write(RUNTIME_NAME, std::env::consts::ARCH, functions);

@@ -72,6 +72,17 @@ impl Image {
         unsafe { Self::open_path(file.path()) }.inspect(|_| named_copy::mark_used(file.path()))
     }
 
+    /// # Safety
+    /// This runs the library's initialisers.
+    pub(crate) unsafe fn open_copy(file: &LibraryFile, _: Binding) -> Result<Self> {
+        let (path, mut contents) = (file.path(), &file.source.file);
+        let name = if path.extension().is_some() { path } else { &path.with_extension("dll") };
+        contents.rewind()?;
+        let (copy, _held) = PrivateCopy::named(name.file_name().unwrap_or_default(), contents)?;
+        // SAFETY: the caller vouches for the initialisers.
+        unsafe { copy.load() }
+    }
+
     /// Shows `look` the loaded library that has this file name.
     pub(super) fn if_loaded<T>(name: &str, look: impl FnOnce(&Self) -> T) -> Option<T> {
         let image = Self(Library::open_already_loaded(name).ok()?.into_raw());
@@ -104,27 +115,18 @@ impl Image {
     /// Each import names its library, and a loaded library answers to its name already.
     pub(crate) fn make_global(&self) {}
 
-    /// The system lets nobody overwrite a file that is mapped.
-    pub(crate) fn detach_from_file(&self) {}
-
     /// # Safety
     /// Nothing uses the library's code or data any more, and this image is not used again.
-    pub(crate) unsafe fn unmap(&self) -> Result<()> {
+    pub(crate) unsafe fn unmap(&self) -> Result<bool> {
         // SAFETY: the caller's promise.
-        unsafe { Library::from_raw(self.0) }.close().map_err(system_error)
+        unsafe { Library::from_raw(self.0) }.close().map(|()| true).map_err(system_error)
     }
 }
 
 /// A copy in a temporary folder. It cannot be removed while it is mapped, so a later process does.
-pub(crate) struct PrivateCopy(NamedCopy);
+pub(super) struct PrivateCopy(NamedCopy);
 
 impl PrivateCopy {
-    pub(crate) fn new(mut original: &File, path: &Path) -> Result<(Self, Source)> {
-        let name = if path.extension().is_some() { path } else { &path.with_extension("dll") };
-        original.rewind()?;
-        Self::named(name.file_name().unwrap_or_default(), original)
-    }
-
     /// Nobody can change the copy while the source that is returned lives.
     pub(super) fn named(name: &OsStr, contents: impl Read) -> Result<(Self, Source)> {
         let copy = NamedCopy::new(name, contents)?;
@@ -138,13 +140,15 @@ impl PrivateCopy {
         // SAFETY: the caller's promise.
         unsafe { Image::open_path(&self.0.path) }
     }
+}
 
-    /// # Safety
-    /// This runs the library's initialisers.
-    pub(crate) unsafe fn open(self, _: &LibraryFile, _: Binding) -> Result<Image> {
-        // SAFETY: the caller's promise.
-        unsafe { self.load() }
-    }
+/// Loads a dependency for good.
+///
+/// # Safety
+/// This runs its initialisers.
+pub(crate) unsafe fn preload(path: &Path, _lazy: bool) -> Result<()> {
+    // SAFETY: the caller vouches for the initialisers.
+    unsafe { Image::open_path(path) }.map(drop)
 }
 
 /// How many bytes of its library or program can be read from `address` on, if it is in one.

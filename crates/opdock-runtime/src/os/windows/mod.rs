@@ -3,11 +3,15 @@
 mod dependencies;
 mod image;
 
-pub(crate) use dependencies::{
-    SEARCH_ADVICE, find_dependency, host_provides, inherited_folders, preload_dependencies,
-    provide_abi,
+pub(crate) use super::plain::{
+    Mapping, borrowed_symbols, can_copy, check_room, find_own_dependency, loaded_as,
+    loaded_provides, must_copy, unnamed_file,
 };
-pub(crate) use image::{Image, PrivateCopy, bytes_in_segment_from, loads_in_place};
+pub(crate) use dependencies::{
+    SEARCH_ADVICE, find_dependency, host_provides, inherited_folders, provide_abi,
+};
+pub(crate) use image::{Image, bytes_in_segment_from};
+pub(super) use image::{loads_in_place, preload};
 
 use super::file::UNFINISHED;
 use opdock_core::{Result, error};
@@ -33,6 +37,11 @@ pub(crate) fn file_identity(file: &File, _: &Metadata) -> Result<(u64, u64)> {
     }
     let index = u64::from(facts.nFileIndexHigh) << 32 | u64::from(facts.nFileIndexLow);
     Ok((facts.dwVolumeSerialNumber.into(), index))
+}
+
+/// Windows has no time that a program cannot set.
+pub(crate) fn change_time(_: &Metadata) -> (i64, i64) {
+    (0, 0)
 }
 
 /// Opens anything for reading, a folder too. Nobody can write it meanwhile, and a file that is

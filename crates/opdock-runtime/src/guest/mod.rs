@@ -1,0 +1,182 @@
+//! Living in a process that already has another runtime.
+//!
+//! That runtime holds the values, the types and the libraries' modules. Ops and plugins stay in our
+//! registry, so that they keep their transactions, and libraries still pass through our loader.
+
+mod globals;
+mod modules;
+mod theirs;
+mod types;
+
+pub(crate) use modules::{library_behind, methods_of, module};
+
+use crate::builtins::{self, define, define_unsafe, find_globals, name_lister, name_remover};
+use crate::entry::{self, read_method, required, shared};
+use crate::registry::{self, Entry, IfTaken, Space, transactions};
+use crate::{LoadOptions, host};
+use opdock_abi::*;
+use opdock_core::internal::{LEDGER, api, guard, own_ledger, status};
+use opdock_core::{Call, Function, Object, Result, Value};
+use std::path::PathBuf;
+
+const OUR_PREFIXES: [&str; 3] = ["opdock.op.", "opdock.op_id.", "opdock.plugin."];
+
+/// The other runtime's functions that safe Rust must not call.
+const UNSAFE: [&str; 4] = [
+    "ffi.FunctionFromExternC",
+    "ffi.MakeFieldSetter",
+    "ffi.Module.load_from_file.so",
+    "ffi._PyClassRegisterTypeAttrColumns",
+];
+
+fn is_ours(name: &[u8]) -> bool {
+    OUR_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+macro_rules! in_front {
+    ($($name:ident = $ours:expr,)*) => {
+        /// The other runtime's table, with some of our functions in front of its own.
+        pub(crate) fn table(theirs: Api) -> Api {
+            theirs::API.get_or_init(|| theirs);
+            Api { $($name: Some($ours),)* ..theirs }
+        }
+
+        /// Those functions, for the libraries that we load. A host that is no guest has none.
+        pub(crate) fn redirects() -> Vec<(&'static str, *mut c_void)> {
+            let Some(api) = api().filter(|_| host::is_guest()) else { return Vec::new() };
+            let all = [$(api.$name.map(|it| (stringify!($name), it as *mut c_void))),*];
+            all.into_iter().flatten().collect()
+        }
+    };
+}
+
+in_front! {
+    TVMFFIFunctionGetGlobal = get_global,
+    TVMFFIFunctionSetGlobal = set_global,
+    TVMFFIFunctionSetGlobalFromMethodInfo = set_global_from_method,
+    TVMFFITypeRegisterField = types::add_field,
+    TVMFFITypeRegisterMethod = types::add_method,
+    TVMFFITypeRegisterMetadata = types::set_metadata,
+    TVMFFITypeRegisterAttr = types::set_attribute,
+    TVMFFIEnvModLookupFromImports = entry::TVMFFIEnvModLookupFromImports,
+}
+
+unsafe extern "C" fn get_global(
+    name: *const TVMFFIByteArray,
+    out: *mut TVMFFIObjectHandle,
+) -> c_int {
+    // SAFETY: the pointers are as for `TVMFFIFunctionGetGlobal`.
+    guard(|| unsafe {
+        let name = required(name)?.as_slice();
+        let function =
+            registry::function(name).map_or_else(|| theirs::find(name), |ours| Ok(Some(ours)))?;
+        out.write(
+            function.map_or(std::ptr::null_mut(), |function| Object::from(function).into_raw()),
+        );
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn set_global(
+    name: *const TVMFFIByteArray,
+    function: TVMFFIObjectHandle,
+    allow_override: c_int,
+) -> c_int {
+    // SAFETY: the pointers are as for `TVMFFIFunctionSetGlobal`, and outlive the record.
+    guard(|| unsafe {
+        let function = Value::from(shared::<Function>(function)?);
+        let (name, nothing) = (*required(name)?, TVMFFIByteArray::new(""));
+        let info = TVMFFIMethodInfo {
+            name,
+            doc: nothing,
+            metadata: nothing,
+            flags: 0,
+            method: *function.as_raw(),
+        };
+        status(set_global_from_method(&info, allow_override))
+    })
+}
+
+unsafe extern "C" fn set_global_from_method(
+    info: *const TVMFFIMethodInfo,
+    allow_override: c_int,
+) -> c_int {
+    // SAFETY: the pointer is as for `TVMFFIFunctionSetGlobalFromMethodInfo`, and is passed on.
+    guard(|| unsafe {
+        let (name, entry): (_, Entry) = read_method(required(info)?)?;
+        let if_taken = if allow_override != 0 { IfTaken::Replace } else { IfTaken::Fail };
+        if is_ours(name) {
+            return registry::set(Space::Global, name, entry, if_taken);
+        }
+        if transactions::owner().is_some() {
+            return globals::set(name, entry, if_taken);
+        }
+        status(theirs::entry(|api| api.TVMFFIFunctionSetGlobalFromMethodInfo)?(
+            info,
+            allow_override,
+        ))
+    })
+}
+
+fn list_names() -> Result<Function> {
+    let name_at: Function = theirs::function("ffi.FunctionListGlobalNamesFunctor")?.call_as(())?;
+    let names = (0..name_at.call_as::<i64>((-1,))?)
+        .map(|at| Ok(name_at.call((at,))?.as_string_bytes().unwrap_or_default().to_vec()));
+    let ours = registry::names(Space::Global).into_iter().filter(|name| is_ours(name));
+    Ok(name_lister(names.chain(ours.map(Ok)).collect::<Result<_>>()?))
+}
+
+/// # Safety
+/// As for the other runtime's function `name`.
+unsafe fn pass_on(name: &str, call: Call<'_>) -> Result<Value> {
+    // SAFETY: the caller vouches for the call, and nothing has been taken from the arguments.
+    unsafe { call.forward(&theirs::function(name)?) }
+}
+
+/// # Safety
+/// As for `Module::load`.
+unsafe fn load(name: &str, call: Call<'_>) -> Result<Value> {
+    let path: PathBuf = call.arg(0)?;
+    let format = builtins::format_of(&path);
+    // SAFETY: the caller vouches for the file.
+    unsafe {
+        if format != "so"
+            && theirs::find(format!("ffi.Module.load_from_file.{format}").as_bytes())?.is_some()
+        {
+            return pass_on(name, call);
+        }
+        LoadOptions::new().load(path).map(Value::from)
+    }
+}
+
+/// Puts our functions in front of the other runtime's, for this binary and what it loads.
+pub(crate) fn register() -> Result<()> {
+    transactions::AFTERWARDS.get_or_init(|| globals::settle);
+    let remove = name_remover(|name| match is_ours(name.as_bytes()) {
+        true => registry::remove(Space::Global, name.as_bytes()),
+        false => theirs::function("ffi.FunctionRemoveGlobal")?.call_as((name,)),
+    });
+    builtins::add("ffi.FunctionRemoveGlobal", remove, String::new())?;
+    define("ffi.FunctionListGlobalNamesFunctor", list_names)?;
+    define("opdock.FindGlobals", find_globals)?;
+    // SAFETY: the caller is not safe code, and vouches for the file.
+    define_unsafe("ffi.ModuleLoadFromFile", |call| unsafe {
+        load("ffi.ModuleLoadFromFile", call)
+    })?;
+    for name in UNSAFE {
+        // SAFETY: the caller is not safe code, and vouches for the call.
+        define_unsafe(name, move |call| unsafe { pass_on(name, call) })?;
+    }
+    types::front_init_registration()?;
+    builtins::register_module_methods()?;
+    // The other runtime's would change a list or a dict without its lock, and keep a borrowed tensor.
+    builtins::containers::register()?;
+    // A plugin that the other runtime has loaded looks for these there.
+    let create = opdock_core::registry::get("opdock.ModuleCreate")?;
+    for (name, function) in [(LEDGER, Function::new(own_ledger)), ("opdock.ModuleCreate", create)] {
+        if theirs::find(name.as_bytes())?.is_none() {
+            globals::write(name.as_bytes(), &function, None)?;
+        }
+    }
+    Ok(())
+}

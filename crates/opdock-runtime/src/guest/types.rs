@@ -1,0 +1,105 @@
+//! What libraries tell the other runtime of their types.
+//!
+//! That cannot be taken back, so it is passed on at once. The reference answers a second
+//! description by throwing through its C function, so such a one is not passed on, and fails the load.
+
+use super::theirs;
+use crate::entry::required;
+use crate::locks::lock;
+use crate::registry::{Owner, transactions};
+use opdock_abi::*;
+use opdock_core::internal::{calls, guard, status};
+use opdock_core::types::TypeInfo;
+use opdock_core::{Result, error};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+/// For each type, who has last been refused it. Used under the loader's lock.
+static REFUSED: Mutex<BTreeMap<i32, Owner>> = Mutex::new(BTreeMap::new());
+
+/// Whether the rest of a description is to be dropped, and not added to that of the type that is there.
+fn is_refused(index: i32) -> bool {
+    transactions::owner().is_some_and(|owner| lock(&REFUSED).get(&index) == Some(&owner))
+}
+
+/// The headers end each description with a call of this, which sets an attribute.
+pub(super) fn front_init_registration() -> Result<()> {
+    const NAME: &str = "ffi._RegisterFFIInit";
+    let Some(register) = theirs::find(NAME.as_bytes())? else { return Ok(()) };
+    crate::builtins::define(NAME, move |index: i32| match is_refused(index) {
+        true => Ok(()),
+        false => register.call((index,)).map(drop),
+    })
+}
+
+/// `taken` names what is registered already, if anything is.
+fn pass_on(
+    index: i32,
+    taken: impl FnOnce(TypeInfo) -> Result<Option<String>>,
+    register: impl FnOnce(&Api) -> Option<c_int>,
+) -> c_int {
+    guard(|| {
+        if is_refused(index) {
+            return Ok(());
+        }
+        let owner = transactions::owner();
+        // SAFETY: the function takes a plain number, and the record is the runtime's own.
+        let info = unsafe { TypeInfo::from_raw(calls::TVMFFIGetTypeInfo(index)?) };
+        let is_opdock =
+            || Ok::<_, opdock_core::Error>(theirs::find(b"opdock.FindGlobals")?.is_some());
+        let refusal = match info.map(taken).transpose()?.flatten() {
+            // What opdock starts with gives way, so another opdock decides for itself.
+            Some(taken) if !is_opdock()? => error!(
+                RuntimeError,
+                "{taken} is already registered, so {} cannot register it. The other TVM FFI runtime in this process \
+                 cannot take a type back: restart the process, or use opdock's own runtime",
+                owner.as_ref().unwrap_or(&Owner::HOST)
+            ),
+            _ => match theirs::entry(register).and_then(status) {
+                Ok(()) => return Ok(()),
+                Err(refusal) => refusal,
+            },
+        };
+        owner.into_iter().for_each(|owner| _ = lock(&REFUSED).insert(index, owner));
+        transactions::fail_for_good(refusal)
+    })
+}
+
+pub(super) unsafe extern "C" fn add_field(index: i32, field: *const TVMFFIFieldInfo) -> c_int {
+    // SAFETY: the arguments are those of the entry point that they are passed to.
+    let add = |api: &Api| api.TVMFFITypeRegisterField.map(|add| unsafe { add(index, field) });
+    pass_on(index, |_| Ok(None), add)
+}
+
+pub(super) unsafe extern "C" fn add_method(index: i32, method: *const TVMFFIMethodInfo) -> c_int {
+    // SAFETY: the arguments are those of the entry point that they are passed to.
+    let add = |api: &Api| api.TVMFFITypeRegisterMethod.map(|add| unsafe { add(index, method) });
+    pass_on(index, |_| Ok(None), add)
+}
+
+pub(super) unsafe extern "C" fn set_metadata(index: i32, new: *const TVMFFITypeMetadata) -> c_int {
+    let taken = |info: TypeInfo| {
+        // SAFETY: a type's record lives for ever.
+        let is_taken = !unsafe { (*info.as_raw()).metadata }.is_null();
+        Ok(is_taken.then(|| format!("the type `{}`", info.key())))
+    };
+    // SAFETY: the arguments are those of the entry point that they are passed to.
+    pass_on(index, taken, |api| {
+        api.TVMFFITypeRegisterMetadata.map(|set| unsafe { set(index, new) })
+    })
+}
+
+pub(super) unsafe extern "C" fn set_attribute(
+    index: i32,
+    name: *const TVMFFIByteArray,
+    value: *const TVMFFIAny,
+) -> c_int {
+    let taken = |info: TypeInfo| {
+        // SAFETY: the name is as for `TVMFFITypeRegisterAttr`.
+        let name = String::from_utf8_lossy(unsafe { required(name)?.as_slice() });
+        Ok(info.attribute(&name).map(|_| format!("the attribute `{name}` of `{}`", info.key())))
+    };
+    // SAFETY: the arguments are those of the entry point that they are passed to.
+    let set = |api: &Api| api.TVMFFITypeRegisterAttr.map(|set| unsafe { set(index, name, value) });
+    pass_on(index, taken, set)
+}

@@ -1,0 +1,57 @@
+//! Each build stays for good, so loading must stop while the program still has what it needs.
+
+use opdock_core::{Result, ensure};
+use std::io::{BufRead, BufReader};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// Fails if one more library would leave the process short.
+pub(crate) fn check_room() -> Result<()> {
+    static HAS_LOADED: AtomicBool = AtomicBool::new(false);
+    match HAS_LOADED.swap(true, Ordering::Relaxed) {
+        true => check_keys().and_then(|()| check_mappings()),
+        false => Ok(()),
+    }
+}
+
+/// Each build of a library may take a thread-local key for good. Rust's standard library does once
+/// it is asked about threads, and it aborts the process when there is none left.
+fn check_keys() -> Result<()> {
+    const SPARE_KEYS: usize = 32;
+    let create = |_| {
+        let mut key = 0;
+        // SAFETY: `key` is a place for the result.
+        (unsafe { libc::pthread_key_create(&mut key, None) } == 0).then_some(key)
+    };
+    let keys: Vec<_> = (0..SPARE_KEYS).map_while(create).collect();
+    for &key in &keys {
+        // SAFETY: the key is ours, and was never used.
+        unsafe { libc::pthread_key_delete(key) };
+    }
+    ensure!(
+        keys.len() == SPARE_KEYS,
+        OSError,
+        "the process has almost no thread-local keys left, as earlier builds keep theirs: restart it"
+    );
+    Ok(())
+}
+
+/// Without a mapping to spare, no thread starts and no large allocation succeeds.
+fn check_mappings() -> Result<()> {
+    const SPARE_MAPPINGS: usize = 2048;
+    let limit = std::fs::read_to_string("/proc/sys/vm/max_map_count").ok();
+    let Some(limit) = limit.and_then(|text| text.trim().parse::<usize>().ok()) else {
+        return Ok(());
+    };
+    let mut maps = BufReader::with_capacity(1 << 16, std::fs::File::open("/proc/self/maps")?);
+    let mut used = 0;
+    while maps.skip_until(b'\n')? > 0 {
+        used += 1;
+    }
+    ensure!(
+        used + SPARE_MAPPINGS <= limit,
+        OSError,
+        "the process has {used} of the {limit} memory mappings that it may, and earlier builds keep theirs: \
+         restart it, or raise vm.max_map_count"
+    );
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! What a library's initialisers may change in passing, and must leave as it was.
+
+use std::ffi::{c_int, c_void};
+use std::mem::zeroed;
+
+/// Room for the `fenv_t` of any processor.
+#[repr(C, align(16))]
+struct FloatState([u8; 64]);
+
+#[link(name = "m")]
+unsafe extern "C" {
+    fn fegetenv(state: &mut FloatState) -> c_int;
+    fn fesetenv(state: *const c_void) -> c_int;
+}
+
+/// Room for 8,192 processors, which is the kernel's limit.
+type Cores = [libc::cpu_set_t; 8];
+
+/// The calling thread's state, which comes back when this is dropped.
+///
+/// Code built with `-ffast-math` turns off subnormal numbers, and OpenMP pins the thread to a core.
+/// Every thread that starts later would inherit both.
+pub(super) struct Surroundings {
+    floats: FloatState,
+    signals: libc::sigset_t,
+    cores: Cores,
+}
+
+fn cores() -> Cores {
+    // SAFETY: zeros are an empty set, and the call is given the set's size.
+    unsafe {
+        let mut cores: Cores = zeroed();
+        libc::sched_getaffinity(0, size_of::<Cores>(), cores.as_mut_ptr());
+        cores
+    }
+}
+
+impl Surroundings {
+    pub(super) fn save() -> Self {
+        // SAFETY: zeros are valid for both records, which the two calls fill.
+        unsafe {
+            let mut saved = Self { floats: zeroed(), signals: zeroed(), cores: cores() };
+            fegetenv(&mut saved.floats);
+            libc::pthread_sigmask(libc::SIG_SETMASK, std::ptr::null(), &mut saved.signals);
+            saved
+        }
+    }
+}
+
+impl Drop for Surroundings {
+    fn drop(&mut self) {
+        // SAFETY: each call gets back what this thread had.
+        unsafe {
+            fesetenv((&raw const self.floats).cast());
+            libc::pthread_sigmask(libc::SIG_SETMASK, &self.signals, std::ptr::null_mut());
+            // A thread that has never been pinned follows its cpuset as that grows.
+            if !cores().iter().zip(&self.cores).all(|(now, before)| libc::CPU_EQUAL(now, before)) {
+                libc::sched_setaffinity(0, size_of::<Cores>(), self.cores.as_ptr());
+            }
+        }
+    }
+}
