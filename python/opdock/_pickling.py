@@ -1,25 +1,31 @@
-"""Lets modules, functions, plugins and ops be pickled, with the files that they came from."""
+"""Lets modules, functions, plugins and ops be pickled, with the builds that they run.
 
+Format 2 adds one field to a module, a plugin and a function: the support libraries, or the library
+that has registered a global function. A pickle that needs no such field is written in format 1.
+"""
+
+import contextlib
 import copyreg
 import hashlib
 import os
-import tempfile
 import threading
+import weakref
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from pickle import PicklingError, UnpicklingError
 from typing import Any
 
 from . import _native
-from ._native import Function, Module, Op, Plugin
+from ._native import Function, Library, Module, Op, Plugin
+from ._received import File, relocate
 
-_FORMAT = 1
+_FORMATS = (1, 2)
 _DEFAULT_LIMIT = 64 << 20
 
-# A path, its SHA-256, and its contents if they travel. Plain, because it is part of the format.
-_File = tuple[str, str, bytes | None]
+# The SHA-256 of the library that needs it, the name that it is needed by, and its file.
+_Support = tuple[str, str, File]
 
-_read_before: dict[Path, tuple[object, _File]] = {}
-_modules: dict[str, Module] = {}
+_modules: dict[str, tuple[Module, Library]] = {}
 # A worker's threads may receive the same plugin at once.
 _lock = threading.RLock()
 
@@ -29,131 +35,73 @@ def _renew_lock() -> None:
     _lock = threading.RLock()
 
 
-def _limit() -> int:
-    text = os.environ.get("OPDOCK_PICKLE_LIMIT") or str(_DEFAULT_LIMIT)
-    if not text.isdecimal():
-        raise ValueError(f"OPDOCK_PICKLE_LIMIT must be a number of bytes, not {text!r}")
-    return int(text)
+def _digests(manifest: tuple[Path, bytes] | None, libraries: Sequence[Library]) -> list[str]:
+    of_manifest = [hashlib.sha256(manifest[1]).hexdigest()] if manifest else []
+    return of_manifest + [library.file.sha256() for library in libraries]
 
 
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-def _is_mapped(path: Path, *, deleted: bool = False) -> bool:
-    """Whether this process runs the file, or an earlier one of its name."""
-    name = os.fsencode(path.resolve()) + b" (deleted)" * deleted
-    return b" %s\n" % name in Path("/proc/self/maps").read_bytes()
-
-
-def _pin(path: Path, digest: str) -> str | None:
-    """The hash for the loader, which checks a private copy and runs that.
-
-    A library that is running already gets none, as a second copy would clash with it.
-    """
-    return None if _is_mapped(path) else digest
-
-
-def _describe(path: Path) -> _File:
-    """A loaded file. It is read once, so what has been pickled before may be deleted."""
-    stamp, known = _read_before.get(path, (None, None))
-    if not path.exists():
-        if known is None:
-            raise PicklingError(f"{path} has been deleted since it was loaded")
-        return known
-    status, limit = path.stat(), _limit()
-    now = (status.st_ino, status.st_size, status.st_ctime_ns, limit)
-    if known is None or stamp != now:
-        if _is_mapped(path, deleted=True) and not _is_mapped(path):
-            raise PicklingError(f"{path} has been replaced since it was loaded")
-        data = path.read_bytes() if status.st_size <= limit else None
-        digest = _sha256(path) if data is None else hashlib.sha256(data).hexdigest()
-        known = (str(path), digest, data)
-        _read_before[path] = now, known
-    return known
-
-
-def _private_folder() -> Path:
-    """Where received files go. They get loaded, so nobody else may have a way in."""
-    try:
-        return _native.cache_folder(f"received-v{_FORMAT}")
-    except OSError as error:
-        raise UnpicklingError(str(error)) from None
-
-
-def _mismatch(path: Path, digest: str) -> str | None:
-    try:
-        found = _sha256(path)
-    except OSError as error:
-        return f"cannot read {path}: {error.strerror}"
-    return None if found == digest else f"{path} has SHA-256 {found}, but the pickle needs {digest}"
-
-
-def _locate(files: list[_File]) -> list[Path]:
-    """The original files if they are here and unchanged, and otherwise private copies."""
-    paths = [Path(os.path.normpath(name)) for name, _, _ in files]
-    problems = (_mismatch(Path(name), digest) for name, digest, _ in files)
-    problem = next(filter(None, problems), None)
-    if problem is None:
-        return [Path(name) for name, _, _ in files]
-
-    # A manifest names its libraries by relative paths, so the copies keep their layout.
-    base = os.path.commonpath([path.parent for path in paths])
-    names = [path.relative_to(base) for path in paths]
-    key = repr([(str(name), file[1]) for name, file in zip(names, files, strict=True)])
-    folder = _private_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
-    for name, (original, digest, data) in zip(names, files, strict=True):
-        if data is None:
+def _check_supports(libraries: Sequence[Library], supports: Sequence[_Support]) -> None:
+    by_digest = {library.file.sha256(): library for library in libraries}
+    for user, name, (_, digest, _) in supports:
+        if (found := by_digest[user].sha256_of_dependency(name)) != digest:
             raise UnpicklingError(
-                f"{problem}. {name} did not travel, as it is larger than OPDOCK_PICKLE_LIMIT"
+                f"{by_digest[user].file.path} runs here on another build of {name}, whose SHA-256 "
+                f"is {found}, but the pickle needs {digest}"
             )
-        if hashlib.sha256(data).hexdigest() != digest:
-            raise UnpicklingError(f"the pickle's copy of {original} does not have its SHA-256")
-        copy = folder / name
-        if _mismatch(copy, digest):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=copy.parent, delete=False) as part:
-                part.write(data)
-            os.replace(part.name, copy)
-    return [folder / name for name in names]
 
 
-def _restore_module(file: _File) -> Module:
-    digest = file[1]
+def _restore_module(file: File, supports: Sequence[_Support] = ()) -> Module:
+    path, digest = Path(file[0]), file[1]
     if digest not in _modules:
-        (path,) = _locate([file])
-        _modules[digest] = _native.load(path, sha256=_pin(path, digest))
-    return _modules[digest]
+        places = relocate([file], [support[2] for support in supports])
+        module, library = _native.load_received(places[path] if places else path)
+        if library.file.sha256() != digest:
+            raise UnpicklingError(f"{path} was replaced while the pickle was being loaded")
+        _modules[digest] = module, library
+    module, library = _modules[digest]
+    _check_supports([library], supports)
+    return module
 
 
-def _restore_plugin(name: str, files: list[_File], entry: int, library: int) -> Plugin:
-    try:
-        plugin = _native.plugin(name)
-    except LookupError:
-        paths = _locate(files)
-        pin = _pin(paths[library], files[library][1])
-        return _native.install(paths[entry], name=name, sha256=pin)
-    try:
-        installed = [_describe(path)[1] for path in plugin.files]
-    except PicklingError as error:
-        raise UnpicklingError(f"cannot check the installed plugin `{name}`: {error}") from None
-    if installed != [digest for _, digest, _ in files]:
+def _check_plugin(name: str, files: Sequence[File], supports: Sequence[_Support]) -> Plugin:
+    plugin, (manifest, libraries) = _native.plugin(name), _native.build_of_plugin(name)
+    # Several paths may lead to one library.
+    if [*dict.fromkeys(_digests(manifest, libraries))] != [*dict.fromkeys(f[1] for f in files)]:
         raise UnpicklingError(
             f"another build of the plugin `{name}` is installed here, from {plugin.path}: "
             "its SHA-256 differs from the pickle's. Uninstall it first"
         )
+    _check_supports(libraries, supports)
     return plugin
 
 
-def _restore_function(origin: Module | Plugin | str, name: str, release_gil: bool) -> Function:
+def _restore_plugin(
+    name: str, files: list[File], entry: int, _library: int, supports: Sequence[_Support] = ()
+) -> Plugin:
+    with contextlib.suppress(LookupError):
+        return _check_plugin(name, files, supports)
+    places = relocate(files, [support[2] for support in supports])
+    _native.install_received(files[entry][0], name, places)
+    try:
+        return _check_plugin(name, files, supports)
+    except UnpicklingError:
+        _native.plugin(name).uninstall()
+        raise
+
+
+def _restore_function(
+    origin: Module | Plugin | str, name: str, release_gil: bool, provider: str | None = None
+) -> Function:
     if isinstance(origin, Plugin):
         function = origin.function(name)
     else:
         function = origin[name] if isinstance(origin, Module) else _native.get_function(name)
+    library = _native.library_of_global(function) if provider else None
+    if library and library.file.sha256() != provider:
+        raise UnpicklingError(
+            f"`{name}` is registered here by another build, from {library.file.path}: "
+            "its SHA-256 differs from the pickle's"
+        )
     function.release_gil = release_gil
     return function
 
@@ -174,46 +122,109 @@ _RESTORERS: dict[str, Any] = {
 
 def restore(version: int, kind: str, *fields: Any) -> Any:
     """What every pickle calls. Its name and its first parameter are the same in all formats."""
-    if version != _FORMAT:
+    if version not in _FORMATS:
         raise UnpicklingError(
-            f"this pickle has format {version}, but opdock {_native.__version__} reads {_FORMAT}"
+            f"this pickle has format {version}, "
+            f"but opdock {_native.__version__} reads up to {_FORMATS[-1]}"
         )
     with _lock:
         return _RESTORERS[kind](*fields)
 
 
+def _reduced(kind: str, *fields: object, added: object = None) -> Any:
+    return restore, ((2, kind, *fields, added) if added else (1, kind, *fields))
+
+
+@contextlib.contextmanager
+def _pickling(what: object) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, OSError) as error:
+        raise PicklingError(f"cannot pickle {what}: {error}") from None
+
+
+def _limit() -> int:
+    text = os.environ.get("OPDOCK_PICKLE_LIMIT") or str(_DEFAULT_LIMIT)
+    if not text.isdecimal():
+        raise ValueError(f"OPDOCK_PICKLE_LIMIT must be a number of bytes, not {text[:40]!r}")
+    return int(text)
+
+
+def _describe(file: _native.File) -> File:
+    return str(file.path), file.sha256(), file.contents() if file.size <= _limit() else None
+
+
+def _supports(libraries: Sequence[Library]) -> list[_Support]:
+    return [
+        (library.file.sha256(), name, _describe(file))
+        for library in libraries
+        for name, file in library.parts
+    ]
+
+
 def _reduce_module(module: Module) -> Any:
     if module.__file__ is None:
         raise PicklingError(f"cannot pickle {module!r}: it was not loaded from a file")
-    file = _describe(module.__file__)
-    # If it comes back, or goes to a forked worker, it must not be loaded a second time.
-    _modules[file[1]] = module
-    return restore, (_FORMAT, "module", file)
+    library = _native.library_of_module(module)
+    if library is None:
+        raise PicklingError(f"cannot pickle {module!r}: it has been loaded again since")
+    with _pickling(repr(module)):
+        file = _describe(library.file)
+        # If it comes back, or goes to a forked worker, it must not be loaded a second time.
+        _modules[file[1]] = module, library
+        return _reduced("module", file, added=_supports([library]))
+
+
+class _Build:
+    """One build of a plugin, which unpickles as the plugin."""
+
+    def __init__(self, name: str, manifest: tuple[Path, bytes] | None, libraries: list[Library]):
+        files = [_describe(library.file) for library in libraries]
+        if manifest:
+            path, text = manifest
+            digest = hashlib.sha256(text).hexdigest()
+            files.insert(0, (str(path), digest, text if len(text) <= _limit() else None))
+        library = len(files) - len(libraries)
+        self.reduced = _reduced("plugin", name, files, 0, library, added=_supports(libraries))
+
+    def __reduce__(self) -> Any:
+        return self.reduced
+
+
+# A pickler holds each while it works, so the ops in one pickle share one copy of their files.
+_builds: weakref.WeakValueDictionary[object, _Build] = weakref.WeakValueDictionary()
+
+
+def _build(name: str, op: Op | None = None) -> _Build:
+    manifest, libraries = _native.build_of_plugin(name, op)
+    key = name, _limit(), *_digests(manifest, libraries)
+    return _builds.get(key) or _builds.setdefault(key, _Build(name, manifest, libraries))
 
 
 def _reduce_plugin(plugin: Plugin) -> Any:
-    paths, library = plugin.files, plugin.module.__file__
-    if library is None:
-        raise PicklingError(f"cannot pickle {plugin!r}: it was not loaded from a file")
-    files = [_describe(path) for path in paths]
-    entry = paths.index(plugin.path)
-    return restore, (_FORMAT, "plugin", plugin.name, files, entry, paths.index(library))
+    with _pickling(repr(plugin)):
+        if _native.plugin(plugin.name) != plugin:
+            raise LookupError("another plugin has its name by now")
+        return _build(plugin.name).reduced
 
 
 def _reduce_function(function: Function) -> Any:
     if function.origin is None:
         raise PicklingError(f"cannot pickle {function!r}: no module or registry has it by name")
-    return restore, (_FORMAT, "function", function.origin, function.__name__, function.release_gil)
+    with _pickling(repr(function)):
+        is_global = isinstance(function.origin, str)
+        library = _native.library_of_global(function) if is_global else None
+        provider = library.file.sha256() if library else None
+    fields = function.origin, function.__name__, function.release_gil
+    return _reduced("function", *fields, added=provider)
 
 
 def _reduce_op(op: Op) -> Any:
     if op.backend is not None:
         raise PicklingError(f"cannot pickle {op.name} on a backend: call `on` in the worker")
-    try:
-        plugin = _native.plugin(op.plugin)
-    except LookupError:
-        raise PicklingError(f"cannot pickle {op.name}: its plugin is not installed") from None
-    return restore, (_FORMAT, "op", plugin, op.name.removeprefix(f"{op.plugin}."), op.release_gil)
+    with _pickling(op.name):
+        build = _build(op.plugin, op)
+    return _reduced("op", build, op.name.removeprefix(f"{op.plugin}."), op.release_gil)
 
 
 os.register_at_fork(after_in_child=_renew_lock)

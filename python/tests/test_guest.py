@@ -1,5 +1,8 @@
 """One process with `tvm_ffi`."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 
@@ -66,3 +69,20 @@ def test_an_impossible_choice_is_refused(python, monkeypatch, runtime, first, ca
             print(error)
     """
     assert cause in python(script)
+
+
+def test_a_backend_brings_its_kind_of_module(python, monkeypatch):
+    monkeypatch.setenv("OPDOCK_RUNTIME", "tvm_ffi")
+    script = """
+        import sys, numpy, opdock, tvm_ffi
+        device = opdock.backend("opencl")
+        library = opdock.load(sys.argv[1])
+        x = device.upload(numpy.arange(1024, dtype="float32"))
+        y = device.upload(numpy.zeros(1024, "float32"))
+        library.add_one(x, y)
+        print(numpy.asarray(device.download(y))[:3].tolist())
+        theirs = tvm_ffi.load_module(sys.argv[1])
+        print(theirs.imports[0].kind, "__kernel" in theirs.imports[0].inspect_source())
+    """
+    library = Path(os.environ["OPDOCK_TEST_ENV"], "libs/opencl.so")
+    assert python(script, library).splitlines() == ["[1.0, 2.0, 3.0]", "opencl True"]

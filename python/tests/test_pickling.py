@@ -6,6 +6,8 @@ import operator
 import os
 import pickle
 import shutil
+import subprocess
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -84,7 +86,6 @@ def test_multiprocessing(method, travelling, received):
 
 def test_dask_workers_that_cannot_see_the_file(travelling, received, tmp_path):
     clamp, original = travelling.op("clamp"), travelling.path
-    pickle.dumps(clamp)
     original.unlink()
     cluster = LocalCluster(
         n_workers=2,
@@ -130,8 +131,97 @@ def test_a_worker_never_runs_another_file_of_the_same_name(tmp_path, monkeypatch
     replace(path, opdock.build_source(ANSWER % 2))
     assert elsewhere(with_file, "it()") == "1"
     assert f"{path} has SHA-256" in elsewhere(by_path)
+    monkeypatch.delenv("OPDOCK_PICKLE_LIMIT")
+    assert opdock.load(path).answer() == 2
+    assert elsewhere(pickle.dumps(answer), "it()") == "1"
+
+
+def test_a_module_whose_file_went_before_it_was_first_pickled_is_refused(tmp_path):
+    path = Path(shutil.copy(opdock.build_source(ANSWER % 4), tmp_path / "answer.so"))
+    module = opdock.load(path)
+    replace(path, opdock.build_source(ANSWER % 5))
     with pytest.raises(pickle.PicklingError, match="replaced since it was loaded"):
-        pickle.dumps(answer)
+        pickle.dumps(module)
+    path.unlink()
+    with pytest.raises(pickle.PicklingError, match="deleted since it was loaded"):
+        pickle.dumps(module)
+
+
+def test_a_plugin_travels_as_it_was_installed(tmp_path, clamp_path, elsewhere):
+    link, manifest = tmp_path / "current.so", tmp_path / "BESIDE.TOML"
+    link.symlink_to(clamp_path)
+    manifest.write_text(MANIFEST.replace("../lib/clamp.so", str(link)))
+    plugin = opdock.install(manifest)
+    manifest.write_text(MANIFEST.replace("2.0", "9.0"))
+    link.unlink()
+    link.symlink_to(opdock.build_source(ANSWER % 6))
+    data = pickle.dumps(plugin.op("limit"))
+    plugin.uninstall()
+    # The worker sends it on, and gets it back.
+    again = "pickle.loads(pickle.dumps(it))(x).tolist()"
+    assert elsewhere(data, again) == "[0.0, 0.5, 2.0]"
+
+
+def test_an_op_of_an_earlier_build_is_refused(travelling):
+    earlier = travelling.op("clamp")
+    travelling.reload()
+    with pytest.raises(pickle.PicklingError, match="earlier build of `travelling`"):
+        pickle.dumps(earlier)
+    assert pickle.loads(pickle.dumps(travelling.op("clamp")))(X).tolist() == CLAMPED
+
+
+def test_ops_in_one_pickle_share_their_files_and_leave_nothing_behind(nn):
+    size = nn.path.stat().st_size
+    tracemalloc.start()
+    assert size < len(pickle.dumps(nn.ops)) < size + 4096
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < size / 10
+
+
+@pytest.mark.parametrize("run_path", ["$ORIGIN", "absolute"])
+def test_a_worker_runs_the_senders_support_library_or_refuses(tmp_path, elsewhere, run_path):
+    name, folder = f"travel{len(run_path)}", tmp_path / "home"
+    folder.mkdir()
+
+    def compile_(text, output, *flags):
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", f"-I{opdock.include_dir()}", *flags]
+        subprocess.run([*command, "-o", folder / output], input=text, text=True, check=True)
+
+    compile_("int help(void) { return 1; }", f"lib{name}.so")
+    link = [f"-L{folder}", f"-l{name}", f"-Wl,-rpath,{run_path.replace('absolute', str(folder))}"]
+    compile_("int help(void);\n" + ANSWER.replace("%d", "help()"), "user.so", *link)
+    plugin = opdock.install(folder / "user.so", name=name)
+    compile_("int help(void) { return 2; }", f"lib{name}.so")
+    data = pickle.dumps(plugin.function("answer"))
+    plugin.uninstall()
+    answer = elsewhere(data, "it()")
+    assert answer == "1" if run_path == "$ORIGIN" else f"another build of lib{name}.so" in answer
+
+
+def test_a_global_function_of_another_build_is_refused(tmp_path, python):
+    source = Path(__file__).parents[2] / "tests/fixtures/loading/plugin.c"
+    script = """
+        import opdock, pathlib, pickle, sys
+        opdock.load(opdock.build(sys.argv[1], flags=['-DPREFIX="sent"', sys.argv[2]]))
+        task = pathlib.Path(sys.argv[3])
+        if not task.exists():
+            task.write_bytes(pickle.dumps(opdock.get_function("sent.version")))
+        try:
+            print(pickle.loads(task.read_bytes())())
+        except pickle.UnpicklingError as error:
+            print(error)
+    """
+    sent, other = (python(script, source, f"-DVERSION={n}", tmp_path / "task") for n in (1, 2))
+    assert sent == "1" and "registered here by another build" in other
+
+
+def test_a_global_function_that_has_been_replaced_is_refused():
+    opdock.register("pickled.earlier")(lambda: 1)
+    earlier = opdock.get_function("pickled.earlier")
+    opdock.register("pickled.earlier", replace=True)(lambda: 2)
+    with pytest.raises(pickle.PicklingError, match="another function by now"):
+        pickle.dumps(earlier)
 
 
 def test_a_library_that_the_worker_has_loaded_is_not_loaded_again(python, showcase_path, tmp_path):
@@ -189,19 +279,17 @@ def test_a_stored_pickle_of_each_kind_loads(clamp_path, elsewhere):
 def test_a_later_format_is_refused():
     class Later:
         def __reduce__(self):
-            return opdock._pickling.restore, (2, "module")
+            return opdock._pickling.restore, (3, "module")
 
-    with pytest.raises(pickle.UnpicklingError, match="has format 2"):
+    with pytest.raises(pickle.UnpicklingError, match="has format 3"):
         pickle.loads(pickle.dumps(Later()))
 
 
 def test_what_cannot_be_pickled(travelling):
-    travelling.path.unlink()
     for thing, reason in [
         (opdock.system_lib(), "not loaded from a file"),
         (opdock.Function(print), "no module or registry has it"),
         (travelling.op("clamp").on(opdock.backend("cpu")), "on a backend"),
-        (travelling, "deleted since it was loaded"),
     ]:
         with pytest.raises(pickle.PicklingError, match=reason):
             pickle.dumps(thing)

@@ -14,6 +14,7 @@ mod namespace;
 mod object;
 mod op;
 mod param;
+mod pickling;
 mod plugin;
 mod registry;
 mod tensor;
@@ -44,6 +45,9 @@ mod _native {
         object::{Object, Type},
         op::Op,
         param::Param,
+        pickling::{
+ File, Library, build_of_plugin, install_received, library_of_global, library_of_module, load_received,
+ },
         plugin::{Plugin, get_plugin, install, plugins},
         registry::{get_function, list_functions, set_function, unregister},
         runtime,

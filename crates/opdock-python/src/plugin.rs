@@ -50,8 +50,8 @@ impl Plugin {
     /// The main library of its current build.
     #[getter]
     fn module(&self) -> PyResult<Module> {
-        let is_library = |file: &PathBuf| file.extension().is_none_or(|ending| ending != "toml");
-        Ok(Module::new(self.0.module().raise()?, self.files()?.into_iter().find(is_library)))
+        let (module, path) = self.0.module_and_path().raise()?;
+        Ok(Module::new(module, Some(path)))
     }
 
     /// One op of its current build.
