@@ -151,7 +151,11 @@ def _limit() -> int:
 
 
 def _describe(file: _native.File) -> File:
-    return str(file.path), file.sha256(), file.contents() if file.size <= _limit() else None
+    digest, contents = file.sha256(), None
+    # If the file has changed and its copy has been pruned, a worker may still have that build.
+    with contextlib.suppress(OSError):
+        contents = file.contents() if file.size <= _limit() else None
+    return str(file.path), digest, contents
 
 
 def _supports(libraries: Sequence[Library]) -> list[_Support]:

@@ -81,8 +81,24 @@ def test_a_backend_brings_its_kind_of_module(python, monkeypatch):
         y = device.upload(numpy.zeros(1024, "float32"))
         library.add_one(x, y)
         print(numpy.asarray(device.download(y))[:3].tolist())
-        theirs = tvm_ffi.load_module(sys.argv[1])
+        opdock.register("library")(lambda: library)
+        theirs = tvm_ffi.get_global_func("library")()
         print(theirs.imports[0].kind, "__kernel" in theirs.imports[0].inspect_source())
     """
     library = Path(os.environ["OPDOCK_TEST_ENV"], "libs/opencl.so")
     assert python(script, library).splitlines() == ["[1.0, 2.0, 3.0]", "opencl True"]
+
+
+@pytest.mark.parametrize("load", ["opdock.load", "ctypes.CDLL"])
+def test_what_the_backends_provide_gives_way_to_tvm(python, monkeypatch, load):
+    monkeypatch.setenv("OPDOCK_RUNTIME", "tvm_ffi")
+    script = f"""
+        import ctypes, sys, opdock
+        ours = opdock.get_function("__tvm_set_device")
+        ours(1, 0)
+        {load}(sys.argv[1])
+        import tvm_ffi
+        print(tvm_ffi.get_global_func("__tvm_set_device", allow_missing=True) is not None)
+    """
+    reference = Path(os.environ["OPDOCK_TEST_ENV"], "reference").resolve()
+    assert python(script, reference.with_name("tvm") / "lib/libtvm_runtime.so") == "True"

@@ -59,7 +59,8 @@ impl Cache {
     }
 
     /// Removes what nobody has asked for in this long, and returns how many bytes that was.
-    /// It waits for builds that are running, and keeps the libraries that processes run.
+    /// It waits for builds that are running, and unless the time is zero it keeps the libraries
+    /// that processes run.
     pub fn prune(&self, unused_for: Duration) -> Result<u64> {
         let folders = [BUILDS, OLD_BUILDS].map(|name| self.root.join(name));
         let existing = folders.iter().filter(|folder| is_folder(folder));
@@ -90,7 +91,7 @@ impl Cache {
         for copy in parts(&self.root.join(COPIES)) {
             // The lock is held until the file has gone, so that no process starts to run it.
             let file = copy.is_file().then(|| File::open(&copy).ok()).flatten();
-            if file.as_ref().is_none_or(|file| file.try_lock().is_ok()) {
+            if unused_for.is_zero() || file.as_ref().is_none_or(|file| file.try_lock().is_ok()) {
                 prune(&copy)?;
             }
         }

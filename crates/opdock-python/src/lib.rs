@@ -46,8 +46,9 @@ mod _native {
         op::Op,
         param::Param,
         pickling::{
- File, Library, build_of_plugin, install_received, library_of_global, library_of_module, load_received,
- },
+            File, Library, build_of_plugin, install_received, library_of_global, library_of_module,
+            load_received,
+        },
         plugin::{Plugin, get_plugin, install, plugins},
         registry::{get_function, list_functions, set_function, unregister},
         runtime,

@@ -32,12 +32,15 @@ pub fn set_function(
     let py = function.py();
     let metadata = function.cast::<Function>().ok().and_then(|f| f.get().about.metadata.clone());
     let global = Global::from_function(name, Converter::new(py).value(function)?.get().raise()?);
-    let global = global.doc(doc).metadata(metadata.unwrap_or_default());
+    // SAFETY: a Python program answers for what it registers, as it does for what it loads.
+    let global = unsafe { global.allow_reserved() }.doc(doc).metadata(metadata.unwrap_or_default());
     py.detach(|| if replace { global.replace() } else { global.register() }).raise()
 }
 
 /// Removes a global function, and says whether it was there.
 #[pyfunction]
 pub fn unregister(py: Python<'_>, name: &str) -> PyResult<bool> {
-    py.detach(|| registry::remove(name)).raise()
+    // SAFETY: a Python program answers for what it removes, as it does for what it loads.
+    let remove = || unsafe { registry::get("ffi.FunctionRemoveGlobal")?.call_unchecked((name,)) };
+    py.detach(|| remove()?.get()).raise()
 }

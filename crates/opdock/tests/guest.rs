@@ -107,6 +107,20 @@ fn plugins_and_ops_work_on_the_references_runtime() {
     plugins::uninstall("patch").unwrap();
     assert_eq!(answer(), Some(43));
 
+    // A library that exports nothing is reloaded too.
+    let script = path("hide.map");
+    std::fs::write(&script, "{ local: *; };").unwrap();
+    let hidden = |version| {
+        let flags =
+            ["-DPREFIX=\"hidden\"", version, "-Wl,--version-script", script.to_str().unwrap()];
+        native_plugin("tests/fixtures/loading/plugin.c", path("hidden.so"), &flags)
+    };
+    let hidden_plugin = install(&hidden("-DVERSION=1")).unwrap();
+    hidden("-DVERSION=2");
+    // SAFETY: as above.
+    unsafe { hidden_plugin.reload() }.unwrap();
+    assert_eq!(registry::get("hidden.version").unwrap().call_as::<i64>(()).unwrap(), 2);
+
     // A type cannot be taken back, so a second build is refused, and the first goes on.
     let class =
         |version| build("tests/fixtures/loading/class.cc", "class.so", &[version, "-DFIELD=int"]);

@@ -183,8 +183,8 @@ def test_pruning_covers_all_that_is_stored(cli):
     with open(cli.cache / "copies-v1/running") as running:
         fcntl.flock(running, fcntl.LOCK_SH)
         assert cli("cache", "--prune", 30).endswith(f"\n200 B in {cli.cache}")
-    assert [file.exists() for file in files] == [False] * len(old) + [True] * (len(kept) + 1)
-    assert cli("cache", "--prune", 0) == f"removed 200 B\n0 B in {cli.cache}"
+        assert [file.exists() for file in files] == [False] * len(old) + [True] * (len(kept) + 1)
+        assert cli("cache", "--prune", 0) == f"removed 200 B\n0 B in {cli.cache}"
 
 
 def test_cargo_is_not_trusted_with_old_times_or_its_own_output(cli):

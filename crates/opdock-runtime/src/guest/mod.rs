@@ -3,6 +3,7 @@
 //! That runtime holds the values, the types and the libraries' modules. Ops and plugins stay in our
 //! registry, so that they keep their transactions, and libraries still pass through our loader.
 
+mod fallbacks;
 mod globals;
 mod modules;
 mod theirs;
@@ -17,6 +18,7 @@ use crate::{LoadOptions, host};
 use opdock_abi::*;
 use opdock_core::internal::{LEDGER, api, guard, own_ledger, status};
 use opdock_core::{Call, Function, Object, Result, Value};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 const OUR_PREFIXES: [&str; 3] = ["opdock.op.", "opdock.op_id.", "opdock.plugin."];
@@ -68,8 +70,10 @@ unsafe extern "C" fn get_global(
     // SAFETY: the pointers are as for `TVMFFIFunctionGetGlobal`.
     guard(|| unsafe {
         let name = required(name)?.as_slice();
-        let function =
-            registry::function(name).map_or_else(|| theirs::find(name), |ours| Ok(Some(ours)))?;
+        let function = match registry::function(name) {
+            Some(ours) => Some(ours),
+            None => theirs::find(name)?.or_else(|| fallbacks::find(name)),
+        };
         out.write(
             function.map_or(std::ptr::null_mut(), |function| Object::from(function).into_raw()),
         );
@@ -108,6 +112,9 @@ unsafe extern "C" fn set_global_from_method(
         if is_ours(name) {
             return registry::set(Space::Global, name, entry, if_taken);
         }
+        if entry.is_fallback && !name.starts_with(b"opdock.") {
+            return registry::set(Space::Fallback, name, entry, if_taken);
+        }
         if transactions::owner().is_some() {
             return globals::set(name, entry, if_taken);
         }
@@ -123,7 +130,9 @@ fn list_names() -> Result<Function> {
     let names = (0..name_at.call_as::<i64>((-1,))?)
         .map(|at| Ok(name_at.call((at,))?.as_string_bytes().unwrap_or_default().to_vec()));
     let ours = registry::names(Space::Global).into_iter().filter(|name| is_ours(name));
-    Ok(name_lister(names.chain(ours.map(Ok)).collect::<Result<_>>()?))
+    let ours = ours.chain(registry::names(Space::Fallback));
+    let names = names.chain(ours.map(Ok)).collect::<Result<BTreeSet<_>>>()?;
+    Ok(name_lister(names.into_iter().collect()))
 }
 
 /// # Safety
@@ -158,6 +167,10 @@ pub(crate) fn register() -> Result<()> {
     });
     builtins::add("ffi.FunctionRemoveGlobal", remove, String::new())?;
     define("ffi.FunctionListGlobalNamesFunctor", list_names)?;
+    define("ffi.GetGlobalFuncMetadata", |name: &str| match theirs::find(name.as_bytes())? {
+        Some(_) => theirs::function("ffi.GetGlobalFuncMetadata")?.call_as((name,)),
+        None => Ok(String::new()),
+    })?;
     define("opdock.FindGlobals", find_globals)?;
     // SAFETY: the caller is not safe code, and vouches for the file.
     define_unsafe("ffi.ModuleLoadFromFile", |call| unsafe {

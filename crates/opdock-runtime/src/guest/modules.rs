@@ -1,6 +1,6 @@
 //! The other runtime's modules.
 
-use super::theirs;
+use super::{fallbacks, theirs};
 use crate::entry;
 use crate::modules::aligned::with_aligned_tensors;
 use crate::modules::symbols::{SymbolModule, Symbols};
@@ -32,7 +32,8 @@ fn key(module: &Module) -> [u8; size_of::<usize>()] {
 pub(crate) fn module(symbols: Arc<dyn Symbols>, image: &Image) -> Result<Module> {
     let load = theirs::function("ffi.Module.load_from_file.so")?;
     // SAFETY: the library has been trusted, and is loaded already.
-    let module: Module = unsafe { load.call_unchecked((&*image.loader_name(), "so")) }?.get()?;
+    let load = || unsafe { load.call_unchecked((&*image.loader_name(), "so")) };
+    let module: Module = fallbacks::lend(load)?.get()?;
     // It has filled the slots again, and its own lookup would keep a function that is replaced.
     if let Some(slot) = image.symbol(b"__TVMFFIEnvModLookupFromImports") {
         let ours = entry::TVMFFIEnvModLookupFromImports as *mut c_void;

@@ -3,7 +3,7 @@
 use super::Library;
 use crate::locks::lock;
 use crate::os::Source;
-use opdock_core::Result;
+use opdock_core::{Module, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -13,6 +13,9 @@ struct Known {
     by_file: BTreeMap<(u64, u64), Library>,
     /// The latest one with each path and SHA-256, since a build may write the same bytes again.
     by_contents: BTreeMap<(PathBuf, String), Library>,
+    /// A library that TVM has compiled keeps the header of each module that it has had. So an
+    /// installed one has only one, which is kept here under the library's file.
+    modules: BTreeMap<(u64, u64), Module>,
     /// The files that have been loaded in place.
     mapped: BTreeSet<(u64, u64)>,
     /// The libraries whose symbols are global, and so would stand in for their later builds'.
@@ -22,6 +25,7 @@ struct Known {
 static KNOWN: Mutex<Known> = Mutex::new(Known {
     by_file: BTreeMap::new(),
     by_contents: BTreeMap::new(),
+    modules: BTreeMap::new(),
     mapped: BTreeSet::new(),
     global: BTreeSet::new(),
 });
@@ -54,7 +58,12 @@ pub(super) fn add(library: &Library) {
     drop((known, same_file, same_contents));
 }
 
+pub(super) fn keep(library: &Library, module: &Module) {
+    let _earlier = lock(&KNOWN).modules.insert(library.file().identity(), module.clone());
+}
+
 pub(super) fn remove(library: &Library) {
+    let _module = lock(&KNOWN).modules.remove(&library.file().identity());
     let mut known = lock(&KNOWN);
     known.by_file.retain(|_, other| other != library);
     known.by_contents.retain(|_, other| other != library);

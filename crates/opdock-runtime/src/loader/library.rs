@@ -192,8 +192,8 @@ impl Library {
         self.0.owner.retire()?;
         log!(INFO, "unmapping {}", self.0.owner);
         self.0.owner.forget_journal();
-        super::known::remove(&self);
         self.0.file.abandon();
+        super::known::remove(&self);
         // SAFETY: the caller vouches that nothing points into it.
         if unsafe { self.0.image.unmap() }? {
             support::forget(&self.0.file);

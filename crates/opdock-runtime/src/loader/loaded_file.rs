@@ -2,7 +2,7 @@
 
 use super::stamp::{Change, Stamp};
 use crate::locks::{LoaderLock, lock};
-use crate::os::{Mapping, Snapshot, Source, Stored};
+use crate::os::{Mapping, Snapshot, Source};
 use memmap2::{Mmap, MmapOptions};
 use opdock_core::{Context, Result, ensure, error};
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub struct LoadedFile {
     stamp: Stamp,
     sha256: OnceLock<String>,
     /// These two are used under the loader's lock.
-    stored: Mutex<Option<Stored>>,
+    stored: Mutex<Option<PathBuf>>,
     anchor: Mutex<Option<Mmap>>,
     /// Set once its data has left the file, so that the rest can follow.
     mapping: OnceLock<Result<Mapping>>,
@@ -117,7 +117,7 @@ impl LoadedFile {
     /// A copy that nothing overwrites.
     fn copy(&self) -> Result<Source> {
         let _in_turn = LoaderLock::acquire();
-        let stored = lock(&self.stored).as_ref().and_then(|it| Source::open(&it.path).ok());
+        let stored = lock(&self.stored).as_ref().and_then(|it| Source::open(it).ok());
         let is_whole = |copy: &Source| copy.sha256().ok() == self.known_sha256();
         stored.filter(is_whole).map_or_else(|| self.keep_copy(&self.open_unchanged()?), Ok)
     }
@@ -129,7 +129,7 @@ impl LoadedFile {
         let sha256 = source.sha256()?;
         let is_same = self.sha256.get_or_init(|| sha256.to_owned()) == sha256;
         ensure!(is_same, OSError, "{} has been replaced since it was loaded", self.path.display());
-        *lock(&self.stored) = stored;
+        *lock(&self.stored) = stored.map(|stored| stored.path);
         Ok(source)
     }
 
@@ -184,7 +184,6 @@ impl LoadedFile {
     /// Leaves its pages alone from now on, as they are about to be unmapped.
     pub(super) fn abandon(&self) {
         self.set_copied();
-        lock(&self.stored).take();
     }
 
     /// Lets the file's number go, now that the system's loader has forgotten it.

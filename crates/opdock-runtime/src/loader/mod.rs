@@ -58,6 +58,9 @@ impl LoadOptions {
             // SAFETY: the caller vouches for the library, and the lock is held.
             None => unsafe { self.load_anew(self.check(source, path.clone())?) }?,
         };
+        if self.is_protected() && library.is_compiled_by_tvm() {
+            known::keep(&library, &module);
+        }
         if self.global {
             library.make_global();
             known::set_global(path);

@@ -20,7 +20,7 @@ compile_error!("opdock's loader supports Linux, macOS and Windows");
 
 pub use file::LibraryFile;
 pub(crate) use file::{Source, Symbol, UNFINISHED};
-pub(crate) use snapshot::{Snapshot, Stored};
+pub(crate) use snapshot::Snapshot;
 // Files and the process.
 pub(crate) use system::{
     around_fork, change_time, check_room, file_identity, open_file, unnamed_file, write_to_stderr,

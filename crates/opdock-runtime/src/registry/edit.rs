@@ -18,7 +18,7 @@ pub(crate) struct Entry {
     pub(crate) details: Option<Arc<Details>>,
     pub(crate) owner: Owner,
     /// Whether it gives way to any other of its name, as all that opdock starts with does.
-    is_fallback: bool,
+    pub(crate) is_fallback: bool,
     /// What comes back when the owner leaves.
     beneath: Option<Arc<Entry>>,
 }

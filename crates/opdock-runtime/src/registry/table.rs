@@ -18,6 +18,8 @@ pub(crate) enum Space {
     Global,
     /// For a guest: what libraries have put among the other runtime's global functions.
     Mirrored,
+    /// For a guest: the fallbacks, which count only while the other runtime lacks their names.
+    Fallback,
     Type,
     SystemSymbol,
     ContextSymbol,

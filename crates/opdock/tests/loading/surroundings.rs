@@ -74,6 +74,14 @@ fn a_symbol_that_nothing_uses_is_not_missing() {
 }
 
 #[test]
+fn the_imports_of_a_library_that_exports_nothing_are_seen() {
+    let builds = Builds::new("");
+    let source =
+        "void absent(void); __attribute__((constructor)) static void init(void) { absent(); }";
+    assert_refused(&builds.inline("silent.c", source, &[]), "missing symbol: absent");
+}
+
+#[test]
 fn a_built_in_function_or_attribute_gives_way_and_comes_back() {
     alone(&[], || {
         let source = r#"

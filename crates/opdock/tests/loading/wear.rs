@@ -28,7 +28,11 @@ fn repeating_an_install_uses_up_nothing() {
         let options = [&everything("again")[..], &["OWN_ATTRIBUTE:again.own".into()]].concat();
         let path = builds.build("plugin.so", &borrowed(&options));
         let (bytes, typo) = (fs::read(&path).unwrap(), manifest(&builds, "typo", 1, "absent"));
+        let compiled = builds.inline("compiled.c", "void* __tvm_ffi__library_ctx;", &[]);
         let round = |at: usize| {
+            install_plainly("compiled", &compiled)
+                .and_then(|_| plugins::uninstall("compiled"))
+                .unwrap();
             assert_fails(install_plainly("typo", &typo), &["no function `absent`"]);
             registry::register("again.extra", || 5).unwrap();
             assert_fails(install_plainly("again", &path), &["`again.extra` is already registered"]);

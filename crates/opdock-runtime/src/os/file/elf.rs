@@ -105,7 +105,12 @@ impl Elf {
         let bytes = source.read::<u8>(offset, length & !3)?;
         let table = GnuHashTable::<FileHeader64<LE>>::parse(LE, &bytes)
             .map_err(|_| damaged("hash table"))?;
-        Ok(table.symbol_table_length(LE).unwrap_or(table.symbol_base()).into())
+        if let Some(length) = table.symbol_table_length(LE) {
+            return Ok(length.into());
+        }
+        // With nothing exported, the table is empty and does not count the imports.
+        let used = self.read_relocations(source, false)?.into_iter().map(|it| it.r_sym(LE, false));
+        Ok(used.map(|index| u64::from(index) + 1).fold(table.symbol_base().into(), u64::max))
     }
 
     fn segments_of(&self, kind: u32) -> impl Iterator<Item = &ProgramHeader64<LE>> {
@@ -173,12 +178,8 @@ impl Elf {
         Symbol { name, size, library: None, offset, role }
     }
 
-    /// Each place that the loader fills from a symbol. `lazy` leaves out those that can wait.
-    pub(in crate::os) fn relocations(
-        &self,
-        source: &Source,
-        lazy: bool,
-    ) -> Result<Vec<(u64, &Sym64<LE>)>> {
+    /// The relocations that may name a symbol. `lazy` leaves out those that can wait for a call.
+    fn read_relocations(&self, source: &Source, lazy: bool) -> Result<Vec<Rela64<LE>>> {
         let has = |tag, flag: u32| self.tag(tag).is_some_and(|flags| flags & u64::from(flag) != 0);
         let can_wait = lazy && !has(DT_FLAGS, DF_BIND_NOW) && !has(DT_FLAGS_1, DF_1_NOW);
         // The first table starts with the many that need no symbol.
@@ -189,12 +190,22 @@ impl Elf {
             let all = self.tag(size).unwrap_or(0) / entry;
             let count @ 1.. = all.saturating_sub(skipped.unwrap_or(0)) else { continue };
             let start = self.table(table, "relocations")?.saturating_add((all - count) * entry);
-            found.extend(source.read::<Rela64<LE>>(start, count)?.iter().filter_map(|it| {
-                let symbol = self.symbols.get(it.r_sym(LE, false) as usize)?;
-                (symbol.st_bind() != STB_LOCAL).then(|| (it.r_offset.get(LE), symbol))
-            }));
+            found.extend(source.read::<Rela64<LE>>(start, count)?);
         }
         Ok(found)
+    }
+
+    /// Each place that the loader fills from a symbol.
+    pub(in crate::os) fn relocations(
+        &self,
+        source: &Source,
+        lazy: bool,
+    ) -> Result<Vec<(u64, &Sym64<LE>)>> {
+        let named = self.read_relocations(source, lazy)?.into_iter().filter_map(|it| {
+            let symbol = self.symbols.get(it.r_sym(LE, false) as usize)?;
+            (symbol.st_bind() != STB_LOCAL).then(|| (it.r_offset.get(LE), symbol))
+        });
+        Ok(named.collect())
     }
 }
 
