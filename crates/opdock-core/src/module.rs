@@ -110,7 +110,7 @@ impl Module {
         ask("ffi.SystemLib", (prefix,))
     }
 
-    /// Makes a module of a custom kind. This needs opdock's runtime.
+    /// Makes a module of a custom kind. This needs a host that is opdock.
     pub fn new(kind: impl ModuleKind) -> Result<Self> {
         ask("opdock.ModuleCreate", (kind_as_function(kind),))
     }

@@ -116,8 +116,7 @@ impl Tensor {
         if is_aligned { Ok(tensor) } else { tensor.to_contiguous() }
     }
 
-    /// Takes over a vector without copying it. A raw call to one of TVM's kernels may crash on
-    /// the result. An op will not, as it makes an aligned copy where it must.
+    /// Takes over a vector without copying it. TVM's kernels then get an aligned copy at each call.
     pub fn from_vec_unaligned<T: Element>(mut elements: Vec<T>, shape: &[usize]) -> Result<Self> {
         check_len(shape, T::DTYPE, elements.len())?;
         let raw = describe(elements.as_mut_ptr().cast(), shape, None, T::DTYPE, Device::CPU)?;
