@@ -43,7 +43,7 @@ def _digests(manifest: tuple[Path, bytes] | None, libraries: Sequence[Library]) 
 def _check_supports(libraries: Sequence[Library], supports: Sequence[_Support]) -> None:
     by_digest = {library.file.sha256(): library for library in libraries}
     for user, name, (_, digest, _) in supports:
-        if (found := by_digest[user].sha256_of_dependency(name)) != digest:
+        if user in by_digest and (found := by_digest[user].sha256_of_dependency(name)) != digest:
             raise UnpicklingError(
                 f"{by_digest[user].file.path} runs here on another build of {name}, whose SHA-256 "
                 f"is {found}, but the pickle needs {digest}"
@@ -65,8 +65,9 @@ def _restore_module(file: File, supports: Sequence[_Support] = ()) -> Module:
 
 def _check_plugin(name: str, files: Sequence[File], supports: Sequence[_Support]) -> Plugin:
     plugin, (manifest, libraries) = _native.plugin(name), _native.build_of_plugin(name)
-    # Several paths may lead to one library.
-    if [*dict.fromkeys(_digests(manifest, libraries))] != [*dict.fromkeys(f[1] for f in files)]:
+    # A processor loads only the libraries that it can run, so some may be left out here.
+    ours, sent = _digests(manifest, libraries), iter([digest for _, digest, _ in files])
+    if ours[0] != files[0][1] or not all(digest in sent for digest in dict.fromkeys(ours)):
         raise UnpicklingError(
             f"another build of the plugin `{name}` is installed here, from {plugin.path}: "
             "its SHA-256 differs from the pickle's. Uninstall it first"

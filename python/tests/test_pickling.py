@@ -162,6 +162,23 @@ def test_a_plugin_travels_as_it_was_installed(tmp_path, clamp_path, elsewhere):
     assert elsewhere(data, again) == "[0.0, 0.5, 2.0]"
 
 
+def test_a_worker_may_lack_the_senders_instruction_set(
+    tmp_path, clamp_path, monkeypatch, elsewhere
+):
+    fast = tmp_path / "fast.so"
+    fast.write_bytes(clamp_path.read_bytes() + b"another build")
+    kernels = f'cpu = "clamp", "cpu:float32:avx2" = {{ library = "{fast}", function = "clamp" }}'
+    manifest = MANIFEST.replace("../lib/clamp.so", str(clamp_path)).replace(
+        'cpu = "clamp"', kernels
+    )
+    (tmp_path / "beside.toml").write_text(manifest)
+    plugin = opdock.install(tmp_path / "beside.toml")
+    data = pickle.dumps(plugin.op("limit"))
+    plugin.uninstall()
+    monkeypatch.setenv("OPDOCK_CPU", "baseline")
+    assert elsewhere(data, "it(x).tolist()") == "[0.0, 0.5, 2.0]"
+
+
 def test_an_op_of_an_earlier_build_is_refused(travelling):
     earlier = travelling.op("clamp")
     travelling.reload()

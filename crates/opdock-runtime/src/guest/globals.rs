@@ -103,7 +103,10 @@ pub(super) fn settle() {
     for (name, Written { function, displaced }) in stale {
         let settled = theirs::find(&name).and_then(|current| match current {
             Some(current) if is_same(&current, &function) => mirror(&name, None, displaced),
-            _ => Ok(drop(lock(&WRITTEN).remove(&name))),
+            _ => {
+                lock(&WRITTEN).remove(&name);
+                Ok(())
+            }
         });
         if let Err(error) = settled {
             log!(WARN, "cannot take back `{}`: {error}", name.escape_ascii());

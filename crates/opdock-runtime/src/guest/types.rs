@@ -84,9 +84,8 @@ pub(super) unsafe extern "C" fn set_metadata(index: i32, new: *const TVMFFITypeM
         Ok(is_taken.then(|| format!("the type `{}`", info.key())))
     };
     // SAFETY: the arguments are those of the entry point that they are passed to.
-    pass_on(index, taken, |api| {
-        api.TVMFFITypeRegisterMetadata.map(|set| unsafe { set(index, new) })
-    })
+    let set = |api: &Api| api.TVMFFITypeRegisterMetadata.map(|set| unsafe { set(index, new) });
+    pass_on(index, taken, set)
 }
 
 pub(super) unsafe extern "C" fn set_attribute(

@@ -97,7 +97,6 @@ impl LoadedFile {
             return Ok(known);
         }
         let sha256 = self.open_unchanged()?.sha256()?.to_owned();
-        let _no_fork = LoaderLock::acquire();
         Ok(self.sha256.get_or_init(|| sha256))
     }
 
@@ -110,7 +109,7 @@ impl LoadedFile {
         contents
             .try_reserve_exact(self.size() as usize)
             .map_err(|it| error!(MemoryError, "{it}"))?;
-        self.copy()?.for_each_chunk(|chunk| Ok(contents.extend_from_slice(chunk)))?;
+        self.copy()?.for_each_chunk(|chunk| contents.extend_from_slice(chunk))?;
         Ok(contents)
     }
 
@@ -176,6 +175,8 @@ impl LoadedFile {
         if let Some(Ok(mapping)) = self.mapping.get().filter(|_| self.is_small())
             && self.code.fetch_max(IN_MEMORY, Relaxed) == ON_ITS_FILE
         {
+            // By this, a new build is known even if its size, time and first bytes are the same.
+            _ = self.sha256();
             // SAFETY: its data has been detached, and after an unmapping this is not reached.
             _ = unsafe { mapping.detach_code(None) };
         }

@@ -28,7 +28,7 @@ pub(super) enum Change {
 fn digest(source: &Source, covers_all: bool) -> Result<u64> {
     let mut hasher = foldhash::quality::FixedState::default().build_hasher();
     match covers_all {
-        true => source.for_each_chunk(|chunk| Ok(hasher.write(chunk)))?,
+        true => source.for_each_chunk(|chunk| hasher.write(chunk))?,
         false => hasher.write(&source.start),
     }
     Ok(hasher.finish())

@@ -35,19 +35,18 @@ struct Contents<'a> {
 }
 
 impl Contents<'_> {
-    fn for_each_chunk(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn for_each_chunk(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
         let Patch { offset, bytes } = self.patch;
         let mut start = 0;
         self.source.for_each_chunk(|chunk| {
             let end = start + chunk.len() as u64;
             let [from, to] = [*offset, offset + bytes.len() as u64].map(|at| at.clamp(start, end));
-            visit(&chunk[..(from - start) as usize])?;
+            visit(&chunk[..(from - start) as usize]);
             if from < to {
-                visit(&bytes[(from - offset) as usize..(to - offset) as usize])?;
+                visit(&bytes[(from - offset) as usize..(to - offset) as usize]);
             }
-            visit(&chunk[(to - start) as usize..])?;
+            visit(&chunk[(to - start) as usize..]);
             start = end;
-            Ok(())
         })
     }
 
@@ -56,12 +55,18 @@ impl Contents<'_> {
             return self.source.sha256().map(str::to_owned);
         }
         let mut hasher = Sha256::new();
-        self.for_each_chunk(|chunk| Ok(hasher.update(chunk)))?;
+        self.for_each_chunk(|chunk| hasher.update(chunk))?;
         Ok(format!("{:x}", hasher.finalize()))
     }
 
     fn write_to(&self, mut file: &File) -> Result<()> {
-        self.for_each_chunk(|chunk| Ok(file.write_all(chunk)?))
+        let mut written = Ok(());
+        self.for_each_chunk(|chunk| {
+            if written.is_ok() {
+                written = file.write_all(chunk);
+            }
+        })?;
+        Ok(written?)
     }
 }
 

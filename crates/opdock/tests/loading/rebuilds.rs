@@ -39,6 +39,20 @@ fn a_rebuild_with_the_same_size_and_time_is_noticed() {
 }
 
 #[test]
+fn a_rebuild_that_differs_only_far_into_the_file_is_noticed() {
+    let builds = Builds::new("");
+    let source = "static const volatile char table[1 << 16] = {[(1 << 16) - 1] = NUMBER};
+        OPDOCK_EXPORT(version) { *result = opdock_int(table[(1 << 16) - 1]); return 0; }";
+    let path = builds.path("plugin.so");
+    for number in [1, 2] {
+        let options = [&format!("NUMBER={number}"), "-Wl,--build-id=none"];
+        fs::copy(builds.inline("built.c", source, &options), &path).unwrap();
+        File::open(&path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        assert_eq!(version(&load(&path).unwrap()), number);
+    }
+}
+
+#[test]
 fn a_rebuild_that_clashes_with_its_earlier_self_points_to_reloading() {
     let builds = Builds::new("self");
     load(builds.build("plugin.so", &[])).unwrap();

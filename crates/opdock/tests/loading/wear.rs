@@ -29,7 +29,9 @@ fn repeating_an_install_uses_up_nothing() {
         let path = builds.build("plugin.so", &borrowed(&options));
         let (bytes, typo) = (fs::read(&path).unwrap(), manifest(&builds, "typo", 1, "absent"));
         let compiled = builds.inline("compiled.c", "void* __tvm_ffi__library_ctx;", &[]);
+        let underlinked = builds.compile("underlinked.cc", "underlinked.so", &[]);
         let round = |at: usize| {
+            assert_fails(install("underlinked", &underlinked), &["missing symbol"]);
             install_plainly("compiled", &compiled)
                 .and_then(|_| plugins::uninstall("compiled"))
                 .unwrap();

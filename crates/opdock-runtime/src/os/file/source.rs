@@ -71,13 +71,13 @@ impl Source {
     }
 
     /// Visits all of the file, in order.
-    pub(crate) fn for_each_chunk(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        visit(&self.start)?;
+    pub(crate) fn for_each_chunk(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        visit(&self.start);
         let rest = self.start.len() as u64..self.metadata.len();
         let mut chunk = vec![0; if rest.is_empty() { 0 } else { START_BYTES }];
         for offset in rest.step_by(START_BYTES) {
             let length = fill(&self.file, &mut chunk, offset)?;
-            visit(&chunk[..length])?;
+            visit(&chunk[..length]);
         }
         Ok(())
     }
@@ -88,7 +88,7 @@ impl Source {
             return Ok(known);
         }
         let mut hasher = Sha256::new();
-        self.for_each_chunk(|chunk| Ok(hasher.update(chunk)))?;
+        self.for_each_chunk(|chunk| hasher.update(chunk))?;
         Ok(self.sha256.get_or_init(|| format!("{:x}", hasher.finalize())))
     }
 
@@ -99,7 +99,6 @@ impl Source {
             window.drain(..window.len().saturating_sub(text.len()));
             window.extend_from_slice(chunk);
             is_found |= memchr::memmem::find(&window, text).is_some();
-            Ok(())
         })?;
         Ok(is_found)
     }

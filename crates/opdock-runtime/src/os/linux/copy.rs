@@ -93,7 +93,6 @@ impl PrivateCopy {
             })?),
         };
         let name = link.as_ref().map_or_else(|| new_spelling(&path), |link| link.0.clone());
-        original::remember(&name, file.path());
         Ok(Self { name, snapshot, link })
     }
 
@@ -101,8 +100,9 @@ impl PrivateCopy {
         self.link.is_some()
     }
 
-    /// The copy has been mapped, and the folder need not keep its name.
-    pub(super) fn unlink(&mut self) {
+    /// From now on it answers to the original's path, and the folder need not keep its name.
+    pub(super) fn set_mapped(&mut self, original: &Path) {
+        original::remember(&self.name, original);
         self.link = None;
     }
 
@@ -141,18 +141,17 @@ fn path_of(snapshot: &Snapshot) -> Result<PathBuf> {
 
 /// The loader maps a file only once, so each load of the same contents needs another.
 fn unused_snapshot(opening: &Opening<'_>) -> Result<(Snapshot, PathBuf)> {
-    static USES: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
-    let next = |sha256: &str| {
-        *lock(&USES).entry(sha256.to_owned()).and_modify(|count| *count += 1).or_default()
-    };
+    /// For each SHA-256, how many files are known to be mapped.
+    static MAPPED: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
+    let next = |sha256: &str| lock(&MAPPED).get(sha256).copied().unwrap_or(0);
     let (file, patch) = (opening.file, statics::patch(opening)?);
     loop {
         let name = file.path().file_name().unwrap_or_default();
         let snapshot = Snapshot::variant(&file.source, name, &patch, next)?;
         let path = path_of(&snapshot)?;
-        // Another binary in the process may have opdock in it too.
         if loaded_as(&path).is_none() {
             return Ok((snapshot, path));
         }
+        *lock(&MAPPED).entry(snapshot.source.sha256()?.to_owned()).or_default() += 1;
     }
 }

@@ -31,10 +31,13 @@ struct Moments<'a> {
 static MOMENTS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
 fn reach(moment: fn(&mut Moments<'_>)) {
-    // SAFETY: only a stub calls this, inside the `Moments::during` that has set the pointer.
-    guard(
-        || Ok(unsafe { MOMENTS.load(Relaxed).cast::<Moments<'_>>().as_mut() }.map_or((), moment)),
-    );
+    guard(|| {
+        // SAFETY: only a stub calls this, inside the `Moments::during` that has set the pointer.
+        unsafe { MOMENTS.load(Relaxed).cast::<Moments<'_>>().as_mut() }
+            .into_iter()
+            .for_each(moment);
+        Ok(())
+    });
 }
 
 extern "C" fn on_relocated() -> usize {
@@ -146,7 +149,7 @@ impl Opening<'_> {
         let relocated = &mut || {
             // SAFETY: this is the moment after relocation.
             mapped = unsafe { self.prepare(mapped_after(&root_name), &name) };
-            copy.iter_mut().for_each(PrivateCopy::unlink);
+            copy.iter_mut().for_each(|copy| copy.set_mapped(file.path()));
         };
         let surroundings = Surroundings::save();
         let moments = Moments { relocated, dependencies_initialised: between };
