@@ -152,11 +152,7 @@ def _limit() -> int:
 
 
 def _describe(file: _native.File) -> File:
-    digest, contents = file.sha256(), None
-    # If the file has changed and its copy has been pruned, a worker may still have that build.
-    with contextlib.suppress(OSError):
-        contents = file.contents() if file.size <= _limit() else None
-    return str(file.path), digest, contents
+    return str(file.path), file.sha256(), file.contents() if file.size <= _limit() else None
 
 
 def _supports(libraries: Sequence[Library]) -> list[_Support]:

@@ -50,7 +50,7 @@ def relocate(files: Sequence[File], supports: Sequence[File]) -> dict[Path, Path
         if data is None and problems[name]:
             raise UnpicklingError(
                 f"{problems[name]}. {Path(name).name} did not travel, "
-                "as it is larger than OPDOCK_PICKLE_LIMIT, or its sender no longer had it"
+                "as it is larger than OPDOCK_PICKLE_LIMIT"
             )
 
     paths = {name: Path(os.path.normpath(name)) for name in problems}

@@ -31,6 +31,9 @@ _ARITHMETIC = {
     ast.Div: operator.floordiv,
 }
 
+# The op that each operator runs.
+_running: dict[str, Op] = {}
+
 
 def register(plugin: Plugin, *, namespace: str | None = None) -> Any:
     """Defines `torch.ops.<namespace>.<op>` for each op, and returns `torch.ops.<namespace>`.
@@ -56,7 +59,23 @@ def _short_name(op: Op) -> str:
     return op.name.removeprefix(f"{op.plugin}.")
 
 
+def _signature(op: Op) -> object:
+    return op.schema, op.has_infer, op.backward and op.backward.schema
+
+
 def _define(op: Op, namespace: str) -> None:
+    name = f"{namespace}::{_short_name(op)}"
+    earlier, _running[name] = _running.get(name), op
+    # Defining an operator again frees it, though other code may hold it or be calling it.
+    if earlier is None or _signature(earlier) != _signature(op):
+        try:
+            _define_anew(op, namespace, name)
+        except BaseException:
+            del _running[name]
+            raise
+
+
+def _define_anew(op: Op, namespace: str, name: str) -> None:
     inputs = op.inputs
     written = [param.name for param in inputs if param.is_written]
     defaults = {param.name: _default(param) for param in inputs}
@@ -67,15 +86,19 @@ def _define(op: Op, namespace: str) -> None:
         return defaults | {p.name: v for p, v in given if v is not None or p.is_optional}
 
     def kernel(*values: Any) -> Any:
-        result = op(**bind(values))
+        # `torch.func.jvp` hides its tangents from an operator, and takes the result's for zero.
+        if torch.autograd.forward_ad._current_level >= 0:
+            raise RuntimeError(
+                f"{op.name} has no forward-mode derivative: "
+                "call it directly, in a `torch.autograd.Function` that has a `jvp`"
+            )
+        result = _running[name](**bind(values))
         if isinstance(result, tuple):
             return tuple(map(_as_torch, result))
         return None if result is None else _as_torch(result)
 
-    definition = torch.library.custom_op(
-        f"{namespace}::{_short_name(op)}", kernel, mutates_args=written, schema=_schema(op)
-    )
-    definition.register_fake(lambda *values: _fake(op, bind(values)))
+    definition = torch.library.custom_op(name, kernel, mutates_args=written, schema=_schema(op))
+    definition.register_fake(lambda *values: _fake(_running[name], bind(values)))
     # PyTorch takes no formula for an operator that writes its inputs.
     if op.backward is not None and not written:
         formula = _Formula(op, op.backward, namespace)
@@ -224,6 +247,7 @@ class _Formula:
     def __init__(self, op: Op, backward: Op, namespace: str) -> None:
         self.name, self.inputs, self.outputs = op.name, op.inputs, op.outputs
         self.namespace, self.operator = namespace, _short_name(backward)
+        self.forward = f"{namespace}::{_short_name(op)}"
         self.takes = [param.name for param in backward.inputs]
         self.gives = [param.name for param in backward.outputs]
         self.kept = [param for param in self.inputs + self.outputs if param.name in self.takes]
@@ -232,11 +256,14 @@ class _Formula:
         outputs = output if isinstance(output, tuple) else (output,)
         values = arguments | {p.name: y for p, y in zip(self.outputs, outputs, strict=True)}
         tensors = {p.name: _items(p, values[p.name]) for p in self.kept if p.type == "tensor"}
+        ctx.op = _running[self.forward]
         ctx.scalars = {p.name: values[p.name] for p in self.kept if p.type != "tensor"}
         ctx.counts = {name: len(items) for name, items in tensors.items()}
         ctx.save_for_backward(*(tensor for items in tensors.values() for tensor in items))
 
     def backward(self, ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
+        if ctx.op is not _running[self.forward]:
+            raise RuntimeError(f"{self.name}: another build was registered since the forward pass")
         values = ctx.scalars | {
             f"grad_{param.name}": grad for param, grad in zip(self.outputs, grads, strict=True)
         }

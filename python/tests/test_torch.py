@@ -171,3 +171,22 @@ def test_what_cannot_be_registered(nn):
         opdock.torch.register(nn.module)
     with pytest.raises(ValueError, match="not an identifier"):
         opdock.torch.register(nn, namespace="a::b")
+
+
+def test_an_operator_that_is_held_outlives_registering_a_new_build(nn_path):
+    plugin = opdock.install(nn_path, name="again")
+    held = opdock.torch.register(plugin).rms_norm.default
+    x, weight = torch.full((1, 2), 5.0), torch.ones(2, requires_grad=True)
+    earlier = held(x, weight, 0.0)
+    plugin.reload()
+    assert opdock.torch.register(plugin).rms_norm.default is held
+    with pytest.raises(RuntimeError, match="another build was registered since the forward pass"):
+        earlier.sum().backward()
+    held(x, weight, 0.0).sum().backward()
+    assert weight.grad.tolist() == [1, 1]
+    plugin.uninstall()
+
+
+def test_forward_mode_is_refused_and_not_zero(ops):
+    with pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        torch.func.jvp(ops.softmax, (torch.ones(2),), (torch.ones(2),))

@@ -161,3 +161,12 @@ def test_a_save_without_room_changes_nothing(cli, saving, trouble):
     process = saving(trouble, preexec_fn=None if trouble == "a failed rename" else little_room)
     assert "cannot save out/last.npy" in process.communicate()[1] and process.returncode == 1
     assert contents(cli.folder / "out") == {"first.npy": b"old", "last.npy": b"old"}
+
+
+@pytest.mark.parametrize("name", ["y.npy", "results.npz"])
+def test_a_files_name_is_not_taken_for_a_folder(cli, repo, name):
+    np.save(cli.folder / "x.npy", np.zeros(2, "float32"))
+    command = ["run", repo / "examples/nn/clamp.c", "clamp", "x=@x.npy", "--out"]
+    assert "end it with /" in cli.fails(*command, name)
+    cli(*command, f"{name}/")
+    assert np.load(cli.folder / name / "y.npy").tolist() == [0, 0]

@@ -9,7 +9,7 @@ use crate::tensor_path::TensorPath;
 use crate::{output, protected, to_json};
 use opdock::ops::TensorMeta;
 use opdock::ops::schema::Param;
-use opdock::{Arg, Context, Map, Result, Tensor, Value, fail};
+use opdock::{Arg, Context, Map, Result, Tensor, Value, ensure, fail};
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -109,6 +109,13 @@ fn plan_outputs<'a>(
 ) -> Result<TensorOutputs> {
     let is_folder = out.is_dir() || out.to_string_lossy().ends_with(std::path::is_separator);
     let is_file = Format::of(out) == Some(Format::Safetensors) && !is_folder;
+    let is_other_file = out.extension().is_some_and(|it| it == "npy" || it == "npz") && !is_folder;
+    ensure!(
+        !is_other_file,
+        ValueError,
+        "--out takes a folder or a .safetensors file, and {} looks like neither: for a folder, end it with /",
+        out.display()
+    );
     let folder = out.parent().filter(|_| is_file).unwrap_or(out);
     std::fs::create_dir_all(folder)
         .context(|| format!("cannot make the folder {}", folder.display()))?;

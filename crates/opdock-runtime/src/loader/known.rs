@@ -5,6 +5,7 @@ use crate::locks::lock;
 use crate::os::Source;
 use opdock_core::{Module, Result};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -18,8 +19,9 @@ struct Known {
     modules: BTreeMap<(u64, u64), Module>,
     /// The files that have been loaded in place.
     mapped: BTreeSet<(u64, u64)>,
-    /// The libraries whose symbols are global, and so would stand in for their later builds'.
-    global: BTreeSet<PathBuf>,
+    /// The file names of the libraries whose symbols are global, and so would stand in for those of
+    /// their other builds.
+    global: BTreeSet<OsString>,
 }
 
 static KNOWN: Mutex<Known> = Mutex::new(Known {
@@ -78,9 +80,9 @@ pub(super) fn set_mapped(source: &Source) {
 }
 
 pub(super) fn is_global(path: &Path) -> bool {
-    lock(&KNOWN).global.contains(path)
+    lock(&KNOWN).global.contains(path.file_name().unwrap_or_default())
 }
 
-pub(super) fn set_global(path: PathBuf) {
-    lock(&KNOWN).global.insert(path);
+pub(super) fn set_global(path: &Path) {
+    lock(&KNOWN).global.insert(path.file_name().unwrap_or_default().into());
 }

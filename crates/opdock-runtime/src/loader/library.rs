@@ -1,6 +1,7 @@
 //! A loaded library: its symbols, its module, and what it registered.
 
 use super::loaded_file::LoadedFile;
+use super::neighbours::Neighbours;
 use super::support::{self, Support};
 use crate::locks::{LoaderLock, lock};
 use crate::modules::context::slot_value;
@@ -26,6 +27,7 @@ struct Loaded {
     owner: Owner,
     is_copy: bool,
     supports: Vec<Support>,
+    neighbours: Option<Neighbours>,
     /// The name and the path of each dependency.
     dependencies: Vec<(String, PathBuf)>,
     /// Whether a dependency may export functions, which can then be called through this library.
@@ -58,6 +60,7 @@ impl Library {
         image: Image,
         file: Arc<LoadedFile>,
         supports: Vec<Support>,
+        neighbours: Option<Neighbours>,
         owner: &Owner,
     ) -> Self {
         fill_slots(opening.file, &image);
@@ -81,6 +84,7 @@ impl Library {
             owner: owner.clone(),
             is_copy: opening.is_copy,
             supports,
+            neighbours,
             dependencies: dependencies.collect(),
             may_inherit: opening.dependencies.iter().any(|it| !crate::os::is_runtime(&it.name)),
             exports,
@@ -113,6 +117,10 @@ impl Library {
     /// Its file, as that was when it was loaded.
     pub fn file(&self) -> &Arc<LoadedFile> {
         &self.0.file
+    }
+
+    pub(super) fn neighbours(&self) -> Option<&Neighbours> {
+        self.0.neighbours.as_ref()
     }
 
     /// Those of its dependencies that opdock follows.

@@ -5,6 +5,7 @@ mod dependencies;
 mod known;
 mod library;
 mod loaded_file;
+mod neighbours;
 mod options;
 mod plan;
 mod requirements;
@@ -20,6 +21,7 @@ pub use support::Support;
 use crate::locks::LoaderLock;
 use crate::os::{self, Binding, Dependency, LibraryFile, Mapped, Opening, Source};
 use crate::registry::{Owner, transaction, transactions};
+use neighbours::Neighbours;
 use opdock_core::internal::listing;
 use opdock_core::{Context, Error, Module, Result, ensure, fail};
 use plan::Plan;
@@ -39,11 +41,21 @@ struct Checked {
 
 impl LoadOptions {
     /// Whether a library that has the wanted contents will do, so that nothing more is mapped.
-    fn accepts(&self, library: &Library) -> bool {
-        let owner = library.owner();
-        let can_return = || owner.can_return() && !(self.is_reload && owner.has_served());
-        (!owner.is_retired() || can_return())
-            && (!self.private_copy || library.file().can_be_protected())
+    fn accepts(&self, library: &Library, path: &Path) -> bool {
+        let (owner, neighbours) = (library.owner(), library.neighbours());
+        let is_at_home = || neighbours.is_none_or(|it| it.are_those_of(path, library.path()));
+        let can_return = || {
+            owner.can_return()
+                && !(self.is_reload && owner.has_served())
+                && is_at_home()
+                && neighbours.is_none_or(|it| it.are_unchanged(library.path()))
+        };
+        let is_usable = match owner.is_retired() {
+            true => can_return(),
+            // To a plain load, one file is one library, as it is to `dlopen`.
+            false => !self.is_protected() || is_at_home(),
+        };
+        is_usable && (!self.private_copy || library.file().can_be_protected())
     }
 
     /// # Safety
@@ -53,7 +65,7 @@ impl LoadOptions {
         let _one_at_a_time = LoaderLock::acquire();
         let (source, path) = (Source::open(path)?, std::path::absolute(path)?);
         let known = known::find(&source, &path, self.is_protected())?;
-        let (library, module) = match known.filter(|library| self.accepts(library)) {
+        let (library, module) = match known.filter(|library| self.accepts(library, &path)) {
             Some(library) => self.use_again(&library).map(|module| (library, module))?,
             // SAFETY: the caller vouches for the library, and the lock is held.
             None => unsafe { self.load_anew(self.check(source, path.clone())?) }?,
@@ -63,7 +75,7 @@ impl LoadOptions {
         }
         if self.global {
             library.make_global();
-            known::set_global(path);
+            known::set_global(&path);
         }
         Ok((library, module))
     }
@@ -154,7 +166,7 @@ impl LoadOptions {
         os::provide_abi(&opening)?;
 
         let owner = Owner::of_library(file.path().display().to_string());
-        let mut opened = None;
+        let (neighbours, mut opened) = (Neighbours::of(&file), None);
         let outcome = transaction(&owner, || {
             supports.iter().try_for_each(|(_, support)| support.register_again())?;
             let mut apart = Some(transactions::Independent::begin(&owner_of_dependencies)?);
@@ -164,7 +176,8 @@ impl LoadOptions {
             let (image, mapped) = outcome.map_err(|error| Requirements::explain(&file, error))?;
             note_mapped(&opening, &loaded, &supports, mapped);
             let supports = supports.into_iter().map(|(_, support)| support).collect();
-            let library = opened.insert(Library::new(&opening, image, loaded, supports, &owner));
+            let library =
+                opened.insert(Library::new(&opening, image, loaded, supports, neighbours, &owner));
             if !is_copy && self.is_protected() {
                 // The copy would not be of what was mapped.
                 library.file().open_unchanged().context(|| "it changed while it was loading")?;
@@ -209,7 +222,7 @@ fn note_mapped(
         false => known::set_mapped(&opening.file.source),
     }
     if opening.binding.global {
-        known::set_global(opening.file.path().into());
+        known::set_global(opening.file.path());
     }
 }
 

@@ -43,6 +43,12 @@ fn name_of_file(path: &Path) -> String {
     stem.replace(|c: char| !c.is_alphanumeric() && c != '-', "_")
 }
 
+/// A link such as `current` may move on, and a build must keep to the folder that it came from.
+fn in_real_folder(path: &Path) -> Option<PathBuf> {
+    let folder = path.parent().filter(|_| cfg!(unix))?.canonicalize().ok()?;
+    Some(folder.join(path.file_name()?))
+}
+
 fn check_free(name: &str) -> Result<()> {
     Manifest::check_name(name)?;
     match super::find(name) {
@@ -112,11 +118,13 @@ impl Build {
     /// # Safety
     /// As for `InstallOptions::install`.
     pub(super) unsafe fn load(
-        path: &Path,
+        named: &Path,
         options: &InstallOptions,
         owner: &Owner,
         plugin: Option<&Plugin>,
     ) -> Result<Plugin> {
+        let path =
+            &in_real_folder(named).filter(|_| options.moved.is_none()).unwrap_or(named.into());
         let read = || source::read_file(options.locate(path)?);
         let (beside, text) = source::is_manifest(path).then(read).transpose()?.unzip();
         let chosen = plugin.map(Plugin::name).or(options.name.as_deref());
@@ -163,7 +171,7 @@ impl Build {
             Plugin(Arc::new(Installation {
                 name,
                 global,
-                path: path.to_owned(),
+                path: named.to_owned(),
                 options: options.clone(),
             }))
         });

@@ -1,7 +1,7 @@
 //! The files of one build, as they were when it was installed.
 
 use opdock_runtime::Library;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// What a build was made from. Each path is as the plugin names it, wherever it was read from.
 #[doc(hidden)]
@@ -19,8 +19,12 @@ impl BuildFiles {
         (0..self.libraries.len()).filter(move |at| is_first(*at)).map(|at| &self.libraries[at])
     }
 
-    pub(super) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+    /// The paths that lead from `entry`, by which the plugin is installed, to its next build.
+    pub(super) fn paths_from(&self, entry: &Path) -> Vec<PathBuf> {
         let manifest = self.manifest.iter().map(|(path, _)| path);
-        manifest.chain(self.distinct_libraries().map(|(path, _)| path))
+        let all: Vec<_> = manifest.chain(self.distinct_libraries().map(|(path, _)| path)).collect();
+        let from_entry =
+            |path: &Path| Some(entry.parent()?.join(path.strip_prefix(all[0].parent()?).ok()?));
+        all.iter().map(|path| from_entry(path).unwrap_or(path.into())).collect()
     }
 }

@@ -142,7 +142,8 @@ impl Plugin {
 
     /// The files of its current build: its manifest, if that is a file, and its libraries.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
-        self.with_build(|build| build.files.paths().map(|it| self.place_of(it).into()).collect())
+        let named = self.with_build(|build| build.files.paths_from(&self.0.path))?;
+        Ok(named.iter().map(|path| self.place_of(path).into()).collect())
     }
 
     /// The files of its current build and, if that very build has one, the op `op`.

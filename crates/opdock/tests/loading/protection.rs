@@ -141,6 +141,34 @@ fn every_build_finds_what_lies_beside_it() {
 }
 
 #[test]
+fn each_release_reads_its_own_data_though_they_share_a_library() {
+    let builds = Builds::new("");
+    let library = builds.inline("shared.c", NEIGHBOURLY, &["_GNU_SOURCE", "-ldl"]);
+    let set_scale = |release: &str, scale| fs::write(builds.path(release).join("scale.txt"), scale);
+    for (release, scale) in [("a", "1"), ("b", "2")] {
+        fs::create_dir(builds.path(release)).unwrap();
+        fs::hard_link(&library, builds.path(release).join("shared.so")).unwrap();
+        set_scale(release, scale).unwrap();
+    }
+    let make_current = |release| {
+        std::os::unix::fs::symlink(release, builds.path("next")).unwrap();
+        fs::rename(builds.path("next"), builds.path("current")).unwrap();
+    };
+    let path = builds.path("current/shared.so");
+    make_current("a");
+    let first = install_plainly("release_a", &path).unwrap();
+    make_current("b");
+    let second = install_plainly("release_b", &path).unwrap();
+    assert_eq!((call(&first, "scales"), call(&second, "scales")), (11, 22));
+    assert_eq!(first.files().unwrap(), [path.as_path()]);
+
+    // Its initialiser runs again if it would read something else.
+    plugins::uninstall("release_b").unwrap();
+    set_scale("b", "3\n").unwrap();
+    assert_eq!(call(&install_plainly("release_b", &path).unwrap(), "scales"), 33);
+}
+
+#[test]
 fn nothing_need_be_writable() {
     unsafe extern "C" {
         safe fn setuid(user: u32) -> i32;
