@@ -1,6 +1,7 @@
 """One process with `tvm_ffi`."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -102,3 +103,17 @@ def test_what_the_backends_provide_gives_way_to_tvm(python, monkeypatch, load):
     """
     reference = Path(os.environ["OPDOCK_TEST_ENV"], "reference").resolve()
     assert python(script, reference.with_name("tvm") / "lib/libtvm_runtime.so") == "True"
+
+
+def test_an_error_after_a_plugins_file_is_emptied(python, monkeypatch, tmp_path, probes_path):
+    monkeypatch.setenv("OPDOCK_RUNTIME", "tvm_ffi")
+    script = """
+        import sys, opdock
+        opdock.install(sys.argv[1])
+        open(sys.argv[1], "w").close()
+        try:
+            opdock.get_function("ffi.json.Parse")(1)
+        except TypeError:
+            print("survived")
+    """
+    assert python(script, shutil.copy(probes_path, tmp_path / "probes.so")) == "survived"

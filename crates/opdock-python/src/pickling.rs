@@ -36,7 +36,10 @@ impl File {
 
     fn contents<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         let contents = py.detach(|| self.1.contents()).raise()?;
-        PyBytes::new_with(py, contents.len(), |bytes| Ok(bytes.copy_from_slice(&contents)))
+        PyBytes::new_with(py, contents.len(), |bytes| {
+            bytes.copy_from_slice(&contents);
+            Ok(())
+        })
     }
 }
 

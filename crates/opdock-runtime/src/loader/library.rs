@@ -147,6 +147,13 @@ impl Library {
         self.0.is_copy
     }
 
+    /// Has `name` lead to this copy, so that the system's loader does not load its file again.
+    pub(super) fn answer_to(&self, name: &Path) -> Result<()> {
+        let stub = self.0.image.alias(name)?;
+        stub.into_iter().for_each(|stub| support::remember(stub.into(), self.0.file.clone()));
+        Ok(())
+    }
+
     pub(super) fn make_global(&self) {
         self.0.image.make_global();
     }

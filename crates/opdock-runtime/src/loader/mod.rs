@@ -23,7 +23,7 @@ use crate::os::{self, Binding, Dependency, LibraryFile, Mapped, Opening, Source}
 use crate::registry::{Owner, transaction, transactions};
 use neighbours::Neighbours;
 use opdock_core::internal::listing;
-use opdock_core::{Context, Error, Module, Result, ensure, fail};
+use opdock_core::{Context, Error, Module, Result, ensure};
 use plan::Plan;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -125,17 +125,25 @@ impl LoadOptions {
             "it needs context slots that nothing provides: {}; first load the runtime library that it was compiled for",
             listing(&slots)
         );
-        let plan = Plan::of(&file)?;
+        let mut plan = Plan::of(&file)?;
+        if lend_copies(&plan.dependencies)? {
+            plan = Plan::of(&file)?;
+        }
         if let Some((first, others)) = plan.refusals.split_first() {
             return Err(others.iter().fold(first.clone(), Error::with_note));
         }
-        plan.dependencies.iter().try_for_each(check_single)?;
 
+        // For a backtrace, the reference maps each library by its name, and crashes on a short file.
+        let prefers_copy = self.private_copy || self.is_protected() && crate::is_guest();
         let is_copy = is_spent
             || self.sha256.is_some()
             || known::is_global(file.path())
-            || self.private_copy && (mapped_as.is_some() || os::can_copy(&file)?)
-            || mapped_as.is_none() && os::must_copy(&file, &plan.dependencies);
+            || match mapped_as {
+                Some(_) => self.private_copy,
+                None => {
+                    os::must_copy(&file, &plan.dependencies) || prefers_copy && os::can_copy(&file)?
+                }
+            };
         let loaded = as_dependency.filter(|_| !is_copy).unwrap_or(own);
         let mut spare_copy = None;
         if is_copy || self.is_protected() {
@@ -158,7 +166,6 @@ impl LoadOptions {
         let opening = Opening {
             file: &file,
             is_copy,
-            stands_in: !self.private_copy,
             dependencies: &dependencies,
             binding: Binding { lazy: self.lazy, global: self.global, prefers_own_symbols },
             redirects: &crate::guest::redirects(),
@@ -185,6 +192,10 @@ impl LoadOptions {
             known::add(library);
             if self.is_protected() {
                 library.protect(spare_copy)?;
+            }
+            // Nobody asked for a copy, so `ctypes` and the like should take it for the file.
+            if is_copy && !self.private_copy {
+                library.answer_to(file.path())?;
             }
             transactions::check()?;
             Ok((library.clone(), library.module()?))
@@ -226,17 +237,18 @@ fn note_mapped(
     }
 }
 
-/// The system's loader knows a copy by its SONAME alone, and would load the file a second time.
-fn check_single(needed: &Dependency) -> Result<()> {
-    let Some(file) = needed.new_file() else { return Ok(()) };
-    match known::find(&Source::open(file.path())?, file.path(), false)? {
-        Some(library) if library.is_copy() && !library.owner().is_retired() => fail!(
-            OSError,
-            "it needs {0}, which runs from a private copy and would be loaded twice: link that with `-Wl,-soname,{0}`",
-            needed.name
-        ),
-        _ => Ok(()),
+/// The system's loader knows a copy by its SONAME alone, and would load a dependency's file beside
+/// it. Says whether any dependency now leads to a copy instead.
+fn lend_copies(dependencies: &[Dependency]) -> Result<bool> {
+    let mut has_lent = false;
+    for (name, file) in dependencies.iter().filter_map(|it| Some((&it.name, it.new_file()?))) {
+        let known = known::find(&Source::open(file.path())?, file.path(), false)?;
+        if let Some(library) = known.filter(|it| it.is_copy() && !it.owner().is_retired()) {
+            library.answer_to(if name.contains('/') { file.path() } else { name.as_ref() })?;
+            has_lent = true;
+        }
     }
+    Ok(has_lent)
 }
 
 fn advise(error: Error, owner: &Owner) -> Error {

@@ -90,8 +90,6 @@ pub(crate) struct Opening<'a> {
     /// For a copy, this has been read from a snapshot.
     pub(crate) file: &'a LibraryFile,
     pub(crate) is_copy: bool,
-    /// Whether nobody asked for a copy, so that other loaders should take one for the file itself.
-    pub(crate) stands_in: bool,
     pub(crate) dependencies: &'a [Dependency],
     pub(crate) binding: Binding,
     /// Functions that it and its new dependencies get in place of those that they import.

@@ -19,6 +19,13 @@ impl Mapping {
     }
 }
 
+impl Image {
+    /// These loaders know a library by one name only.
+    pub(crate) fn alias(&self, _: &Path) -> Result<Option<PathBuf>> {
+        Ok(None)
+    }
+}
+
 impl Opening<'_> {
     /// Maps and initialises the library, and calls `between` after its dependencies' initialisers.
     ///
@@ -28,10 +35,9 @@ impl Opening<'_> {
         let mut mapped = Vec::new();
         for (at, needed) in self.dependencies.iter().enumerate().rev() {
             // If one cannot load alone, loading the library either works or says why not.
+            let Place::File(path) = &needed.place else { continue };
             // SAFETY: the caller vouches for the initialisers.
-            if let Place::File(path) = &needed.place
-                && unsafe { system::preload(path, self.binding.lazy) }.is_ok()
-            {
+            if unsafe { system::preload(path, self.binding.lazy) }.is_ok() {
                 let mapping = Mapping { name: path.into() };
                 mapped.push(Mapped { dependency: Some(at), mapping, detached: None });
             }

@@ -129,7 +129,10 @@ fn a_library_that_runs_from_a_copy_is_not_loaded_twice_as_a_dependency() {
     let builds = Builds::new("");
     let path = layered(&builds, "twice", 1);
     install("inner", builds.path("libtwice.so")).unwrap();
-    assert_fails(load(path), &["would be loaded twice", "-soname,libtwice.so"]);
+    assert_eq!(version(&load(path).unwrap()), 1);
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let is_own_file = |line: &&str| line.ends_with(builds.path("libtwice.so").to_str().unwrap());
+    assert_eq!(maps.lines().find(is_own_file), None);
 }
 
 /// As TVM's kernels do, it looks its callee up once.

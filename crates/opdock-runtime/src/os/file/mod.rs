@@ -145,6 +145,7 @@ impl LibraryFile {
     }
 
     /// Whether `path` leads to the very file that was read.
+    #[cfg(target_os = "linux")]
     pub(crate) fn is_at(&self, path: &Path) -> bool {
         Source::open(path).is_ok_and(|other| other.identity == self.source.identity)
     }

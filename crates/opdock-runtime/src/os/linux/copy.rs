@@ -1,13 +1,10 @@
 //! Loading a copy of a library, so that it takes itself for the original.
 
 use super::image::{loaded_as, new_spelling};
-use super::stub::Stub;
 use super::{original, statics, unnamed};
 use crate::locks::lock;
 use crate::os::snapshot::{Snapshot, Stored};
-use crate::os::unix::Handle;
-use crate::os::{Binding, Dependency, LibraryFile, Opening};
-use object::elf::{DT_NEEDED, DT_SONAME};
+use crate::os::{Dependency, LibraryFile, Opening};
 use opdock_core::{Result, error};
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -117,19 +114,6 @@ impl PrivateCopy {
     pub(super) fn into_stored(self) -> Option<Stored> {
         self.snapshot.stored
     }
-}
-
-/// Has `dlopen` of the original's path lead to the copy that is loaded as `name`, unless it leads
-/// to a loaded library already. Otherwise another loader would initialise the library again.
-pub(super) fn alias(original: &Path, name: &Path) -> Result<Option<Handle>> {
-    let [original, name] = [original, name].map(|path| path.as_os_str().as_bytes());
-    if Handle::if_loaded(original, libc::RTLD_LOCAL, |_| ()).is_some() {
-        return Ok(None);
-    }
-    let texts = vec![(DT_SONAME, original.to_vec()), (DT_NEEDED, name.to_vec())];
-    let door = unnamed::Door::open_to(&Stub { texts, ..Stub::default() }.write("alias")?)?;
-    // SAFETY: the one library that the stub needs is initialised already.
-    unsafe { Handle::open(&door.name, Binding::default()) }.map(Some)
 }
 
 fn path_of(snapshot: &Snapshot) -> Result<PathBuf> {

@@ -1,8 +1,12 @@
 //! A library that the system's loader has mapped.
 
+use super::stub::Stub;
+use super::unnamed::Door;
 use crate::locks::lock;
+use crate::os::Binding;
 use crate::os::snapshot::Stored;
 use crate::os::unix::Handle;
+use object::elf::{DT_NEEDED, DT_SONAME};
 use opdock_core::Result;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr, c_char, c_void};
@@ -14,8 +18,7 @@ use std::sync::Mutex;
 /// Dropping it leaves the library mapped.
 pub(crate) struct Image {
     handle: Handle,
-    /// What leads to a copy from the original's path.
-    alias: Option<Handle>,
+    aliases: Mutex<Vec<Handle>>,
     name: PathBuf,
     /// The copy that it runs from.
     copy: ManuallyDrop<Mutex<Option<Stored>>>,
@@ -67,13 +70,8 @@ pub(super) fn loader_name(handle: &Handle) -> PathBuf {
 }
 
 impl Image {
-    pub(super) fn new(
-        handle: Handle,
-        alias: Option<Handle>,
-        name: PathBuf,
-        copy: Option<Stored>,
-    ) -> Self {
-        Self { handle, alias, name, copy: ManuallyDrop::new(copy.into()) }
+    pub(super) fn new(handle: Handle, name: PathBuf, copy: Option<Stored>) -> Self {
+        Self { handle, aliases: Mutex::default(), name, copy: ManuallyDrop::new(copy.into()) }
     }
 
     /// The address of a symbol in the library, or in one that it needs.
@@ -84,6 +82,21 @@ impl Image {
     /// The name under which the system's loader finds this very mapping again.
     pub(crate) fn loader_name(&self) -> PathBuf {
         self.name.clone()
+    }
+
+    /// Has the system's loader answer `name` with this library, unless it has an answer already.
+    /// That takes a stub, whose own name is returned. The caller holds the loader's lock.
+    pub(crate) fn alias(&self, name: &Path) -> Result<Option<PathBuf>> {
+        let [name, own] = [name, &self.name].map(|path| path.as_os_str().as_bytes());
+        if Handle::if_loaded(name, libc::RTLD_LOCAL, |_| ()).is_some() {
+            return Ok(None);
+        }
+        let texts = vec![(DT_SONAME, name.to_vec()), (DT_NEEDED, own.to_vec())];
+        let door = Door::open_to(&Stub { texts, ..Stub::default() }.write("alias")?)?;
+        // SAFETY: the one library that the stub needs is initialised already.
+        let stub = unsafe { Handle::open(&door.name, Binding::default()) }?;
+        lock(&self.aliases).push(stub);
+        Ok(Some(door.name.clone()))
     }
 
     /// Lets libraries that are loaded later use this one's symbols.
@@ -98,7 +111,10 @@ impl Image {
     pub(crate) unsafe fn unmap(&self) -> Result<bool> {
         lock(&self.copy).take();
         // SAFETY: the caller vouches that nothing uses it.
-        self.alias.iter().chain([&self.handle]).try_for_each(|handle| unsafe { handle.close() })?;
+        lock(&self.aliases)
+            .iter()
+            .chain([&self.handle])
+            .try_for_each(|handle| unsafe { handle.close() })?;
         Ok(Handle::if_loaded(self.name.as_os_str().as_bytes(), 0, |_| ()).is_none())
     }
 }

@@ -4,7 +4,7 @@
 //! its symbols for an address, so we are called when all is mapped and nothing has run. A second
 //! stub needs what the library needs, so its initialiser runs after theirs and before the library's.
 
-use super::copy::{self, PrivateCopy};
+use super::copy::PrivateCopy;
 use super::dependencies::expand;
 use super::image::{Image, new_spelling};
 use super::pages::{Mapping, find_image, name_of};
@@ -171,12 +171,7 @@ impl Opening<'_> {
             boundary.iter().try_for_each(|it| Handle::open(&it.name, lazily).map(drop))?;
             root.close().map(|()| handle)?
         };
-        drop(boundary);
-        let alias = match self.is_copy && self.stands_in {
-            true => copy::alias(file.path(), &name)?,
-            false => None,
-        };
-        let image = Image::new(handle, alias, name, copy.and_then(PrivateCopy::into_stored));
+        let image = Image::new(handle, name, copy.and_then(PrivateCopy::into_stored));
         Ok((image, mapped?))
     }
 }
