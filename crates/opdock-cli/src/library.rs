@@ -1,7 +1,7 @@
 //! Loads what a command was given: a library, or sources that are built first.
 
 use crate::{output, progress, protected};
-use opdock::{Error, Function, LoadOptions, Module, Registrations, Result, error, registry};
+use opdock::{Error, Function, LoadOptions, Module, Registrations, Result, registry};
 use opdock_build::{Build, Progress};
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,8 @@ impl Loading {
 }
 
 pub fn build_error(failure: opdock_build::Error) -> Error {
-    error!(BuildError, "{failure}")
+    // A compiler's messages arrive whole.
+    Error::new("BuildError", &failure.to_string())
 }
 
 /// Runs a build, and shows its steps.
