@@ -110,11 +110,10 @@ impl Image {
     /// Nothing uses the library's code or data any more, and this image is not used again.
     pub(crate) unsafe fn unmap(&self) -> Result<bool> {
         lock(&self.copy).take();
-        // SAFETY: the caller vouches that nothing uses it.
-        lock(&self.aliases)
-            .iter()
-            .chain([&self.handle])
-            .try_for_each(|handle| unsafe { handle.close() })?;
+        for handle in lock(&self.aliases).iter().chain([&self.handle]) {
+            // SAFETY: the caller vouches that nothing uses the library.
+            unsafe { handle.close() }?;
+        }
         Ok(Handle::if_loaded(self.name.as_os_str().as_bytes(), 0, |_| ()).is_none())
     }
 }
