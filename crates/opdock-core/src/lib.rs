@@ -26,6 +26,7 @@ mod container;
 mod device;
 mod dtype;
 mod export;
+mod float;
 mod function;
 mod lock;
 mod module;
@@ -43,7 +44,10 @@ pub use container::{Array, Dict, List, Map, Shape};
 pub use device::{Device, StreamGuard};
 pub use dtype::{DType, Element};
 pub use error::{Context, Error, Result};
+pub use float::Float;
 pub use function::{Arg, Args, Call, Callable, Function, IntoArg, IntoFunction, Param, Return};
+#[cfg(feature = "half")]
+pub use half::{bf16, f16};
 pub use module::{Module, ModuleKind};
 pub use object::{Object, ObjectWrapper, WeakObject};
 pub use opdock_abi as abi;
