@@ -163,7 +163,7 @@ fn is_container(value: &Value) -> bool {
 
 /// Whether `root` is a tensor that shares an element with `target`, or has one inside it.
 fn reaches(root: &Value, target: &TensorRef) -> bool {
-    let is_it = |value: &Value| value.as_tensor().is_some_and(|it| it.shares_elements(target));
+    let is_it = |value: &Value| value.as_tensor().is_some_and(|it| it.overlaps(target));
     if !is_container(root) {
         return is_it(root);
     }

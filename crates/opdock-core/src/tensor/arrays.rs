@@ -75,9 +75,17 @@ impl TensorRef {
 }
 
 impl<T: Element> TensorViewMut<'_, T> {
-    /// The elements as a mutable `ndarray` view, whatever the strides.
+    /// The elements as a mutable `ndarray` view, unless the axes interleave.
     pub fn as_mut_array(&mut self) -> Result<ArrayViewMutD<'_, T>> {
         let (layout, lowest) = self.forward_layout::<T>()?;
+        let nest = |reach, (step, count)| (step > reach).then(|| reach + step * count);
+        ensure!(
+            self.is_empty() || self.sorted_steps().into_iter().try_fold(0, nest).is_some(),
+            ValueError,
+            "`ndarray` cannot write to axes that interleave: shape {:?}, strides {:?}",
+            self.shape(),
+            self.strides()
+        );
         // SAFETY: this reaches exactly the elements, which are distinct, and this view is exclusive.
         let mut array = unsafe { ArrayViewMut::from_shape_ptr(layout, lowest) };
         self.backward_axes().for_each(|axis| array.invert_axis(Axis(axis)));

@@ -1,5 +1,6 @@
 //! Checked access to a tensor's elements in main memory.
 
+use super::copy::copy_strided;
 use crate::error::no_memory::try_copy;
 use crate::{DType, Element, Result, Tensor, TensorRef};
 use std::ptr::NonNull;
@@ -112,15 +113,18 @@ impl TensorRef {
 
     /// A contiguous, aligned and writable copy of a tensor on the CPU.
     pub fn to_contiguous(&self) -> Result<Tensor> {
-        let copy = Tensor::zeros_of(self.dtype(), self.shape())?;
-        // SAFETY: nobody else has the copy yet.
-        unsafe { copy.copy_elements_from(self) }?;
-        Ok(copy)
+        self.check_cpu()?;
+        self.check_bools()?;
+        // SAFETY: the copy is dropped unless all its elements are written, and nobody else has it.
+        unsafe {
+            let copy = Tensor::uninitialised(self.dtype(), self.shape())?;
+            copy.copy_bits_from(self)?;
+            Ok(copy)
+        }
     }
 
-    /// # Safety
-    /// The caller may write the elements of `self`, and `source` does not overlap them.
-    pub(super) unsafe fn copy_elements_from(&self, source: &TensorRef) -> Result<()> {
+    /// Fails unless both are in main memory, with one dtype and one shape.
+    pub(super) fn check_like(&self, source: &TensorRef) -> Result<()> {
         source.check_dtype(self.dtype())?;
         ensure!(
             source.shape() == self.shape(),
@@ -130,23 +134,28 @@ impl TensorRef {
             self.shape()
         );
         source.check_cpu()?;
-        self.check_cpu()?;
-        source.check_bools()?;
-        if let (Ok(target), Ok(bytes)) = (self.bytes_ptr(), source.as_bytes()) {
-            // SAFETY: the caller's promise, and both have the same size.
-            unsafe { target.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        self.check_cpu()
+    }
+
+    /// Copies the elements of `source`, without asking whether its bools are valid.
+    ///
+    /// # Safety
+    /// The caller may write the elements of `self`, and `source` does not overlap them.
+    #[doc(hidden)]
+    pub unsafe fn copy_bits_from(&self, source: &TensorRef) -> Result<()> {
+        self.check_like(source)?;
+        let (to, from, bytes) = (self.data_ptr(), source.data_ptr(), self.byte_len());
+        if bytes == 0 {
+            return Ok(());
+        } else if self.is_contiguous() && source.is_contiguous() {
+            // SAFETY: both are packed into this many bytes, which are apart by this contract.
+            unsafe { to.cast::<u8>().copy_from_nonoverlapping(from.cast(), bytes) };
             return Ok(());
         }
         let whole_bytes = self.dtype().element_bits().is_multiple_of(8);
         ensure!(whole_bytes, ValueError, "cannot copy a strided {} tensor", self.dtype());
-        let size = self.dtype().size();
-        let address = |tensor: &Self, at: isize| {
-            tensor.data_ptr().cast::<u8>().wrapping_offset(at * size.cast_signed())
-        };
-        for (to, from) in self.offsets().zip(source.offsets()) {
-            // SAFETY: the caller's promise, and each offset is that of an element.
-            unsafe { address(self, to).copy_from_nonoverlapping(address(source, from), size) };
-        }
+        // SAFETY: the layouts were just checked, and this contract covers the memory.
+        unsafe { copy_strided(self, source) };
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ pub struct TensorRef(pub(super) DLTensor);
 
 // SAFETY: a shared `TensorRef` allows only reading, and its memory belongs to no thread.
 unsafe impl Send for TensorRef {}
-// SAFETY: as above.
+// SAFETY: no method of a shared `TensorRef` changes the description or the elements.
 unsafe impl Sync for TensorRef {}
 
 /// The number of elements in `shape`, if it and its size in bytes can be represented.
@@ -127,6 +127,13 @@ impl TensorRef {
         unsafe { slice_or_empty(self.0.shape.cast(), self.0.ndim as usize) }
     }
 
+    /// The shape as an array, if it has `N` axes: `let [tokens, heads, width] = q.dims()?`.
+    #[inline]
+    pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
+        let dims = self.shape().try_into();
+        dims.map_err(|_| error!(ValueError, "expected a tensor of rank {N}, got {self:?}"))
+    }
+
     #[inline]
     pub(super) fn given_strides(&self) -> Option<&[isize]> {
         // SAFETY: there are `ndim` strides if there are any, and `isize` has the layout of `i64`.
@@ -228,63 +235,6 @@ impl TensorRef {
             (self.dtype().element_bits().cast_signed(), self.0.byte_offset as isize);
         let end = high.saturating_add(1).saturating_mul(bits).saturating_add(7) >> 3;
         offset.saturating_add(low.saturating_mul(bits) >> 3)..offset.saturating_add(end)
-    }
-
-    /// Whether the two may share memory. Interleaved tensors count as overlapping.
-    pub fn overlaps(&self, other: &TensorRef) -> bool {
-        self.overlap_test()(other)
-    }
-
-    /// [`TensorRef::overlaps`], for testing against several others.
-    #[inline(always)]
-    pub(crate) fn overlap_test(&self) -> impl Fn(&TensorRef) -> bool {
-        let ours = self.span();
-        #[inline(always)]
-        move |other| {
-            let distance = other.0.data.addr().wrapping_sub(self.0.data.addr()).cast_signed();
-            let theirs = other.span();
-            ours.start.max(theirs.start.saturating_add(distance))
-                < ours.end.min(theirs.end.saturating_add(distance))
-                && self.device().kind() == other.device().kind()
-                && (self.device().is_cpu() || self.device() == other.device())
-                && (self.device().has_addresses() || distance == 0)
-        }
-    }
-
-    /// Whether two indices may name one element, as in a broadcast tensor.
-    pub fn overlaps_itself(&self) -> bool {
-        if self.is_contiguous() {
-            return false;
-        }
-        let strides = self.strides();
-        let axes = strides.iter().map(|stride| stride.unsigned_abs()).zip(self.shape());
-        let mut axes: Vec<_> = axes.filter(|(_, dim)| **dim > 1).collect();
-        axes.sort_unstable();
-        let mut reach = 0_usize;
-        axes.into_iter().any(|(stride, dim)| {
-            let below = reach;
-            reach = reach.saturating_add(stride.saturating_mul(dim - 1));
-            stride <= below
-        })
-    }
-
-    /// Each element's distance from the first, in row-major order.
-    pub(super) fn offsets(&self) -> impl Iterator<Item = isize> {
-        let (shape, strides) = (self.shape(), self.strides());
-        let (mut index, mut offset) = (vec![0; shape.len()], 0_isize);
-        (0..self.len()).map(move |_| {
-            let current = offset;
-            for axis in (0..shape.len()).rev() {
-                index[axis] += 1;
-                if index[axis] < shape[axis] {
-                    offset += strides[axis];
-                    break;
-                }
-                offset -= strides[axis] * (shape[axis] - 1).cast_signed();
-                index[axis] = 0;
-            }
-            current
-        })
     }
 }
 

@@ -2,10 +2,17 @@
 
 #[cfg(feature = "ndarray")]
 mod arrays;
+mod axes;
+mod changes;
+mod copy;
 mod dlpack;
 mod elements;
 mod layout;
+mod overlap;
 mod owned;
+mod parts;
+mod rows;
+mod sums;
 mod validity;
 mod view;
 

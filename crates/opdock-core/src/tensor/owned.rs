@@ -1,13 +1,14 @@
 //! The counted tensor.
 
 use super::layout::{TensorRef, check_len, describe, row_major_reversed};
+use super::parts::Part;
 use crate::error::no_memory::or_panic;
 use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::object::nested::Nested;
 use crate::object::object_wrapper;
 use crate::{DType, Device, Element, Object, Result, TensorView, TensorViewMut};
 use opdock_abi::*;
-use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use std::fmt;
 use std::sync::atomic::Ordering;
 
@@ -54,9 +55,9 @@ struct Body<O> {
     owner: O,
 }
 
-struct Zeroed(*mut u8, Layout);
+struct Allocation(*mut u8, Layout);
 
-impl Drop for Zeroed {
+impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: allocated with this layout.
         unsafe { dealloc(self.0, self.1) }
@@ -130,18 +131,36 @@ impl Tensor {
 
     /// Like [`Tensor::zeros`], for a dtype that is known only at run time.
     pub fn zeros_of(dtype: DType, shape: &[usize]) -> Result<Self> {
+        // SAFETY: the elements start as zeros.
+        unsafe { Self::allocate(dtype, shape, alloc_zeroed) }
+    }
+
+    /// # Safety
+    /// No element is read before it is written.
+    pub(super) unsafe fn uninitialised(dtype: DType, shape: &[usize]) -> Result<Self> {
+        // SAFETY: the caller writes each element before any is read.
+        unsafe { Self::allocate(dtype, shape, alloc) }
+    }
+
+    /// # Safety
+    /// `allocator` is one of the global allocator's, and nothing is read that it left uninitialised.
+    unsafe fn allocate(
+        dtype: DType,
+        shape: &[usize],
+        allocator: unsafe fn(Layout) -> *mut u8,
+    ) -> Result<Self> {
         let mut raw = describe(std::ptr::null_mut(), shape, None, dtype, Device::CPU)?;
         let bytes = TensorRef(raw).byte_len();
         // Aligning by hand lets the allocator use pages that are already zero.
         let layout = Layout::from_size_align(bytes + ALIGNMENT, 1).ok();
         // SAFETY: the layout is not empty.
-        let memory = layout.map(|layout| (unsafe { alloc_zeroed(layout) }, layout));
+        let memory = layout.map(|layout| (unsafe { allocator(layout) }, layout));
         let Some((start, layout)) = memory.filter(|(start, _)| !start.is_null()) else {
             let what = format_args!("a {dtype} tensor of shape {shape:?} ({bytes} bytes)");
             return Err(crate::Error::out_of_memory(what));
         };
         raw.data = start.map_addr(|address| address.next_multiple_of(ALIGNMENT)).cast();
-        Ok(Self::adopt(&TensorRef(raw), EXCLUSIVE, Zeroed(start, layout)))
+        Ok(Self::adopt(&TensorRef(raw), EXCLUSIVE, Allocation(start, layout)))
     }
 
     /// Wraps memory on any device. `owner` is dropped with the tensor's last reference.
@@ -193,15 +212,31 @@ impl Tensor {
     /// `layout` describes memory that lives as long as `self`.
     #[doc(hidden)]
     pub unsafe fn with_layout(&self, layout: &TensorRef) -> Self {
-        // A part of a part keeps only the whole, so that walking along a buffer builds no chain.
         // An exclusive part must be kept, since its count says whether it may be written.
-        let whole = if self.marks() & (PART | EXCLUSIVE) == PART {
-            // SAFETY: the mark says which body this is, and its owner never changes.
-            unsafe { &(*body::<Body<Nested>>(self.0.as_raw())).owner }.0.clone()
-        } else {
-            Some(self.0.clone())
-        };
-        Self::adopt(layout, self.marks() & READ_ONLY | PART, Nested(whole))
+        let kept = if self.marks() & EXCLUSIVE == 0 { self.whole() } else { Some(self.0.clone()) };
+        Self::adopt(layout, self.marks() & READ_ONLY | PART, Nested(kept))
+    }
+
+    /// What keeps the memory alive. A part of a part keeps only this, so that walking along a buffer
+    /// builds no chain.
+    fn whole(&self) -> Option<Object> {
+        if self.marks() & PART == 0 {
+            return Some(self.0.clone());
+        }
+        // SAFETY: the mark says which body this is, and its owner never changes.
+        unsafe { &(*body::<Body<Nested>>(self.0.as_raw())).owner }.0.clone()
+    }
+
+    /// # Safety
+    /// The parts were made from this tensor, and share no index of it.
+    pub(super) unsafe fn into_parts<const N: usize>(self, parts: [Part; N]) -> [Self; N] {
+        // The only reference ends here, so each part becomes the only way to its elements.
+        let is_writable = self.is_writable();
+        parts.map(|part| match is_writable {
+            true => Self::adopt(&part.within(&self), PART | EXCLUSIVE, Nested(self.whole())),
+            // SAFETY: a part lies within the memory that `self` keeps alive.
+            false => unsafe { self.with_layout(&part.within(&self)) },
+        })
     }
 
     #[inline]

@@ -82,38 +82,4 @@ impl TensorRef {
         }
         if is_read { self.check_bools() } else { Ok(()) }
     }
-
-    /// Like [`TensorRef::overlaps`], but it sees that the columns of one matrix are apart.
-    pub(crate) fn shares_elements(&self, other: &Self) -> bool {
-        if !self.overlaps(other) {
-            return false;
-        }
-        let has_whole_bytes = |it: &Self| it.dtype().element_bits().is_multiple_of(8);
-        let is_apart_every = |period: i128| {
-            let [(ours, our_width), (theirs, their_width)] =
-                [self, other].map(|tensor| tensor.band(period));
-            let distance = (theirs - ours).rem_euclid(period);
-            our_width <= distance && distance + their_width <= period
-        };
-        let mut periods = self.byte_axes().chain(other.byte_axes()).map(|(step, _)| step.abs());
-        !(has_whole_bytes(self)
-            && has_whole_bytes(other)
-            && periods.any(|period| period > 0 && is_apart_every(period)))
-    }
-
-    /// For each axis, the bytes in one step and the number of steps.
-    fn byte_axes(&self) -> impl Iterator<Item = (i128, i128)> {
-        let (size, strides) = (self.dtype().size() as i128, self.strides().into_owned());
-        let axes = strides.into_iter().zip(self.shape()).filter(|(_, dim)| **dim > 1);
-        axes.map(move |(stride, dim)| (stride as i128 * size, *dim as i128 - 1))
-    }
-
-    /// The start and the width of a band that holds every element, when repeated every `period`.
-    fn band(&self, period: i128) -> (i128, i128) {
-        let first = (self.data_ptr().addr() as i128, self.dtype().size() as i128);
-        let within = self.byte_axes().filter(|(step, _)| step % period != 0);
-        within.fold(first, |(start, width), (step, count)| {
-            (start + (step * count).min(0), width + (step * count).abs())
-        })
-    }
 }

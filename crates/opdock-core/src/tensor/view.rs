@@ -1,6 +1,7 @@
 //! Tensors that borrow their memory.
 
 use super::layout::{TensorRef, check_len, describe};
+use super::parts::Part;
 use crate::{Described, Device, Element, Param, Result, Tensor, TypeSchema, Value};
 use opdock_abi::DLTensor;
 use std::fmt;
@@ -51,6 +52,18 @@ impl<'a, T> TensorView<'a, T> {
     #[inline]
     fn retyped<U>(self) -> TensorView<'a, U> {
         TensorView { layout: self.layout, _dims: self._dims, _borrow: PhantomData }
+    }
+
+    /// Lends the view for a shorter time, as to `narrow`, `split` or `reshape`, which consume one.
+    #[inline]
+    pub fn view(&self) -> TensorView<'_, T> {
+        TensorView::from(&self.layout).retyped()
+    }
+
+    /// # Safety
+    /// The parts were made from this view.
+    pub(super) unsafe fn into_parts<const N: usize>(self, parts: [Part; N]) -> [Self; N] {
+        parts.map(|part| Self::with_own_dims(part.within(&self).0))
     }
 
     /// Keeps a copy of the shape and strides. The caller answers for the memory.
@@ -133,8 +146,25 @@ impl<'a, T> TensorViewMut<'a, T> {
 
     /// Copies a tensor of the same dtype and shape on the CPU, whatever the strides.
     pub fn copy_from(&mut self, source: &TensorRef) -> Result<()> {
+        if source.dtype() == bool::DTYPE {
+            self.check_like(source)?;
+            source.check_bools()?;
+        }
         // SAFETY: this view is exclusive, so it cannot overlap one that is shared.
-        unsafe { self.copy_elements_from(source) }
+        unsafe { self.copy_bits_from(source) }
+    }
+
+    /// Lends the view for a shorter time, as to `narrow`, `split` or `reshape`, which consume one.
+    #[inline]
+    pub fn reborrow(&mut self) -> TensorViewMut<'_, T> {
+        TensorViewMut(self.0.view())
+    }
+
+    /// # Safety
+    /// The parts were made from this view, and share no index of it.
+    pub(super) unsafe fn into_parts<const N: usize>(self, parts: [Part; N]) -> [Self; N] {
+        // SAFETY: the parts were made from this view, whose elements are distinct.
+        unsafe { self.0.into_parts(parts) }.map(Self)
     }
 }
 

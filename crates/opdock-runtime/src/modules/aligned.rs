@@ -1,8 +1,10 @@
 //! TVM's kernels assume that their tensors are aligned, and crash on less. So a tensor that is not
 //! reaches them as an aligned copy, and what they change in the copy is brought back.
 
+use opdock_core::abi::DLTensor;
 use opdock_core::{
-    Arg, Array, Call, Context, DType, Function, Result, Tensor, TensorRef, Value, ensure,
+    Arg, Array, Call, Context, DType, Function, Result, Tensor, TensorRef, TensorViewMut, Value,
+    ensure,
 };
 use std::ops::Range;
 
@@ -41,18 +43,19 @@ fn has_misaligned(value: &Value, depth: u32) -> bool {
     }
 }
 
-/// An aligned copy of all the bytes that a tensor spans, so that its strides stay as they are.
+/// An aligned copy of a tensor, with room for all that it spans, so that its strides stay the same.
 struct Copied {
     /// The addresses of the caller's bytes.
     original: Range<*mut u8>,
     /// The address of the caller's first element.
     first: *mut u8,
     buffer: Tensor,
+    /// The buffer before the call. Comparing with the caller's would undo other threads' writes.
+    before: Tensor,
     /// Where the bytes start in the buffer. With negative strides, padding comes before them.
     start: usize,
-    /// The bytes before the call. Comparing with the caller's would undo other threads' writes.
-    before: Tensor,
-    element_size: usize,
+    /// What is compared and written back as a whole: an element, or a byte if elements share them.
+    unit: DType,
     may_write: bool,
     argument: usize,
 }
@@ -62,80 +65,81 @@ fn addresses(tensor: &TensorRef) -> Range<*mut u8> {
     data.wrapping_offset(span.start)..data.wrapping_offset(span.end)
 }
 
-/// Writes to `target` each group of `N` bytes that differs between `before` and `after`.
-///
-/// # Safety
-/// Those groups may be written at `target`.
-unsafe fn write_changes<const N: usize>(before: &[u8], after: &[u8], target: *mut u8) {
-    let pairs = before.as_chunks::<N>().0.iter().zip(after.as_chunks::<N>().0);
-    for (at, (_, new)) in pairs.enumerate().filter(|(_, (old, new))| old != new) {
-        // SAFETY: the caller's promise, and an array of bytes needs no alignment.
-        unsafe { target.cast::<[u8; N]>().add(at).write(*new) };
-    }
-}
-
 impl Copied {
-    fn of(tensor: &TensorRef, argument: usize) -> Result<Self> {
+    fn room_for(tensor: &TensorRef, argument: usize) -> Result<Self> {
         ensure!(
             tensor.device().is_cpu(),
             ValueError,
             "a kernel that TVM compiled needs {tensor:?} to start at a multiple of {DEVICE_ALIGNMENT} bytes: pass a copy"
         );
         ensure!(!tensor.as_raw().data.is_null(), ValueError, "the tensor's data is null");
+        tensor.check_memory()?;
         let (original, first) = (addresses(tensor), tensor.data_ptr().cast::<u8>());
         let len = original.end.addr().wrapping_sub(original.start.addr());
         let start = original.start.addr().wrapping_sub(first.addr()) % CPU_ALIGNMENT;
-        let before = Tensor::zeros_of(DType::U8, &[len])?;
+        let before = Tensor::zeros_of(DType::U8, &[start + len])?;
         let buffer = Tensor::zeros_of(DType::U8, &[start + len])?;
-        // SAFETY: a tensor's span is readable, and both targets are new and large enough.
-        unsafe {
-            let snapshot = before.data_ptr().cast::<u8>();
-            snapshot.copy_from_nonoverlapping(original.start, len);
-            buffer.data_ptr().cast::<u8>().add(start).copy_from_nonoverlapping(snapshot, len);
-        }
-        let element_size = tensor.dtype().size();
-        Ok(Self {
-            original,
-            first,
-            buffer,
-            start,
-            before,
-            element_size,
-            may_write: false,
-            argument,
-        })
+        let unit = if has_whole_bytes(tensor.dtype()) { tensor.dtype() } else { DType::U8 };
+        Ok(Self { original, first, buffer, before, start, unit, may_write: false, argument })
     }
 
-    /// A tensor over the copy, with the layout of one that spans the original.
-    fn like(&self, tensor: &TensorRef) -> Result<Tensor> {
+    /// A tensor over one of the two buffers, with the layout of one that spans the original.
+    fn like(&self, tensor: &TensorRef, buffer: &Tensor) -> Result<Tensor> {
         let skipped = self.start + (self.first.addr() - self.original.start.addr());
         let mut raw = *tensor.as_raw();
-        (raw.data, raw.byte_offset) = (self.buffer.data_ptr().wrapping_byte_add(skipped), 0);
+        (raw.data, raw.byte_offset) = (buffer.data_ptr().wrapping_byte_add(skipped), 0);
         // SAFETY: the shape and strides are the tensor's, and the buffer holds all that they reach.
-        unsafe { Ok(self.buffer.with_layout(TensorRef::borrow_raw(&raw)?)) }
+        unsafe { Ok(buffer.with_layout(TensorRef::borrow_raw(&raw)?)) }
+    }
+
+    /// The span as one row of units: in the original, before the call, and in the buffer.
+    fn with_spans(&self, work: impl FnOnce([&TensorRef; 3]) -> Result<()>) -> Result<()> {
+        let mut len = ((self.buffer.len() - self.start) / self.unit.size()) as i64;
+        let (shape, strides, dtype) = (&raw mut len, std::ptr::null_mut(), self.unit.into());
+        let inside = |buffer: &Tensor| buffer.data_ptr().wrapping_byte_add(self.start);
+        let [original, before, after] =
+            [self.original.start.cast(), inside(&self.before), inside(&self.buffer)]
+                .map(|data| DLTensor { data, dtype, shape, strides, ..*self.buffer.as_raw() });
+        // SAFETY: each describes `len` units of memory that lasts as long as the call.
+        let borrow = |raw| unsafe { TensorRef::borrow_raw(raw) };
+        work([borrow(&original)?, borrow(&before)?, borrow(&after)?])
+    }
+
+    /// Copies a tensor that spans the original. What lies between its elements may be another
+    /// thread's, so it is not read.
+    fn fill(&self, tensor: &TensorRef) -> Result<()> {
+        let copy = |[original, before, after]: [&TensorRef; 3]| {
+            // SAFETY: both buffers are our own, and no function has been given them yet.
+            unsafe { before.copy_bits_from(original).and_then(|()| after.copy_bits_from(before)) }
+        };
+        match has_whole_bytes(tensor.dtype()) {
+            true => copy([
+                tensor,
+                &*self.like(tensor, &self.before)?,
+                &*self.like(tensor, &self.buffer)?,
+            ]),
+            false => self.with_spans(copy),
+        }
     }
 
     fn write_back(&self) -> Result<()> {
-        let (before, after) = (self.before.as_bytes()?, &self.buffer.as_bytes()?[self.start..]);
-        if before == after {
-            return Ok(());
-        }
-        ensure!(
-            self.may_write,
-            ValueError,
-            "the function writes to it, but it is read-only or was not passed as `&mut`"
-        );
-        // SAFETY: the caller allows writing, and the function changed only the tensor's elements.
-        unsafe {
-            match self.element_size.trailing_zeros() {
-                0 => write_changes::<1>(before, after, self.original.start),
-                1 => write_changes::<2>(before, after, self.original.start),
-                2 => write_changes::<4>(before, after, self.original.start),
-                _ => write_changes::<8>(before, after, self.original.start),
+        self.with_spans(|[original, before, after]| {
+            if self.may_write {
+                // SAFETY: the caller allows writing, and only what the function changed is touched.
+                return unsafe { TensorViewMut::from_ref(original) }?.write_changes(before, after);
             }
-        }
-        Ok(())
+            ensure!(
+                before.as_bytes()? == after.as_bytes()?,
+                ValueError,
+                "the function writes to it, but it is read-only or was not passed as `&mut`"
+            );
+            Ok(())
+        })
     }
+}
+
+fn has_whole_bytes(dtype: DType) -> bool {
+    dtype.size() > 0 && dtype.bytes_for(8) == Some(8 * dtype.size())
 }
 
 /// What the function gets in place of `value`, which is the argument at `at` or a part of it.
@@ -158,11 +162,12 @@ fn stand_in(
     let known = copies.iter().position(|copy| (copy.original.clone(), copy.first) == memory);
     let index = known.unwrap_or(copies.len());
     if known.is_none() {
-        copies.push(Copied::of(tensor, at)?);
+        copies.push(Copied::room_for(tensor, at)?);
     }
+    copies[index].fill(tensor)?;
     let is_read_only = value.downcast_ref().is_some_and(Tensor::is_read_only);
     copies[index].may_write |= call.may_write(at) && !is_read_only;
-    let copy = copies[index].like(tensor)?;
+    let copy = copies[index].like(tensor, &copies[index].buffer)?;
     Ok(if is_read_only { copy.into_read_only() } else { copy }.into())
 }
 
