@@ -453,4 +453,81 @@ static inline int opdock_is_array(const DLTensor* tensor, int dtype_code, int bi
   return 1;
 }
 
+/* ---- A parallel loop, on the host's pool of threads ---- */
+
+/* Does the indices from `begin` up to, but not including, `end`. */
+typedef int (*OpdockLoopBody)(int64_t begin, int64_t end, void* data);
+
+typedef struct {
+  int (*parallel_for)(int64_t count, OpdockLoopBody body, void* data);
+  int (*threads)(void);
+} OpdockThreadPool;
+
+/* The host's pool, or NULL if it has none. It is found by name, so a library needs no symbol. */
+static inline const OpdockThreadPool* opdock_thread_pool(void) {
+  static void* known;
+  void* pool = __atomic_load_n(&known, __ATOMIC_ACQUIRE);
+  if (pool) return (const OpdockThreadPool*)pool;
+  static const char getter_name[] = "opdock.GetThreadPool";
+  TVMFFIByteArray name = {getter_name, sizeof getter_name - 1};
+  TVMFFIObjectHandle getter = NULL;
+  if (TVMFFIFunctionGetGlobal(&name, &getter) || !getter) return NULL;
+  TVMFFIAny address = opdock_none();
+  int status = TVMFFIFunctionCall(getter, NULL, 0, &address);
+  TVMFFIObjectDecRef(getter);
+  if (status || address.type_index != kTVMFFIOpaquePtr) return NULL;
+  __atomic_store_n(&known, address.v_ptr, __ATOMIC_RELEASE);
+  return (const OpdockThreadPool*)address.v_ptr;
+}
+
+/* The most threads that a loop would get, if it began on this thread now. */
+static inline int opdock_threads(void) {
+  const OpdockThreadPool* pool = opdock_thread_pool();
+  return pool ? pool->threads() : 1;
+}
+
+/* opdock_parallel_for, for a body that throws nothing. */
+static inline int opdock_share_out(int64_t count, OpdockLoopBody body, void* data) {
+  if (count <= 0) return 0;
+  const OpdockThreadPool* pool = count > 1 ? opdock_thread_pool() : NULL;
+  return (pool ? pool->parallel_for(count, body, data) : body(0, count, data)) ? -1 : 0;
+}
+
+/* opdock_parallel_for calls `body` on several threads at once, with ranges that have each index
+ * below `count` once, and waits. If a call fails, so does the loop, with the first error, and other
+ * ranges may be left undone. With one index, no pool or a busy one, it all runs on this thread. */
+#ifndef __cplusplus
+static inline int opdock_parallel_for(int64_t count, OpdockLoopBody body, void* data) {
+  return opdock_share_out(count, body, data);
+}
+#else
+extern "C++" {
+#include <exception>
+
+/* In C++, the body may be a lambda of `begin` and `end`, and what it throws becomes the error. */
+template <class Body>
+static inline int opdock_parallel_for(int64_t count, Body body) {
+  OpdockLoopBody guarded = [](int64_t begin, int64_t end, void* data) -> int {
+#ifdef __cpp_exceptions
+    try {
+      return (*static_cast<const Body*>(data))(begin, end);
+    } catch (const std::exception& error) {
+      return opdock_raise("RuntimeError", "%s", error.what());
+    } catch (...) {
+      return opdock_raise("RuntimeError", "the body of a parallel loop threw an exception");
+    }
+#else
+    return (*static_cast<const Body*>(data))(begin, end);
+#endif
+  };
+  return opdock_share_out(count, guarded, &body);
+}
+
+static inline int opdock_parallel_for(int64_t count, OpdockLoopBody body, void* data) {
+  auto with_data = [=](int64_t begin, int64_t end) { return body(begin, end, data); };
+  return opdock_parallel_for(count, with_data);
+}
+}
+#endif
+
 #endif

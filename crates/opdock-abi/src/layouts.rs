@@ -233,3 +233,21 @@ pub struct TVMParallelGroupEnv {
 
 pub type FTVMParallelLambda =
     unsafe extern "C" fn(task: c_int, group: *mut TVMParallelGroupEnv, data: *mut c_void) -> c_int;
+
+/// Does the indices `begin..end` of a loop. It gives 0, or raises an error and gives -1.
+pub type OpdockLoopBody = unsafe extern "C" fn(begin: i64, end: i64, data: *mut c_void) -> c_int;
+
+/// What opdock adds to the ABI for parallel loops. Binaries of any release share this layout.
+#[repr(C)]
+pub struct OpdockThreadPool {
+    /// Runs `body` on several threads at once, on ranges that make up `0..count`, and waits.
+    pub parallel_for:
+        unsafe extern "C" fn(count: i64, body: OpdockLoopBody, data: *mut c_void) -> c_int,
+    /// The most threads that a loop on this thread gets.
+    pub threads: extern "C" fn() -> c_int,
+}
+
+impl OpdockThreadPool {
+    /// The global function that gives the table's address, in a host that has one.
+    pub const GETTER: &str = "opdock.GetThreadPool";
+}

@@ -61,6 +61,7 @@ fn layouts_and_constants_match() {
         TVMFFITypeInfo: type_index type_depth type_key type_ancestors type_key_hash num_fields
             num_methods fields methods metadata;
         TVMParallelGroupEnv: sync_handle num_task;
+        OpdockThreadPool: parallel_for threads;
     }
     let mut source = C_HEADER.to_owned();
     for (expression, value) in facts {

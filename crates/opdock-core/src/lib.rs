@@ -31,6 +31,7 @@ mod function;
 mod lock;
 mod module;
 mod object;
+pub mod parallel;
 mod per_thread;
 pub mod registry;
 mod suggest;

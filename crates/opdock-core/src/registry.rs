@@ -15,13 +15,14 @@ pub const FALLBACK: &str = r#"{"fallback":true}"#;
 /// Fails for the name of a function whose results unsafe code relies on, such as an address.
 #[doc(hidden)]
 pub fn check_not_reserved(name: &str) -> Result<()> {
-    const RESERVED: [&str; 6] = [
+    const RESERVED: [&str; 7] = [
         "ffi.",
         "opdock.load_code.",
         "opdock.ModuleGetKindAddress",
         "opdock.ModuleSaveToBytes",
         "opdock.VisitContextSymbols",
         crate::function::LEDGER,
+        OpdockThreadPool::GETTER,
     ];
     let is_open = name.starts_with("ffi.Module.load_from_") && !name.ends_with("_file.so");
     ensure!(

@@ -12,6 +12,8 @@ pub(crate) use unreflected::fill_gaps;
 
 use crate::json;
 use crate::registry::{self, Details, Entry, IfTaken, Space};
+use crate::services::loops::thread_pool;
+use opdock_abi::OpdockThreadPool;
 use opdock_core::internal::{LEDGER, own_ledger};
 use opdock_core::{Call, Function, IntoFunction, Result, Value};
 
@@ -49,6 +51,7 @@ pub(crate) fn register() -> Result<()> {
     modules::register()?;
     objects::register()?;
     define(LEDGER, own_ledger)?;
+    define(OpdockThreadPool::GETTER, thread_pool)?;
     define("ffi.json.Parse", |text: &str| json::parse(text))?;
     define("ffi.json.Stringify", |value: &Value, indent: Option<usize>| {
         json::stringify(value, indent)

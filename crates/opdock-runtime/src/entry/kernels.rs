@@ -1,6 +1,7 @@
 use super::{c_functions, null_argument, required};
 use crate::modules::context;
-use crate::services::{once, pool, workspace};
+use crate::services::pool::{self, Tasks};
+use crate::services::{once, workspace};
 use opdock_abi::*;
 use opdock_core::internal::{calls, guard, status};
 use opdock_core::{Device, error};
@@ -15,7 +16,8 @@ type Free = unsafe extern "C" fn(c_int, c_int, *mut c_void) -> c_int;
 
 c_functions! {
     fn TVMBackendParallelLaunch(task: Option<FTVMParallelLambda>, data: *mut c_void, count: c_int) -> c_int {
-        guard(|| pool::launch(task.ok_or_else(null_argument)?, data, count.max(0) as usize))
+        let tasks = if count > 0 { Tasks::Exactly(count as usize) } else { Tasks::AtMost(usize::MAX) };
+        guard(|| pool::launch(task.ok_or_else(null_argument)?, data, tasks))
     }
 
     fn TVMBackendParallelBarrier(_task: c_int, group: *mut TVMParallelGroupEnv) -> c_int {

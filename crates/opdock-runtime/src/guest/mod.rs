@@ -14,6 +14,7 @@ pub(crate) use modules::{library_behind, methods_of, module};
 use crate::builtins::{self, define, define_unsafe, find_globals, name_lister, name_remover};
 use crate::entry::{self, read_method, required, shared};
 use crate::registry::{self, Entry, IfTaken, Space, transactions};
+use crate::services::loops::thread_pool;
 use crate::{LoadOptions, host};
 use opdock_abi::*;
 use opdock_core::internal::{LEDGER, api, guard, own_ledger, status};
@@ -172,6 +173,7 @@ pub(crate) fn register() -> Result<()> {
         None => Ok(String::new()),
     })?;
     define("opdock.FindGlobals", find_globals)?;
+    define(OpdockThreadPool::GETTER, thread_pool)?;
     // SAFETY: the caller is not safe code, and vouches for the file.
     define_unsafe("ffi.ModuleLoadFromFile", |call| unsafe {
         load("ffi.ModuleLoadFromFile", call)
@@ -185,8 +187,12 @@ pub(crate) fn register() -> Result<()> {
     // The other runtime's would change a list or a dict without its lock, and keep a borrowed tensor.
     builtins::containers::register()?;
     // A plugin that the other runtime has loaded looks for these there.
-    let create = opdock_core::registry::get("opdock.ModuleCreate")?;
-    for (name, function) in [(LEDGER, Function::new(own_ledger)), ("opdock.ModuleCreate", create)] {
+    let offered = [
+        (LEDGER, Function::new(own_ledger)),
+        (OpdockThreadPool::GETTER, Function::new(thread_pool)),
+        ("opdock.ModuleCreate", opdock_core::registry::get("opdock.ModuleCreate")?),
+    ];
+    for (name, function) in offered {
         if theirs::find(name.as_bytes())?.is_none() {
             globals::write(name.as_bytes(), &function, None)?;
         }

@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod cores;
 pub(crate) mod environment;
+pub(crate) mod loops;
 pub(crate) mod once;
 #[cfg(target_os = "linux")]
 mod openmp;

@@ -45,6 +45,11 @@ pub fn set_thread_limit(limit: usize) -> usize {
     THREAD_LIMIT.replace(limit.max(1))
 }
 
+/// [`parallel_threads`], within this thread's limit.
+pub(super) fn threads_here() -> usize {
+    THREAD_LIMIT.get().min(parallel_threads())
+}
+
 /// Polls for a moment, and then calls `rest` between looks.
 fn wait_until(done: impl Fn() -> bool, rest: impl Fn()) {
     let mut since = None;
@@ -207,7 +212,15 @@ impl Pool {
     }
 }
 
-/// Runs `task` as `count` tasks, or as many as suit the machine if that is zero.
+/// How many tasks a launch has. The number is never zero.
+#[derive(Clone, Copy)]
+pub(crate) enum Tasks {
+    Exactly(usize),
+    /// As many as there are threads for, up to this.
+    AtMost(usize),
+}
+
+/// Runs `task` as several tasks.
 ///
 /// The pool serves one launch at a time. A nested or concurrent one runs as a single task on its
 /// caller's thread, or on threads of its own if it asks for a number.
@@ -217,8 +230,12 @@ impl Pool {
 pub(crate) unsafe fn launch(
     task: FTVMParallelLambda,
     data: *mut c_void,
-    count: usize,
+    tasks: Tasks,
 ) -> Result<()> {
+    let count = match tasks {
+        Tasks::Exactly(count) => count,
+        Tasks::AtMost(most) => most.min(threads_here()),
+    };
     ensure!(
         count <= MAX_TASKS,
         ValueError,
@@ -227,7 +244,10 @@ pub(crate) unsafe fn launch(
     let pool = Pool::get();
     let has_pool = count != 1 && !pool.busy.swap(true, Acquire);
     let workers = if has_pool { pool.workers() } else { &[] };
-    let size = if count == 0 { THREAD_LIMIT.get().min(workers.len() + 1) } else { count };
+    let size = match tasks {
+        Tasks::Exactly(_) => count,
+        Tasks::AtMost(_) => count.min(workers.len() + 1),
+    };
     let group = Group {
         task,
         data,
