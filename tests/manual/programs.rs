@@ -11,6 +11,12 @@ fn kernels() -> PathBuf {
     std::env::current_exe().unwrap().with_file_name(format!("{DLL_PREFIX}kernels{DLL_SUFFIX}"))
 }
 
+fn weights() -> Vec<u8> {
+    let header = br#"{"bias":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}"#;
+    let bias = [1f32, 2.0].map(f32::to_le_bytes).concat();
+    [&header.len().to_le_bytes()[..], header, &bias].concat()
+}
+
 fn run(source: &str, main: fn() -> Result<()>) {
     let mut files = Vec::new();
     for name in source.split('"').filter(|part| part.ends_with(".so")) {
@@ -29,6 +35,7 @@ fn run(source: &str, main: fn() -> Result<()>) {
             std::fs::copy(file, folder.path().join(name)).unwrap();
         }
         std::env::set_current_dir(&folder).unwrap();
+        std::fs::write("model.safetensors", weights()).unwrap();
         main().unwrap();
     }
 }

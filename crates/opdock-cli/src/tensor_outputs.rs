@@ -1,9 +1,9 @@
 //! The tensors that a command will save. They are checked before its work, and saved as one set.
 
-use crate::tensor_files::safetensors::{self, Safetensors};
 use crate::tensor_files::{Format, npy};
 use crate::tensor_path::TensorPath;
 use crate::{protected, save};
+use opdock::safetensors::internal::{self as safetensors, Original};
 use opdock::{Context, DType, Result, Tensor, ensure, error, fail};
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -33,15 +33,15 @@ fn has_contents(path: &Path) -> bool {
 }
 
 /// The file that is there already, whose other tensors are kept.
-fn old_safetensors(path: &Path) -> Result<Option<Safetensors>> {
-    let old = has_contents(path).then(|| Safetensors::open(path)).transpose();
+fn old_safetensors(path: &Path) -> Result<Option<Original>> {
+    let old = has_contents(path).then(|| Original::open(path)).transpose();
     old.map_err(|error| error.with_note("remove it, or choose another file"))
 }
 
 /// Without a key, a tensor replaces the file's only one, or is named after a new file.
 fn choose_key(place: &TensorPath) -> Result<String> {
     let old = old_safetensors(&place.file)?;
-    match (&place.key, &old.as_ref().map(Safetensors::names).unwrap_or_default()[..]) {
+    match (&place.key, &old.as_ref().map(Original::names).unwrap_or_default()[..]) {
         (Some(key), _) if key.is_empty() => fail!(ValueError, "the KEY is missing"),
         (Some(key), _) => Ok(key.clone()),
         (None, []) => Ok(place.file.file_stem().unwrap_or_default().to_string_lossy().into()),

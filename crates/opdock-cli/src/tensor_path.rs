@@ -1,7 +1,7 @@
 //! `FILE[:KEY]`, by which an argument names a tensor.
 
 use crate::protected;
-use crate::tensor_files::{Archive, Format, npy};
+use crate::tensor_files::{Archive, Format, cannot_read, npy};
 use clap_lex::OsStrExt;
 use opdock::internal::listing;
 use opdock::{Context, DType, Result, Tensor, ensure, error};
@@ -48,11 +48,10 @@ impl TensorPath {
     /// Without a key, a file gives its only tensor or the one called `default_key`, and the key
     /// becomes that tensor's.
     pub fn read(&mut self, default_key: Option<&str>, wants: &[DType]) -> Result<Tensor> {
-        let tensor = Archive::open(&self.file).and_then(|archive| match archive {
+        match Archive::open(&self.file)? {
             Some(archive) => self.read_from(archive, default_key, wants),
-            None => npy::read(&self.file, wants),
-        });
-        tensor.context(|| format!("cannot read {}", self.file.display()))
+            None => npy::read(&self.file, wants).context(|| cannot_read(&self.file)),
+        }
     }
 
     fn read_from(
@@ -62,14 +61,18 @@ impl TensorPath {
         wants: &[DType],
     ) -> Result<Tensor> {
         // Only a safetensors file can be saved into without harm to its other tensors.
-        if !matches!(archive, Archive::Safetensors(_)) {
-            protected::add(archive.shards().iter().chain([&self.file]));
+        let shards = archive.shards();
+        if shards != [&self.file] {
+            protected::add(shards.into_iter().chain([&*self.file]));
         }
         let names = archive.names();
         let choices = self.choices(&names);
         let key = match (self.key.as_deref(), &names[..], default_key) {
             (Some(key), ..) | (None, &[key], _) | (None, _, Some(key)) => key.to_owned(),
-            _ => return Err(error!(KeyError, "it has {} tensors", names.len()).with_note(choices)),
+            _ => {
+                let error = error!(KeyError, "it has {} tensors", names.len()).with_note(choices);
+                return Err(error.prefixed(cannot_read(&self.file)));
+            }
         };
         let is_known = names.contains(&&*key);
         let tensor = archive.read(self.key.insert(key), wants);

@@ -39,6 +39,7 @@
 //! | --- | --- | --- |
 //! | `half` | `f16` and `bf16` as tensor elements | yes |
 //! | `ndarray` | Conversions to and from its arrays, without copying | yes |
+//! | `safetensors` | The module `safetensors`, which maps tensors from files | yes |
 //! | `watch` | `Watcher`, and reloading after each build | yes |
 //! | `cxx` | The C++ symbols that TVM's runtime library needs. It takes a C++ compiler. | no |
 //! | `reflect` | The module `reflect`, which compares, copies and stores values. It takes a C compiler. | no |
@@ -58,6 +59,9 @@ pub use opdock_runtime::{
     LibraryFile, LoadOptions, MissingVersion, Need, Registrations, Requirements, embedded,
     is_guest, json,
 };
+#[cfg(feature = "safetensors")]
+#[doc(inline)]
+pub use opdock_safetensors as safetensors;
 #[cfg(feature = "watch")]
 pub use watch::Watcher;
 

@@ -6,15 +6,10 @@
 pub mod npy;
 mod npy_header;
 mod npz;
-pub mod safetensors;
-mod sharded;
 
 use npz::Npz;
-use opdock::internal::did_you_mean;
-use opdock::{DType, Error, Result, Tensor, ensure, error};
-use safetensors::Safetensors;
-use sharded::Index;
-use std::fs::File;
+use opdock::safetensors::Reader;
+use opdock::{Context, DType, Result, Tensor, ensure, error};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -41,20 +36,25 @@ impl Format {
     }
 }
 
+/// The start of each error.
+pub fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
 /// A file of named tensors. Opening it reads none of their data.
 pub enum Archive {
-    Npz(Npz),
-    Safetensors(Safetensors),
-    Sharded(Index),
+    Npz(Npz, PathBuf),
+    Safetensors(Reader),
 }
 
 impl Archive {
     /// `None` if the path's extension is not that of such a file.
     pub fn open(path: &Path) -> Result<Option<Self>> {
         Ok(Some(match Format::of(path) {
-            Some(Format::Npz) => Self::Npz(Npz::open(path)?),
-            Some(Format::Safetensors) => Self::Safetensors(Safetensors::open(path)?),
-            Some(Format::Index) => Self::Sharded(Index::open(path)?),
+            Some(Format::Npz) => {
+                Self::Npz(Npz::open(path).context(|| cannot_read(path))?, path.to_owned())
+            }
+            Some(Format::Safetensors | Format::Index) => Self::Safetensors(Reader::open(path)?),
             Some(Format::Npy) | None => return Ok(None),
         }))
     }
@@ -62,39 +62,26 @@ impl Archive {
     /// The tensors' names, sorted.
     pub fn names(&self) -> Vec<&str> {
         match self {
-            Self::Npz(file) => file.names(),
-            Self::Safetensors(file) => file.names(),
-            Self::Sharded(index) => index.names(),
+            Self::Npz(file, _) => file.names(),
+            Self::Safetensors(reader) => reader.names(),
         }
     }
 
-    /// The other files that hold its tensors.
-    pub fn shards(&self) -> Vec<PathBuf> {
+    /// The safetensors files that hold its tensors.
+    pub fn shards(&self) -> Vec<&Path> {
         match self {
-            Self::Sharded(index) => index.shards(),
-            Self::Npz(_) | Self::Safetensors(_) => Vec::new(),
+            Self::Npz(..) => Vec::new(),
+            Self::Safetensors(reader) => reader.shards(),
         }
     }
 
-    /// Copies one tensor into memory.
+    /// Copies one tensor into memory, as a function may write to it or save over its file.
     pub fn read(&mut self, name: &str, wants: &[DType]) -> Result<Tensor> {
         match self {
-            Self::Npz(file) => file.read(name, wants),
-            Self::Safetensors(file) => file.read(name, wants),
-            Self::Sharded(index) => index.read(name, wants),
+            Self::Npz(file, path) => file.read(name, wants).context(|| cannot_read(path)),
+            Self::Safetensors(reader) => reader.read_preferring(name, wants),
         }
     }
-}
-
-/// Opens a file that must allow seeking. Opening a pipe would wait for its writer.
-fn open_regular(path: &Path) -> Result<File> {
-    ensure!(path.metadata()?.is_file(), OSError, "it is not a regular file");
-    Ok(File::open(path)?)
-}
-
-fn no_such_tensor(name: &str, names: &[&str]) -> Error {
-    let hint = did_you_mean(name, names);
-    error!(KeyError, "it has no tensor `{name}`{hint}")
 }
 
 /// Reads row-major elements from `input`, which has `available` bytes if that is known.
@@ -126,10 +113,7 @@ fn read_elements(
     Ok(tensor)
 }
 
-fn element_count(shape: &[usize]) -> Option<usize> {
-    shape.iter().try_fold(1_usize, |count, size| count.checked_mul(*size))
-}
-
 fn byte_len(dtype: DType, shape: &[usize]) -> Option<u64> {
-    dtype.bytes_for(element_count(shape)?).map(|bytes| bytes as u64)
+    let count = shape.iter().try_fold(1_usize, |count, size| count.checked_mul(*size))?;
+    dtype.bytes_for(count).map(|bytes| bytes as u64)
 }

@@ -1,6 +1,7 @@
 //! Reads NumPy's `.npz` files, which are zip archives of `.npy` files.
 
-use super::{no_such_tensor, npy, open_regular};
+use super::npy;
+use opdock::safetensors::internal::{no_such_tensor, open_regular};
 use opdock::{Context, DType, Result, Tensor, error};
 use std::fs::File;
 use std::io::BufReader;
