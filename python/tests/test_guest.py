@@ -117,3 +117,15 @@ def test_an_error_after_a_plugins_file_is_emptied(python, monkeypatch, tmp_path,
             print("survived")
     """
     assert python(script, shutil.copy(probes_path, tmp_path / "probes.so")) == "survived"
+
+
+@pytest.mark.parametrize("loader", ["opdock.load", "tvm_ffi.load_module"])
+def test_a_parallel_loop_has_the_guests_pool(python, monkeypatch, loader):
+    monkeypatch.delenv("OPDOCK_RUNTIME", raising=False)
+    monkeypatch.setenv("OPDOCK_NUM_THREADS", "3")
+    script = f"""
+        import sys, tvm_ffi, opdock
+        print({loader}(str(opdock.build(sys.argv[1]))).meet(False), opdock.runtime())
+    """
+    source = Path(__file__).parents[2] / "tests/fixtures/parallel/loops.c"
+    assert python(script, source) == "3 tvm_ffi"
