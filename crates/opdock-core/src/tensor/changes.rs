@@ -4,6 +4,7 @@ use super::axes::{Axis, merged, offset_at};
 use super::copy::with_constant_size;
 use crate::error::no_memory::try_collect;
 use crate::{Result, TensorRef, TensorViewMut};
+use std::slice::from_raw_parts;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -43,13 +44,54 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// The address, old bytes and new bytes of each element that changed.
+    /// The bytes to handle at once: all of them if the run is packed and every element changed.
+    fn unit(&self, size: usize) -> usize {
+        let is_all_new = self.step == size.cast_signed()
+            && with_constant_size!(size, {
+                let pairs = self.before.chunks_exact(size).zip(self.after.chunks_exact(size));
+                pairs.fold(true, |all, (old, new)| all & (old != new))
+            });
+        if is_all_new { self.before.len() } else { size }
+    }
+
+    /// Each element's address, old bytes and new bytes.
     #[inline(always)]
-    fn changes(&self, size: usize) -> impl Iterator<Item = (*mut u8, &[u8], &[u8])> {
-        let pairs = self.before.chunks_exact(size).zip(self.after.chunks_exact(size)).enumerate();
-        let changed = pairs.filter(|(_, (old, new))| old != new);
-        changed
-            .map(|(at, (old, new))| (self.first.wrapping_offset(at as isize * self.step), old, new))
+    fn elements(&self, size: usize) -> impl Iterator<Item = (*mut u8, &[u8], &[u8])> {
+        (0..self.before.len() / size).map(move |at| {
+            let address = self.first.wrapping_offset(at.cast_signed() * self.step);
+            (address, &self.before[at * size..][..size], &self.after[at * size..][..size])
+        })
+    }
+
+    /// Whether each element that changed still holds its old bytes.
+    ///
+    /// # Safety
+    /// The elements have `size` bytes, and may be read.
+    unsafe fn is_intact(&self, size: usize) -> bool {
+        let size = self.unit(size);
+        with_constant_size!(size, {
+            for (address, old, new) in self.elements(size) {
+                // SAFETY: this is the address of an element.
+                if old != new && unsafe { from_raw_parts(address, size) } != old {
+                    return false;
+                }
+            }
+        });
+        true
+    }
+
+    /// # Safety
+    /// The elements have `size` bytes, and may be written.
+    unsafe fn write(&self, size: usize) {
+        let size = self.unit(size);
+        with_constant_size!(size, {
+            for (address, old, new) in self.elements(size) {
+                if old != new {
+                    // SAFETY: this is the address of an element, so it is not in the shared `new`.
+                    unsafe { address.copy_from_nonoverlapping(new.as_ptr(), size) };
+                }
+            }
+        });
     }
 }
 
@@ -102,27 +144,16 @@ impl TensorViewMut<'_> {
         let runs = || changed.iter().copied().flat_map(runs_of);
 
         let _lock = Lock::take();
+        // SAFETY: a run has only elements of this view.
+        let is_intact = runs().all(|run| unsafe { run.is_intact(size) });
         ensure!(
-            runs().all(|run| with_constant_size!(
-                size,
-                run.changes(size).all(|(at, old, _)| {
-                    // SAFETY: this is the address of one of the view's elements, which has `size` bytes.
-                    unsafe { std::slice::from_raw_parts(at, size) == old }
-                })
-            )),
+            is_intact,
             RuntimeError,
             "an element of {self:?} was written both in a copy and, meanwhile, elsewhere, as by another thread: \
              nothing was copied back; pass a tensor that needs no copy"
         );
-        for run in runs() {
-            with_constant_size!(
-                size,
-                run.changes(size).for_each(|(at, _, new)| {
-                    // SAFETY: this view may write its elements, so the shared `after` is not among them.
-                    unsafe { at.copy_from_nonoverlapping(new.as_ptr(), size) };
-                })
-            );
-        }
+        // SAFETY: a run has only elements of this view, which may write them.
+        runs().for_each(|run| unsafe { run.write(size) });
         Ok(())
     }
 }

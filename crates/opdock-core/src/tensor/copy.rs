@@ -2,6 +2,13 @@
 
 use super::axes::PerAxis;
 use crate::TensorRef;
+use std::mem::MaybeUninit;
+
+/// The bytes that are copied together, about half of a first-level cache.
+const TILE: usize = 16 << 10;
+const CACHE_LINE: usize = 64;
+/// An axis with fewer positions makes a poor inner loop, and its lines all stay in the cache.
+const SHORT: usize = 8;
 
 /// Evaluates `$body` with `$size` as a constant if it is a usual one, so that moving or comparing
 /// that many bytes is an instruction and not a call.
@@ -38,7 +45,7 @@ impl Axis {
         (self.to * len, self.from * len) == (outer.to, outer.from)
     }
 
-    /// Its first position and its length, in pieces of at most `len`.
+    /// The axis in pieces of at most `len`, each with its first position.
     fn pieces(self, len: usize) -> impl Iterator<Item = (usize, Self)> {
         (0..self.len).step_by(len).map(move |at| (at, Self { len: len.min(self.len - at), ..self }))
     }
@@ -72,7 +79,7 @@ impl Cursor {
 
     /// # Safety
     /// At each position of the two axes, `size` bytes may be copied.
-    unsafe fn copy_tile(self, size: usize, inner: Axis, outer: Axis) {
+    unsafe fn copy_plane(self, size: usize, inner: Axis, outer: Axis) {
         with_constant_size!(size, {
             for row in (0..outer.len).map(|at| self.along(outer, at)) {
                 for Self { to, from } in (0..inner.len).map(|at| row.along(inner, at)) {
@@ -82,10 +89,61 @@ impl Cursor {
             }
         });
     }
+
+    /// Like `copy_plane`, for a tile of at most [`TILE`] bytes in which the source is packed along
+    /// `outer`. Lines that are a power of two apart evict each other, so it goes through a buffer,
+    /// and uses all of each line at once.
+    ///
+    /// # Safety
+    /// At each position of the two axes, `size` bytes may be copied.
+    unsafe fn copy_staged(self, size: usize, inner: Axis, outer: Axis) {
+        let mut buffer = [MaybeUninit::<u8>::uninit(); TILE];
+        let (staged, line) = (buffer.as_mut_ptr().cast::<u8>(), outer.len * size);
+        debug_assert!(inner.len * line <= TILE && outer.from == size.cast_signed());
+        let step = line.cast_signed();
+        // SAFETY: the buffer has room for the tile, and the first copy writes what the second reads.
+        unsafe {
+            Self { to: staged, ..self }.copy_plane(line, Axis { to: step, ..inner }, Axis::SINGLE);
+            Self { from: staged, ..self }.copy_plane(size, Axis { from: step, ..inner }, outer);
+        }
+    }
 }
 
-/// The side of a tile. The cache holds the lines that one touches in both tensors.
-const TILE: usize = 32;
+enum Order {
+    Rows,
+    Columns,
+    Staged,
+}
+
+/// How a plane is cut up. Its rows run along the axis on which the target is densest.
+struct Tiling {
+    width: usize,
+    height: usize,
+    order: Order,
+}
+
+impl Tiling {
+    fn choose(size: usize, written: Axis, read: Axis) -> Self {
+        let (area, pitch) = (TILE / size, written.from.unsigned_abs());
+        let is_transposed = read.len > 1 && read.from.unsigned_abs() < pitch;
+        // Lines this far apart compete for a few of the cache's sets.
+        let is_crowded = pitch.is_multiple_of(4 * CACHE_LINE);
+        let can_stage = read.from == size.cast_signed() && read.len >= SHORT;
+        if size >= CACHE_LINE {
+            Self { width: written.len, height: read.len, order: Order::Rows }
+        } else if written.len < SHORT.min(read.len) {
+            Self { width: written.len, height: area / written.len, order: Order::Columns }
+        } else if !is_transposed {
+            Self { width: written.len, height: read.len, order: Order::Rows }
+        } else if can_stage && (is_crowded || size <= 4) {
+            let width = area.isqrt().max(area / read.len).min(written.len);
+            Self { width, height: area / width, order: Order::Staged }
+        } else {
+            // The next row reads the same lines again, so the cache must hold a row's.
+            Self { width: if is_crowded { 32 } else { 1024 }, height: read.len, order: Order::Rows }
+        }
+    }
+}
 
 /// Copies each element of `source` to the same index of `target`.
 ///
@@ -114,16 +172,23 @@ pub(super) unsafe fn copy_strided(target: &TensorRef, source: &TensorRef) {
     let written: Axis = axes.first().copied().unwrap_or(Axis::SINGLE);
     let densest = (1..axes.len()).min_by_key(|&at| axes[at].from.unsigned_abs());
     let read = densest.map_or(Axis::SINGLE, |at| axes.remove(at));
-    let is_transposed = read.len > 1 && read.from.unsigned_abs() < written.from.unsigned_abs();
-    let side = if is_transposed { TILE } else { usize::MAX };
+
+    let (size, tiling) = (run.len, Tiling::choose(run.len, written, read));
 
     let start = Cursor { to: target.data_ptr().cast(), from: source.data_ptr().cast() };
     start.walk(axes.get(1..).unwrap_or_default(), &|plane| {
-        for (row, rows) in read.pieces(side) {
-            for (column, columns) in written.pieces(side) {
+        for (row, rows) in read.pieces(tiling.height) {
+            for (column, columns) in written.pieces(tiling.width) {
                 let tile = plane.along(read, row).along(written, column);
-                // SAFETY: the tile lies within both tensors, and has a run at each position.
-                unsafe { tile.copy_tile(run.len, columns, rows) };
+                // SAFETY: the tile lies within both tensors, and has a run at each position. One
+                // that is staged fits the buffer, and its source is packed along `rows`.
+                unsafe {
+                    match tiling.order {
+                        Order::Rows => tile.copy_plane(size, columns, rows),
+                        Order::Columns => tile.copy_plane(size, rows, columns),
+                        Order::Staged => tile.copy_staged(size, columns, rows),
+                    }
+                }
             }
         }
     });

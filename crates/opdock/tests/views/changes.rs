@@ -11,7 +11,7 @@ proptest! {
 
     #[test]
     fn only_changed_elements_are_written(
-        layout in shapes().prop_flat_map(slice_shaped), size in sizes(), every in 1..700_usize,
+        layout in shapes().prop_flat_map(slice_shaped), size in sizes(), every in prop_oneof![Just(1), 2..700_usize],
     ) {
         let (dtype, offsets) = (bytes_dtype(size), layout.offsets());
         let mut buffer = noise(1 + layout.room() * size, 3);

@@ -34,7 +34,7 @@ proptest! {
     ) {
         // One byte in, no element is aligned.
         let (mut target, mut source) = (noise(1 + to.room() * size, 1), noise(1 + from.room() * size, 2));
-        let (mut expected, mut packed) = (target.clone(), Vec::new());
+        let (mut expected, mut packed) = (target.clone(), Vec::<u8>::new());
         for (to, from) in to.offsets().into_iter().zip(from.offsets()) {
             let element = &source[1 + from * size..][..size];
             expected[1 + to * size..][..size].copy_from_slice(element);
