@@ -2,7 +2,7 @@
 
 use crate::copies::{noise, shapes, sizes};
 use crate::layouts::{bytes_dtype, cases, iota, slice_shaped};
-use opdock::{Result, Tensor};
+use opdock::{Result, Tensor, TensorViewMut};
 use opdock_testkit::assert_fails;
 use proptest::prelude::*;
 
@@ -55,5 +55,23 @@ fn elements_that_share_bytes_go_by_bytes() -> Result<()> {
     let (mut target, before, after) = (of([9, 2, 3])?, of([1, 2, 3])?, of([1, 2, 7])?);
     target.view_mut()?.write_changes(&before, &after)?;
     assert_eq!(target.as_bytes()?, [9, 2, 7]);
+    Ok(())
+}
+
+#[test]
+fn of_threads_that_make_the_same_change_only_one_succeeds() -> Result<()> {
+    const STEPS: i32 = 500;
+    let target = Tensor::zeros::<i32>(&[4096])?;
+    let filled = |value| Tensor::from_vec(vec![value; 4096], &[4096]).unwrap();
+    let count_successes = || {
+        // SAFETY: until the threads end, only `write_changes` touches the elements, under its lock.
+        let mut view = unsafe { TensorViewMut::from_ref(&target) }.unwrap();
+        (0..STEPS).filter(|&at| view.write_changes(&filled(at), &filled(at + 1)).is_ok()).count()
+    };
+    let successes: usize = std::thread::scope(|scope| {
+        let threads = [(); 3].map(|()| scope.spawn(count_successes));
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
+    assert_eq!((successes, target.as_slice::<i32>()?), (STEPS as usize, &[STEPS; 4096][..]));
     Ok(())
 }
