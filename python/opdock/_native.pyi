@@ -102,6 +102,8 @@ class Module:
     def __getitem__(self, name: str) -> Function: ...
     def __contains__(self, name: str) -> bool: ...
 
+_Description: TypeAlias = tuple[tuple[int, ...], DType, Device]
+
 @final
 class Param:
     """An input or an output of an op."""
@@ -111,7 +113,9 @@ class Param:
     @property
     def doc(self) -> str: ...
     @property
-    def type(self) -> Literal["tensor", "int", "float", "bool", "str", "dtype", "device"]: ...
+    def type(
+        self,
+    ) -> Literal["tensor", "int", "float", "bool", "str", "dtype", "device", "seed", "object"]: ...
     @property
     def is_list(self) -> bool:
         """Whether it is a `list[...]` of scalars, or a variadic tensor."""
@@ -130,6 +134,10 @@ class Param:
 
     @property
     def default(self) -> Any: ...
+    @property
+    def choices(self) -> list[str]:
+        """The strings that it may be. Empty means any."""
+
     @property
     def dtypes(self) -> list[str]:
         """The dtypes that a tensor may have. Empty means any."""
@@ -184,8 +192,29 @@ class Op:
     def has_infer(self) -> bool:
         """Whether a function, which needs real sizes, describes its outputs."""
 
-    def infer(self, *args: Any, **kwargs: Any) -> list[tuple[tuple[int, ...], DType, Device]]:
-        """Checks a call and describes its outputs. `(shape, dtype, device)` may be any tensor."""
+    @property
+    def is_pure(self) -> bool:
+        """Whether a compiler may drop and merge its calls."""
+
+    @property
+    def bounds(self) -> list[tuple[str, str]]:
+        """The sizes that the data decides, each with the expression that bounds it."""
+
+    @property
+    def may_copy(self) -> bool:
+        """Whether it copies the tensors that its kernels cannot take as they are."""
+
+    def without_copies(self) -> Op:
+        """The same op, which refuses a call for which it would have to copy a tensor."""
+
+    def infer(self, *args: Any, **kwargs: Any) -> list[_Description | None]:
+        """Checks a call and describes its outputs. `(shape, dtype, device)` may be any tensor.
+
+        An optional output that the call leaves out is `None`.
+        """
+
+    def plan(self, *args: Any, **kwargs: Any) -> Plan:
+        """Checks a call and picks its kernel, for many calls on tensors of the same layouts."""
 
     def infer_symbolic(self, inputs: Mapping[str, Sequence[str]]) -> list[list[str]]:
         """The outputs' sizes, such as `2 * batch`, from sizes that are numbers or symbols.
@@ -198,6 +227,25 @@ class Op:
 
     @property
     def backend(self) -> Backend | None: ...
+
+@final
+class Plan:
+    """A call that has been checked as far as it can be without data. Call it with the tensors."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    @property
+    def op(self) -> Op: ...
+    @property
+    def target(self) -> str:
+        """The target of the kernel that it runs."""
+
+    @property
+    def outputs(self) -> list[_Description | None]: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+    @property
+    def copies(self) -> list[str]:
+        """The names of the tensors that each call copies."""
 
 @final
 class Namespace:
@@ -292,7 +340,9 @@ def set_function(name: str, function: Callable[..., Any], doc: str, replace: boo
 def unregister(name: str) -> bool:
     """Removes a global function, and says whether it was there."""
 
-def backend(config: str, *, cpu_fallback: bool = False, profiling: bool = False) -> Backend:
+def backend(
+    config: str, *, cpu_fallback: bool = False, profiling: bool = False, check_ranges: bool = False
+) -> Backend:
     """Creates a backend from `name[:options]`, such as `opencl:0` or `auto`."""
 
 def backends() -> list[str]:

@@ -223,6 +223,8 @@ def _reduce_function(function: Function) -> Any:
 def _reduce_op(op: Op) -> Any:
     if op.backend is not None:
         raise PicklingError(f"cannot pickle {op.name} on a backend: call `on` in the worker")
+    if not op.may_copy:
+        raise PicklingError(f"cannot pickle {op.name} without copies: forbid them in the worker")
     with _pickling(op.name):
         build = _build(op.plugin, op)
     return _reduced("op", build, op.name.removeprefix(f"{op.plugin}."), op.release_gil)

@@ -9,7 +9,7 @@ from typing import Any
 
 from opdock._native import Op, Param
 
-_TYPES = {"tensor": "Tensor", "dtype": "DType", "device": "Device"}
+_TYPES = {"tensor": "Tensor", "dtype": "DType", "device": "Device", "seed": "int"}
 
 
 class _Text(str):

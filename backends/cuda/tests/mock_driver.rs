@@ -1,7 +1,8 @@
 //! What the CUDA backend asks of the driver, seen by a mock. `scripts/test-gpu` uses a real one.
 
 use opdock::backends::{self, Code, Launch, conformance};
-use opdock::{DType, Module};
+use opdock::ops::{Declaration, Op};
+use opdock::{DType, Function, Module};
 use opdock_cuda_backend::Cuda;
 use opdock_testkit::{assert_fails, cached_plugin, prerequisite};
 
@@ -34,6 +35,18 @@ fn uses_the_primary_context_and_the_current_stream_and_leaks_nothing() {
     assert_fails(launch(&code, "other"), &["no kernel `other`"]);
     assert_fails(launch(&Code::new("ptx", b"junk"), "fill"), &["INVALID_PTX", "cannot read junk"]);
     assert_eq!(backend.scope(|| Ok(count("depth"))).unwrap(), 1);
+    // The mock's compute capability is 8.8.
+    let chosen = |targets: &[&str]| {
+        let mut declared = Declaration::new("f(x: Tensor) -> ()")?;
+        for target in targets {
+            declared = declared.kernel(target, Function::new(|| ()))?;
+        }
+        Op::new("demo", "1.0.0", declared)?.plan((&y,)).map(|plan| plan.target().to_string())
+    };
+    assert_eq!(chosen(&["cuda", "cuda:sm75", "cuda:sm80", "cuda:sm90"]).unwrap(), "cuda:sm80");
+    assert_eq!(chosen(&["cuda:sm80a", "cuda:sm75f", "cuda"]).unwrap(), "cuda");
+    assert_eq!(chosen(&["cuda:sm80f", "cuda:sm_80"]).unwrap(), "cuda:sm80f");
+    assert_fails(chosen(&["cuda:sm90"]), &["no kernel for cuda:1", "cuda:sm90"]);
     assert_fails(Cuda::new("2"), &["there is no device 2"]);
 
     drop((code, y, tail, stream));

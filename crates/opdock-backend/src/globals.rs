@@ -7,6 +7,7 @@ use opdock_core::internal::lock;
 use opdock_core::registry::{self, FALLBACK, Global};
 use opdock_core::{Bytes, DType, Device, Function, Map, Module, Result, Value, ensure, error};
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 
 fn kind_name(device: Device) -> String {
@@ -70,6 +71,16 @@ pub unsafe fn serve_devices(device: Device, constructor: &Function) -> Result<()
         unsafe { open_to_load(call.arg(0)?)?.load_code(&format, &code) }.map(Value::from)
     });
     offer(&format!("opdock.load_code.{name}"), load_code)?;
+    let (open_to_ask, known) = (open.clone(), Mutex::new(HashMap::<Device, Option<String>>::new()));
+    let architecture = move |device: Device| -> Result<Option<String>> {
+        // An op asks at each call, and a driver takes long to describe a device.
+        let handle = open_to_ask(device)?;
+        Ok(match lock(&known).entry(device) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => entry.insert(handle.info()?.get("architecture")).clone(),
+        })
+    };
+    offer(&format!("opdock.architecture.{name}"), Function::new(architecture))?;
     let allocate =
         move |shape: Vec<usize>, dtype: DType, device: Device| open(device)?.zeros(dtype, &shape);
     offer(&format!("opdock.allocate.{name}"), Function::new(allocate))?;

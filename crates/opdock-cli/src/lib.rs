@@ -22,6 +22,7 @@ mod protected;
 mod save;
 #[doc(hidden)]
 pub mod signature;
+mod sizes;
 mod tensor_files;
 mod tensor_outputs;
 mod tensor_path;

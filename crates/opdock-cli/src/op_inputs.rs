@@ -5,8 +5,8 @@ use crate::{literal, parameter, placement};
 use clap_lex::OsStrExt;
 use opdock::backends::Instance;
 use opdock::internal::did_you_mean;
-use opdock::ops::Op;
-use opdock::ops::schema::{Arity, DTypeRule, Kind, Param, Schema, TensorType};
+use opdock::ops::schema::{Arity, Kind, Param, Schema, TensorType};
+use opdock::ops::{Invocation, Op};
 use opdock::{Context, DType, Result, Value, ensure, error, fail};
 use std::ffi::{OsStr, OsString};
 
@@ -59,12 +59,11 @@ pub fn read<'a>(op: &'a Op, arguments: &[OsString], backend: &Instance) -> Resul
     Ok(inputs)
 }
 
-fn allowed_dtypes<'a>(schema: &'a Schema, tensor: &'a TensorType) -> &'a [DType] {
-    match &tensor.dtype {
-        DTypeRule::OneOf(allowed) => allowed,
-        DTypeRule::Variable(at) => &schema.dtype_variables()[*at].allowed,
-        _ => &[],
-    }
+/// Has an op give the outputs that are optional and have no condition.
+pub fn ask_for_optional_outputs<'a>(op: &'a Op, invocation: Invocation<'a>) -> Invocation<'a> {
+    let is_by_request = |it: &TensorType| it.arity == Arity::Optional && it.condition.is_none();
+    let outputs = op.schema().outputs().iter().filter(|it| it.tensor().is_some_and(is_by_request));
+    outputs.fold(invocation, |invocation, output| invocation.named(&output.name, true))
 }
 
 fn read_one<'a>(
@@ -74,14 +73,19 @@ fn read_one<'a>(
     backend: &Instance,
 ) -> Result<Input<'a>> {
     let (name, mut sources) = (&param.name, Vec::new());
-    let mut tensor = |declared, given: &Assignment<'_>| {
+    let mut tensor = |declared: &TensorType, given: &Assignment<'_>| {
         let Some(source) = given.text.strip_prefix("@").filter(|_| !given.is_json) else {
             fail!(ValueError, "a tensor comes from a file, as in {name}=@{name}.npy");
         };
         let mut source = TensorPath::parse(source)?;
-        let mut tensor = source.read(Some(name), allowed_dtypes(schema, declared))?;
+        let allowed: Vec<DType> =
+            schema.allowed_dtypes(declared).iter().map(|it| (*it).into()).collect();
+        let mut tensor = source.read(Some(name), &allowed)?;
         sources.push(source);
-        placement::move_there(backend, &mut tensor).map(|()| Value::from(tensor))
+        if !declared.on_cpu {
+            placement::move_there(backend, &mut tensor)?;
+        }
+        Ok(Value::from(tensor))
     };
     let value = match (&param.kind, given) {
         (Kind::Tensor(declared), _) if declared.arity == Arity::Variadic => {

@@ -14,11 +14,13 @@ pub struct ListedOp {
     params: Vec<(String, String)>,
     kernels: Vec<Kernel>,
     backward: Option<String>,
+    pure: bool,
 }
 
 #[derive(Serialize)]
 struct Kernel {
     target: String,
+    when: Option<String>,
     function: String,
     library: Option<String>,
 }
@@ -40,12 +42,14 @@ pub fn list(manifest: &Manifest) -> Vec<ListedOp> {
             .kernels
             .iter()
             .map(|(target, symbol)| Kernel {
-                target: target.to_string(),
+                target: target.place().to_string(),
+                when: target.when.clone(),
                 function: symbol.function.clone(),
                 library: symbol.library.as_ref().map(|path| path.display().to_string()),
             })
             .collect(),
         backward: op.backward.clone(),
+        pure: op.is_pure(),
     });
     ops.collect()
 }
@@ -76,8 +80,15 @@ impl fmt::Display for ListedOp {
         write!(f, "{plugin}.{}", self.schema)?;
         self.doc.lines().try_for_each(|line| write!(f, "\n    {line}"))?;
         self.params.iter().try_for_each(|(name, doc)| write!(f, "\n    {name}: {doc}"))?;
-        let targets: Vec<&str> = self.kernels.iter().map(|kernel| kernel.target.as_str()).collect();
+        let target = |Kernel { target, when, .. }: &Kernel| match when {
+            Some(when) => format!("{target} when {when}"),
+            None => target.clone(),
+        };
+        let targets: Vec<String> = self.kernels.iter().map(target).collect();
         write!(f, "\n    kernels: {}", targets.join(", "))?;
+        if !self.pure {
+            write!(f, "\n    pure: false")?;
+        }
         self.backward.iter().try_for_each(|backward| write!(f, "\n    backward: {backward}"))
     }
 }

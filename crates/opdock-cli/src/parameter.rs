@@ -32,7 +32,7 @@ fn item(kind: ScalarType, text: &str) -> Result<Value> {
         ScalarType::Bool => {
             word.to_lowercase().parse::<bool>().ok().map(Value::from).or(literal::integer(word))
         }
-        ScalarType::Int => literal::integer(word),
+        ScalarType::Int | ScalarType::Seed => literal::integer(word),
         _ => None,
     };
     Ok(value.unwrap_or_else(|| text.into()))

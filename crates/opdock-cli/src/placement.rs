@@ -1,7 +1,9 @@
 //! `--backend`: where a command runs, and how its tensors get there and back.
 
 use opdock::backends::{self, Instance};
-use opdock::{Array, Map, Result, Tensor, Value};
+use opdock::ops::Op;
+use opdock::ops::schema::{Arity, Param};
+use opdock::{Array, Map, Result, Tensor, TensorRef, Value};
 
 /// Makes the backends that are linked into the command available. No driver is opened yet.
 pub fn register_backends() -> Result<()> {
@@ -45,17 +47,18 @@ pub fn move_back(backend: &Instance, tensor: &mut Tensor) -> Result<()> {
     Ok(())
 }
 
-/// An op's input with its tensors copied to the backend's device.
-pub fn uploaded(backend: &Instance, input: &Value) -> Result<Value> {
-    match (input.as_tensor(), input.items()) {
-        (Some(tensor), _) => backend.upload(tensor).map(Value::from),
-        (_, Some(items)) => items
-            .iter()
-            .map(|item| uploaded(backend, item))
-            .collect::<Result<Vec<_>>>()
-            .map(Value::from),
-        _ => Ok(input.clone()),
-    }
+/// An op's inputs with their tensors copied to the backend's device, or to main memory if they
+/// stay there.
+pub fn uploaded(backend: &Instance, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
+    let place = |(param, input): (&Param, &Value)| {
+        let Some(declared) = param.tensor() else { return Ok(input.clone()) };
+        let copy = |(_, tensor): (_, &TensorRef)| {
+            if declared.on_cpu { tensor.to_contiguous() } else { backend.upload(tensor) }
+        };
+        let mut copies = input.tensors().map(copy).collect::<Result<Vec<_>>>()?;
+        Ok(if declared.arity == Arity::Variadic { copies.into() } else { copies.pop().into() })
+    };
+    op.schema().inputs().iter().zip(inputs).map(place).collect()
 }
 
 /// A result with its tensors in main memory, those in arrays and maps too.

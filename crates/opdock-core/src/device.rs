@@ -6,28 +6,6 @@ use crate::{Described, Error, FromValue, Result, Value};
 use opdock_abi::*;
 use std::fmt;
 
-const KINDS: [(i32, &str); 19] = [
-    (1, "cpu"),
-    (2, "cuda"),
-    (3, "cuda_host"),
-    (4, "opencl"),
-    (7, "vulkan"),
-    (8, "metal"),
-    (9, "vpi"),
-    (10, "rocm"),
-    (11, "rocm_host"),
-    (12, "ext_dev"),
-    (13, "cuda_managed"),
-    (14, "oneapi"),
-    (15, "webgpu"),
-    (16, "hexagon"),
-    (17, "maia"),
-    (18, "trn"),
-    (19, "tpu"),
-    (20, "tpu_host"),
-    (21, "ascend"),
-];
-
 /// Where a tensor's memory is. It parses from and prints as `kind:index`, such as `cuda:0`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
@@ -60,7 +38,7 @@ impl Device {
 
     /// The name of the kind of device, such as `cuda`.
     pub fn kind_name(self) -> Option<&'static str> {
-        KINDS.iter().find(|(code, _)| *code == self.kind()).map(|(_, name)| *name)
+        self.0.kind_name()
     }
 
     /// Which device of its kind this is.
@@ -96,25 +74,23 @@ impl std::str::FromStr for Device {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (name, index) = text.split_once(':').unwrap_or((text, "0"));
-        let Some((kind, _)) = KINDS.iter().find(|(_, known)| known.eq_ignore_ascii_case(name))
-        else {
-            let hint = crate::suggest::did_you_mean(name, KINDS.map(|(_, name)| name));
-            fail!(ValueError, "unknown device `{text}`{hint}");
-        };
-        match index.parse() {
-            Ok(index @ 0..) => Ok(Self::new(*kind, index)),
-            _ => fail!(ValueError, "the device `{text}` needs a number from 0 after the colon"),
-        }
+        DLDevice::parse(text).map(Self).ok_or_else(|| {
+            let kind = text.split(':').next().unwrap_or_default();
+            if DLDevice::parse(kind).is_some() {
+                return error!(
+                    ValueError,
+                    "the device `{text}` needs a number from 0 after the colon"
+                );
+            }
+            let hint = crate::suggest::did_you_mean(kind, DLDevice::kind_names());
+            error!(ValueError, "unknown device `{text}`{hint}")
+        })
     }
 }
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind_name() {
-            Some(name) => write!(f, "{name}:{}", self.index()),
-            None => write!(f, "device{}:{}", self.kind(), self.index()),
-        }
+        fmt::Display::fmt(&self.0, f)
     }
 }
 

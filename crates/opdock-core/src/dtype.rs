@@ -1,47 +1,9 @@
 //! The types of tensor elements.
 
 use crate::{Described, Error, FromValue, Result, Value, registry};
+use opdock_abi::dtype_codes::*;
 use opdock_abi::*;
-use std::borrow::Cow;
 use std::fmt;
-
-const INT: u8 = 0;
-const UINT: u8 = 1;
-const FLOAT: u8 = 2;
-const HANDLE: u8 = 3;
-const BFLOAT: u8 = 4;
-const COMPLEX: u8 = 5;
-const BOOL: u8 = 6;
-const BCOMPLEX: u8 = 18;
-const FIRST_CUSTOM: u8 = 129;
-const LONGEST_NAME: usize = 1000;
-
-/// Families whose names end in a width: name, code, and the width if none is given.
-const FAMILIES: [(&str, u8, u8); 7] = [
-    ("int", INT, 32),
-    ("uint", UINT, 32),
-    ("float", FLOAT, 32),
-    ("handle", HANDLE, 64),
-    ("bfloat", BFLOAT, 16),
-    ("complex", COMPLEX, 64),
-    ("bcomplex", BCOMPLEX, 32),
-];
-
-/// Types with one width: name, code and width.
-const FIXED: [(&str, u8, u8); 12] = [
-    ("bool", BOOL, 8),
-    ("float8_e3m4", 7, 8),
-    ("float8_e4m3", 8, 8),
-    ("float8_e4m3b11fnuz", 9, 8),
-    ("float8_e4m3fn", 10, 8),
-    ("float8_e4m3fnuz", 11, 8),
-    ("float8_e5m2", 12, 8),
-    ("float8_e5m2fnuz", 13, 8),
-    ("float8_e8m0fnu", 14, 8),
-    ("float6_e2m3fn", 15, 6),
-    ("float6_e3m2fn", 16, 6),
-    ("float4_e2m1fn", 17, 4),
-];
 
 /// Any DLPack element type. It parses from and prints as its name, such as `float32` or `int8x4`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -74,8 +36,6 @@ impl DType {
         COMPLEX128 = COMPLEX 128 "complex128";
     }
 
-    const VOID: Self = Self::new(HANDLE, 0, 0);
-
     /// From DLPack's three numbers.
     pub const fn new(code: u8, bits: u8, lanes: u16) -> Self {
         Self(DLDataType { code, bits, lanes })
@@ -99,7 +59,7 @@ impl DType {
     /// The bytes that one element takes, rounded up.
     #[inline]
     pub const fn size(self) -> usize {
-        self.element_bits().div_ceil(8)
+        self.0.size()
     }
 
     /// What C aligns one number of this type to.
@@ -129,71 +89,16 @@ impl DType {
     pub(crate) fn from_payload(payload: u64) -> Self {
         Self::new(payload as u8, (payload >> 8) as u8, (payload >> 16) as u16)
     }
-
-    fn parse(text: &str) -> Option<Self> {
-        if text.is_empty() || text == "void" {
-            return Some(Self::VOID);
-        }
-        let (scalar, lanes) = split_lanes(text).filter(|_| text.len() <= LONGEST_NAME)?;
-        let scalar = &*spell_out(scalar);
-        if let Some(&(_, code, bits)) = FIXED.iter().find(|fixed| fixed.0 == scalar) {
-            return Some(Self::new(code, bits, lanes));
-        }
-        let family = scalar.trim_end_matches(|c: char| c.is_ascii_digit());
-        let (code, usual_bits) = match family.strip_prefix("custom[") {
-            Some(name) => {
-                // A code that has no name prints as its number.
-                let name = name.strip_suffix(']')?;
-                let by_name =
-                    || registry::find("dtype.get_custom_type_code")?.call_as((name,)).ok();
-                (name.parse().ok().filter(|code| *code >= FIRST_CUSTOM).or_else(by_name)?, 32)
-            }
-            None if family == "bool" => (BOOL, 8),
-            None => {
-                FAMILIES.iter().find(|known| known.0 == family).map(|known| (known.1, known.2))?
-            }
-        };
-        let bits = match &scalar[family.len()..] {
-            "" => usual_bits,
-            digits => digits.parse().ok().filter(|bits| *bits != 0)?,
-        };
-        Some(Self::new(code, bits, lanes))
-    }
-}
-
-/// The long form of a name such as `f32` or `fp8_e4m3`.
-fn spell_out(scalar: &str) -> Cow<'_, str> {
-    let (letters, rest) = scalar.split_at(scalar.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
-    match letters {
-        "i" => format!("int{rest}").into(),
-        "u" => format!("uint{rest}").into(),
-        "f" | "fp" => format!("float{rest}").into(),
-        "bf" => format!("bfloat{rest}").into(),
-        _ => scalar.into(),
-    }
-}
-
-/// Splits off `x4`, or `xvscalex4`, whose count the ABI stores negated.
-fn split_lanes(text: &str) -> Option<(&str, u16)> {
-    let stem = text.trim_end_matches(|c: char| c.is_ascii_digit());
-    let count = || text[stem.len()..].parse::<i16>().ok().filter(|count| *count > 0);
-    if let Some(scalar) = stem.strip_suffix("xvscalex") {
-        Some((scalar, (-count()?).cast_unsigned()))
-    } else if let Some(scalar) = stem.strip_suffix('x').filter(|_| !stem.ends_with("complex")) {
-        Some((scalar.strip_suffix('_').unwrap_or(scalar), count()?.cast_unsigned()))
-    } else {
-        Some((text, 1))
-    }
 }
 
 impl std::str::FromStr for DType {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::parse(text).ok_or_else(|| {
-            let usual =
-                ["float16", "bfloat16", "float32", "float64", "int8", "int32", "int64", "uint8"];
-            let names = usual.into_iter().chain(FIXED.iter().map(|fixed| fixed.0));
+        let custom =
+            |name: &str| registry::find("dtype.get_custom_type_code")?.call_as((name,)).ok();
+        DLDataType::parse(text, custom).map(Self).ok_or_else(|| {
+            let names = DLDataType::usual_names();
             error!(
                 ValueError,
                 "unknown dtype `{text}`{}",
@@ -205,30 +110,7 @@ impl std::str::FromStr for DType {
 
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let DLDataType { code, bits, lanes } = self.0;
-        let custom_name = || {
-            let lookup =
-                (code >= FIRST_CUSTOM).then(|| registry::find("dtype.get_custom_type_name"))??;
-            lookup.call_as::<String>((code,)).ok()
-        };
-        if *self == Self::VOID {
-            return Ok(());
-        } else if (code, bits, lanes) == (HANDLE, 64, 1) {
-            return f.write_str("handle");
-        } else if code == BOOL && bits != 8 {
-            write!(f, "bool{bits}")?;
-        } else if let Some((name, ..)) = FIXED.iter().find(|fixed| fixed.1 == code) {
-            f.write_str(name)?;
-        } else if let Some((name, ..)) = FAMILIES.iter().find(|family| family.1 == code) {
-            write!(f, "{name}{bits}")?;
-        } else {
-            write!(f, "custom[{}]{bits}", custom_name().unwrap_or_else(|| code.to_string()))?;
-        }
-        match lanes.cast_signed() {
-            0 | 1 => Ok(()),
-            2.. => write!(f, "x{lanes}"),
-            scalable => write!(f, "xvscalex{}", scalable.unsigned_abs()),
-        }
+        self.0.write(f, |code| registry::find("dtype.get_custom_type_name")?.call_as((code,)).ok())
     }
 }
 

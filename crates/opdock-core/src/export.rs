@@ -2,7 +2,7 @@
 
 use crate::error::raised::{guard, status};
 use crate::sys::calls::TVMFFIEnvModRegisterSystemLibSymbol;
-use crate::{Call, Result, Value};
+use crate::{Call, DType, Result, Value};
 use opdock_abi::*;
 use std::ffi::CString;
 use std::io::Write;
@@ -20,6 +20,12 @@ pub unsafe fn serve_export(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { crate::function::serve(args, count, result, body) }
+}
+
+/// The dtype of the first tensor in the arguments at these positions.
+#[inline]
+pub fn dtype_among(call: &Call<'_>, positions: &[usize]) -> Option<DType> {
+    positions.iter().find_map(|at| Some(call.get(*at)?.tensors().next()?.1.dtype()))
 }
 
 /// Runs a registration while a library is being loaded, when there is no caller to tell.

@@ -75,6 +75,7 @@ pub mod internal {
     pub use crate::per_thread::PerThread;
     pub use crate::suggest::{did_you_mean, listing};
     pub use crate::sys::{HOST, REDIRECTED, api, find_loaded_runtime};
+    pub use crate::tensor::find_overlap;
     pub use crate::value::{ends, json_literal, json_string, same_bytes};
     pub use linkme;
 

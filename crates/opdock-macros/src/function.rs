@@ -50,7 +50,7 @@ fn check(signature: &Signature) -> syn::Result<()> {
     }
 }
 
-fn parameter(input: &FnArg, owner: Option<&Type>) -> syn::Result<(String, Type)> {
+pub fn parameter(input: &FnArg, owner: Option<&Type>) -> syn::Result<(String, Type)> {
     match (input, owner) {
         (FnArg::Typed(typed), _) => match (&*typed.pat, &*typed.ty) {
             (_, Type::ImplTrait(_)) => Err(Error::new_spanned(
@@ -83,6 +83,23 @@ pub fn wrap(
     name: &TokenStream,
     owner: Option<&Type>,
 ) -> syn::Result<Wrapped> {
+    let (ident, locals) = (&signature.ident, (0..signature.inputs.len()).map(local));
+    let callee = owner.map_or_else(|| quote!(#ident), |owner| quote!(<#owner>::#ident));
+    wrap_call(signature, name, owner, &quote!(#callee(#(#locals),*)))
+}
+
+/// The variable that holds an argument once it has been converted.
+pub fn local(at: usize) -> syn::Ident {
+    format_ident!("__opdock_arg{at}")
+}
+
+/// Like `wrap`, with the expression that calls the function on the `local` arguments.
+pub fn wrap_call(
+    signature: &Signature,
+    name: &TokenStream,
+    owner: Option<&Type>,
+    call: &TokenStream,
+) -> syn::Result<Wrapped> {
     check(signature)?;
     let core = crate::core_path();
     let inputs = signature.inputs.iter().map(|input| parameter(input, owner));
@@ -93,10 +110,8 @@ pub fn wrap(
     };
     types.iter_mut().chain([&mut output]).for_each(|ty| Detach(owner).visit_type_mut(ty));
 
-    let ident = &signature.ident;
-    let callee = owner.map_or_else(|| quote!(#ident), |owner| quote!(<#owner>::#ident));
     let count = types.len();
-    let locals: Vec<_> = (0..count).map(|at| format_ident!("__opdock_arg{at}")).collect();
+    let locals = (0..count).map(local);
     let positions = 0..count;
     let describe = types.iter().map(|ty| quote_spanned!(ty.span()=> (<#ty as #core::Param>::schema(), <#ty as #core::Param>::WRITES)));
     let names = quote!(#core::internal::Signature { name: #name, params: &[#(#params),*] });
@@ -106,7 +121,7 @@ pub fn wrap(
             __opdock_names.check_count(&__opdock_call, #count)?;
             // SAFETY: each index is taken once.
             #(let #locals = unsafe { __opdock_names.take::<#types>(&__opdock_call, #positions) }?;)*
-            <#output as #core::Return>::into_result(#callee(#(#locals),*))
+            <#output as #core::Return>::into_result(#call)
         }
     };
     let metadata =

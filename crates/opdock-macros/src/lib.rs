@@ -24,12 +24,15 @@ pub fn export(options: TokenStream, item: TokenStream) -> TokenStream {
 /// Declares an op, and exports the function as one of its kernels.
 ///
 /// The first argument is the schema. The function takes the inputs in order, and then the outputs.
-/// Its doc comment is the op's, and the plugin has the crate's name and version. Options follow:
+/// It may be generic over the element types of its tensors. A wrong schema is a compile error, and
+/// so is a function that does not fit it. The doc comment is the op's, and the plugin has the
+/// crate's name and version. Options follow:
 ///
 /// - `target = "cpu:float32"` says where this kernel applies. The default is `"cpu"`.
-/// - `kernel("cuda") = other` adds an `#[export]` function as another kernel.
+/// - `kernel("cuda") = other` adds an `#[export]` function as another kernel, and
+///   `kernel("cpu when M == 1") = other` one that has a condition.
 /// - `infer`, `setup`, `teardown`, `before` and `after` each name an `#[export]` function.
-/// - `backward`, `workspace`, `strided`, `alignment` and `args` are as in a manifest.
+/// - `backward`, `workspace`, `pure`, `strided`, `alignment` and `args` are as in a manifest.
 #[proc_macro_attribute]
 pub fn op(options: TokenStream, item: TokenStream) -> TokenStream {
     keeping(item, |item| op::expand(options.into(), &syn::parse2(item)?))

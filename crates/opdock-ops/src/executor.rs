@@ -3,12 +3,14 @@
 use crate::{Isa, Op};
 use opdock_core::internal::{calls, status};
 use opdock_core::{
-    Arg, DType, Device, Function, Object, Result, Tensor, TensorRef, TensorViewMut, Value, abi,
+    Context, DType, Device, Object, Result, Tensor, TensorRef, TensorViewMut, Value, abi, error,
+    registry,
 };
 
-/// Allocates, copies and launches for ops. A backend is one.
+/// The place where ops run, and the source of their outputs. A backend is one.
 ///
-/// The defaults run an op wherever its inputs are.
+/// A plan asks the methods up to [`Executor::admits`], and a run the others. The defaults run an op
+/// wherever its inputs are.
 pub trait Executor {
     /// The device that inputs must be on, if there is only one.
     fn device(&self) -> Option<Device> {
@@ -18,6 +20,18 @@ pub trait Executor {
     /// The best instruction set that a CPU kernel may use.
     fn isa(&self) -> Isa {
         Isa::best()
+    }
+
+    /// That of a CUDA device, as 90 for 9.0.
+    fn compute_capability(&self, device: Device) -> Result<u32> {
+        let name = format!("opdock.architecture.{}", device.kind_name().unwrap_or_default());
+        let ask = registry::find(&name)
+            .ok_or_else(|| error!(RuntimeError, "no backend serves it; create one first"));
+        let name: String = ask.and_then(|ask| ask.call_as((device,))).context(|| {
+            format!("its kernels depend on the architecture of {device}, which is unknown")
+        })?;
+        let number = name.strip_prefix("sm_").and_then(|number| number.parse().ok());
+        number.ok_or_else(|| error!(RuntimeError, "{device} has the unknown architecture `{name}`"))
     }
 
     /// Whether an op that cannot run on the device is run on the CPU, through copies.
@@ -30,20 +44,18 @@ pub trait Executor {
         Ok(true)
     }
 
+    /// Whether tensors on a device are read back to check their `in` and `sorted`.
+    fn checks_ranges_on_device(&self) -> bool {
+        false
+    }
+
     /// A contiguous tensor, aligned to 64 bytes, that nothing else uses.
     fn allocate(&self, dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
         if device.is_cpu() {
             return Tensor::zeros_of(dtype, shape);
         }
-        let mut prototype = abi::DLTensor {
-            data: std::ptr::null_mut(),
-            device: device.into(),
-            ndim: shape.len() as i32,
-            dtype: dtype.into(),
-            shape: shape.as_ptr().cast_mut().cast(),
-            strides: std::ptr::null_mut(),
-            byte_offset: 0,
-        };
+        let described = Tensor::without_data(shape, None, dtype, device)?;
+        let mut prototype = abi::DLTensor { strides: std::ptr::null_mut(), ..*described.as_raw() };
         let mut handle = std::ptr::null_mut();
         // SAFETY: the prototype is only read, and the handle is then ours, to new memory.
         unsafe {
@@ -57,10 +69,9 @@ pub trait Executor {
         target.copy_from(source)
     }
 
-    /// Runs one of `op`'s kernels.
-    #[inline]
-    fn launch(&self, _op: &Op, kernel: &Function, args: &mut [Arg<'_>]) -> Result<()> {
-        kernel.call(args).map(drop)
+    /// Calls `kernel` once, which runs one of `op`'s kernels on its arguments.
+    fn launch(&self, _op: &Op, kernel: &mut dyn FnMut() -> Result<Value>) -> Result<Value> {
+        kernel()
     }
 }
 

@@ -1,12 +1,12 @@
 //! An op with its parameters fixed, and the state that its set-up made of them.
 
-use crate::executor::InPlace;
-use crate::invocation::Arguments;
-use crate::op::pack;
+use crate::arguments::Arguments;
+use crate::invocation::Callee;
 use crate::{Invocation, Op};
 use opdock_core::internal::did_you_mean;
-use opdock_core::{Args, Call, Context, Function, Result, Value, ensure, fail};
+use opdock_core::{Arg, Args, Context, Function, Result, Value, ensure, fail};
 use std::fmt;
+use std::sync::Arc;
 
 /// What an op's set-up returned. Its tear-down runs when this is dropped.
 pub(crate) struct State {
@@ -15,16 +15,13 @@ pub(crate) struct State {
 }
 
 impl State {
-    /// `param` gives the value of the parameter at each position.
-    pub(crate) fn set_up<'a>(op: &Op, param: impl Fn(usize) -> &'a Value) -> Result<Option<Self>> {
-        let Some(setup) = &op.0.declared.setup else { return Ok(None) };
-        let inputs = op.schema().inputs().iter().enumerate();
-        let params: Vec<Value> = inputs
-            .filter(|(_, input)| input.scalar().is_some())
-            .map(|(at, _)| param(at).clone())
-            .collect();
+    /// `values` are a call's arguments, with its parameters converted.
+    pub(crate) fn set_up(op: &Op, values: &[Value]) -> Result<Option<Self>> {
+        let Some(setup) = &op.declaration().setup else { return Ok(None) };
+        let params: Vec<Value> =
+            op.rules().parameters.iter().map(|it| values[it.at].clone()).collect();
         let value = setup.call(&params[..]).context(|| "its set-up failed")?;
-        Ok(Some(Self { value, teardown: op.0.declared.teardown.clone() }))
+        Ok(Some(Self { value, teardown: op.declaration().teardown.clone() }))
     }
 
     pub(crate) fn value(&self) -> &Value {
@@ -42,9 +39,10 @@ impl Drop for State {
 /// An op with its parameters fixed. Its set-up has run, and its tear-down runs when it is dropped.
 pub struct Instance {
     op: Op,
-    /// For each input, its value if it is a parameter.
-    params: Vec<Option<Value>>,
-    state: Option<State>,
+    /// Each parameter, by position.
+    params: Vec<(usize, Value)>,
+    /// Its plans share this.
+    state: Option<Arc<State>>,
 }
 
 impl Instance {
@@ -52,26 +50,20 @@ impl Instance {
         op: &Op,
         given: impl IntoIterator<Item = (&'a str, Value)>,
     ) -> Result<Self> {
-        let inputs = op.schema().inputs();
-        let mut params = vec![None; inputs.len()];
+        let places = op.rules().parameters.iter().map(|parameter| parameter.at);
+        let name_at = |at: usize| &op.schema().params()[at].name;
+        let mut arguments = Arguments::new(op.rules().slot_count);
         for (name, value) in given {
-            let Some(at) =
-                inputs.iter().position(|input| input.name == name && input.scalar().is_some())
-            else {
-                let names =
-                    inputs.iter().filter(|input| input.scalar().is_some()).map(|input| &input.name);
-                fail!(TypeError, "it has no parameter `{name}`{}", did_you_mean(name, names));
+            let Some(at) = places.clone().find(|at| name_at(*at) == name) else {
+                let hint = did_you_mean(name, places.map(name_at));
+                fail!(TypeError, "it has no parameter `{name}`{hint}");
             };
-            ensure!(params[at].replace(value).is_none(), TypeError, "`{name}` is given twice");
+            ensure!(!arguments.is_given(at), TypeError, "`{name}` is given twice");
+            arguments.pass(at, Arg::new(value)?);
         }
-        for (input, value) in inputs.iter().zip(&mut params) {
-            *value = input
-                .scalar()
-                .map(|scalar| input.scalar_value(scalar, value.as_ref()))
-                .transpose()?;
-        }
-        let none = Value::NONE;
-        let state = State::set_up(op, |at| params[at].as_ref().unwrap_or(&none))?;
+        op.convert_parameters(&mut arguments)?;
+        let params = places.map(|at| (at, arguments.values()[at].clone())).collect();
+        let state = State::set_up(op, arguments.values())?.map(Arc::new);
         Ok(Self { op: op.clone(), params, state })
     }
 
@@ -82,31 +74,31 @@ impl Instance {
 
     /// Each parameter's name and value.
     pub fn params(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.fixed().map(|(at, value)| (self.op.schema().inputs()[at].name.as_str(), value))
-    }
-
-    pub(crate) fn fixed(&self) -> impl Iterator<Item = (usize, &Value)> {
-        self.params.iter().enumerate().filter_map(|(at, value)| Some((at, value.as_ref()?)))
-    }
-
-    pub(crate) fn state(&self) -> Option<&State> {
-        self.state.as_ref()
+        self.params.iter().map(|(at, value)| (self.op.schema().inputs()[*at].name.as_str(), value))
     }
 
     /// Like [`Op::call`], with only the tensors.
+    #[inline]
     pub fn call(&self, tensors: impl Args) -> Result<Value> {
-        Call::with(tensors, |call| {
-            let (mut arguments, mut outputs) = (Arguments::new(self.op.schema()), Vec::new());
-            let filled = arguments.fill(call, call.len(), Some(self));
-            let outcome = filled
-                .and_then(|()| self.op.run(&arguments, Some(self), &InPlace, Some(&mut outputs)));
-            outcome.map(|()| pack(outputs)).map_err(|error| self.op.blame(error))
-        })
+        self.call_in_order(tensors)
     }
 
     /// Like [`Op::invoke`], with the parameters already given.
+    #[inline]
     pub fn invoke(&self) -> Invocation<'_> {
-        Invocation::new(&self.op, Some(self))
+        self.invocation()
+    }
+}
+
+impl Callee for Instance {
+    #[inline(always)]
+    fn op(&self) -> &Op {
+        &self.op
+    }
+
+    #[inline(always)]
+    fn fix<'a>(&'a self, invocation: &mut Invocation<'a>) {
+        invocation.fix(&self.params, self.state.as_ref(), None);
     }
 }
 

@@ -1,126 +1,14 @@
-//! Matches what a caller passes, by position and by name, to a schema's inputs and outputs.
+//! A call that is being put together. Every way to call an op makes one, and runs it.
 
-use crate::executor::InPlace;
-use crate::op::pack;
-use crate::{Executor, Instance, Op, Schema, TensorMeta};
+use crate::arguments::Arguments;
+use crate::instance::State;
+use crate::plan::Decisions;
+use crate::run::Run;
+use crate::schema::Arity;
+use crate::{Executor, Op, Plan, TensorMeta, meta};
 use opdock_core::internal::did_you_mean;
-use opdock_core::{Arg, Call, Context, IntoArg, Result, Value, ensure, fail};
-use smallvec::SmallVec;
-
-/// What the caller passed for one input or output.
-#[derive(Clone, Copy)]
-pub(crate) struct Given<'a> {
-    pub(crate) value: &'a Value,
-    pub(crate) writable: bool,
-}
-
-/// One place for each of a schema's inputs and outputs.
-pub(crate) struct Arguments<'a> {
-    schema: &'a Schema,
-    slots: SmallVec<[Option<Given<'a>>; 8]>,
-}
-
-impl<'a> Arguments<'a> {
-    #[inline]
-    pub(crate) fn new(schema: &'a Schema) -> Self {
-        let count = schema.params().len();
-        let slots = if count <= 8 {
-            SmallVec::from_buf_and_len([None; 8], count)
-        } else {
-            vec![None; count].into()
-        };
-        Self { schema, slots }
-    }
-
-    #[inline]
-    pub(crate) fn slots(&self) -> &[Option<Given<'a>>] {
-        &self.slots
-    }
-
-    #[inline]
-    fn given(call: Call<'a>) -> impl Iterator<Item = Given<'a>> {
-        call.args()
-            .iter()
-            .enumerate()
-            .map(move |(at, value)| Given { value, writable: call.may_write(at) })
-    }
-
-    #[inline]
-    pub(crate) fn fill_inputs_and_outputs(
-        &mut self,
-        inputs: Call<'a>,
-        outputs: Call<'a>,
-    ) -> Result<()> {
-        let (input_slots, output_slots) = self.slots.split_at_mut(self.schema.inputs().len());
-        ensure!(
-            inputs.len() <= input_slots.len(),
-            TypeError,
-            "it takes at most {} inputs, but got {}",
-            input_slots.len(),
-            inputs.len()
-        );
-        ensure!(
-            outputs.len() == output_slots.len(),
-            TypeError,
-            "it has {} outputs, but got {}",
-            output_slots.len(),
-            outputs.len()
-        );
-        input_slots
-            .iter_mut()
-            .zip(Self::given(inputs))
-            .for_each(|(slot, given)| *slot = Some(given));
-        output_slots
-            .iter_mut()
-            .zip(Self::given(outputs))
-            .for_each(|(slot, given)| *slot = Some(given));
-        Ok(())
-    }
-
-    /// Takes `positional` arguments, skips a marker, and takes names and values in turn.
-    pub(crate) fn fill(
-        &mut self,
-        call: Call<'a>,
-        positional: usize,
-        instance: Option<&'a Instance>,
-    ) -> Result<()> {
-        self.fix_parameters(instance);
-        let mut given = Self::given(call);
-        given.by_ref().take(positional).try_for_each(|given| self.push(given))?;
-        given.next();
-        while let Some(name) = given.next() {
-            let name = name.value.to_str().context(|| "an argument's name")?;
-            let Some(given) = given.next() else {
-                fail!(TypeError, "the name `{name}` has no value after it")
-            };
-            self.set(name, given)?;
-        }
-        Ok(())
-    }
-
-    fn fix_parameters(&mut self, instance: Option<&'a Instance>) {
-        for (at, value) in instance.into_iter().flat_map(Instance::fixed) {
-            self.slots[at] = Some(Given { value, writable: false });
-        }
-    }
-
-    fn push(&mut self, given: Given<'a>) -> Result<()> {
-        let Some(slot) = self.slots.iter_mut().find(|slot| slot.is_none()) else {
-            fail!(TypeError, "it got too many arguments")
-        };
-        *slot = Some(given);
-        Ok(())
-    }
-
-    fn set(&mut self, name: &str, given: Given<'a>) -> Result<()> {
-        let Some(at) = self.schema.position(name) else {
-            let hint = did_you_mean(name, self.schema.params().iter().map(|param| &param.name));
-            fail!(TypeError, "it has no input or output `{name}`{hint}");
-        };
-        ensure!(self.slots[at].replace(given).is_none(), TypeError, "`{name}` is given twice");
-        Ok(())
-    }
-}
+use opdock_core::{Args, Array, Call, Context, Error, IntoArg, Result, Value, ensure, error, fail};
+use std::sync::Arc;
 
 /// A call that is being put together. An argument that cannot be passed fails the call.
 ///
@@ -131,69 +19,284 @@ impl<'a> Arguments<'a> {
 /// let y: Tensor = rms_norm.invoke().arg(&x).arg(&weight).named("eps", 1e-5).call()?.get()?;
 /// # Ok::<(), opdock_core::Error>(())
 /// ```
-#[must_use = "nothing happens until `call` or `infer`"]
+#[must_use = "nothing happens until `call`, `plan` or `infer`"]
 pub struct Invocation<'a> {
     op: &'a Op,
-    instance: Option<&'a Instance>,
-    executor: &'a dyn Executor,
-    args: Vec<(Option<&'a str>, Result<Arg<'a>>)>,
+    state: Option<&'a Arc<State>>,
+    plan: Option<&'a Plan>,
+    executor: Option<&'a dyn Executor>,
+    arguments: Arguments<'a>,
+    /// Why the first argument that could not be passed was not.
+    failure: Option<Error>,
 }
 
 impl<'a> Invocation<'a> {
-    pub(crate) fn new(op: &'a Op, instance: Option<&'a Instance>) -> Self {
-        Self { op, instance, executor: &InPlace, args: Vec::new() }
+    #[inline(always)]
+    pub(crate) fn new(op: &'a Op) -> Self {
+        let arguments = Arguments::new(op.rules().slot_count);
+        Self { op, state: None, plan: None, executor: None, arguments, failure: None }
+    }
+
+    /// Takes the parameters and the state of an instance or a plan.
+    #[inline(always)]
+    pub(crate) fn fix(
+        &mut self,
+        params: &'a [(usize, Value)],
+        state: Option<&'a Arc<State>>,
+        plan: Option<&'a Plan>,
+    ) {
+        params.iter().for_each(|(at, value)| self.arguments.lend(*at, value));
+        (self.state, self.plan) = (state, plan);
     }
 
     /// Passes the first input or output that has no value yet.
+    #[inline(always)]
     pub fn arg(mut self, value: impl IntoArg<'a>) -> Self {
-        self.args.push((None, value.into_arg()));
+        match self.next_place().and_then(|at| Ok((at, value.into_arg()?))) {
+            Ok((at, arg)) => self.arguments.pass(at, arg),
+            Err(error) => _ = self.failure.get_or_insert(error),
+        }
         self
     }
 
-    /// Passes an input or an output by name.
+    /// Passes an input, an output or the `workspace` by name.
+    #[inline(always)]
     pub fn named(mut self, name: &'a str, value: impl IntoArg<'a>) -> Self {
-        self.args.push((Some(name), value.into_arg().context(|| format!("`{name}`"))));
+        let arg = || value.into_arg().context(|| format!("`{name}`"));
+        match self.op.place_of(name).and_then(|at| Ok((self.unfilled(at)?, arg()?))) {
+            Ok((at, arg)) => self.arguments.pass(at, arg),
+            Err(error) => _ = self.failure.get_or_insert(error),
+        }
         self
     }
 
     /// Runs on a backend, and not simply wherever the inputs are.
-    pub fn on(self, executor: &'a dyn Executor) -> Self {
-        Self { executor, ..self }
+    #[inline(always)]
+    pub fn on(mut self, executor: &'a dyn Executor) -> Self {
+        self.executor = Some(executor);
+        self
     }
 
-    fn arguments(&self) -> Result<Arguments<'_>> {
-        let mut arguments = Arguments::new(self.op.schema());
-        arguments.fix_parameters(self.instance);
-        for (name, arg) in &self.args {
-            let arg = arg.as_ref().map_err(Clone::clone)?;
-            let given = Given { value: arg.value(), writable: arg.is_writable() };
-            match name {
-                Some(name) => arguments.set(name, given)?,
-                None => arguments.push(given)?,
-            }
+    #[inline(always)]
+    fn next_place(&self) -> Result<usize> {
+        let at = self.arguments.first_free();
+        ensure!(at < self.op.rules().slot_count, TypeError, "it got too many arguments");
+        Ok(at)
+    }
+
+    #[inline(always)]
+    fn unfilled(&self, at: usize) -> Result<usize> {
+        if self.arguments.is_given(at) { Err(self.op.given_twice(at)) } else { Ok(at) }
+    }
+
+    /// Passes the first `count` of a call's arguments, in order.
+    #[inline(always)]
+    fn pass_in_order(&mut self, call: &Call<'a>, count: usize) -> Result<()> {
+        for index in 0..count {
+            self.arguments.pass_from(self.next_place()?, call, index, self.op.rules().written);
         }
-        Ok(arguments)
+        Ok(())
+    }
+
+    /// Takes a call's first `positional` arguments, skips a marker, and takes names and values.
+    #[inline(always)]
+    pub(crate) fn pass_call(&mut self, call: &Call<'a>, positional: usize) {
+        let passed = self.pass_in_order(call, positional);
+        let passed = if positional < call.len() {
+            passed.and_then(|()| self.pass_by_name(call, positional + 1))
+        } else {
+            passed
+        };
+        self.failure = passed.err();
+    }
+
+    fn pass_by_name(&mut self, call: &Call<'a>, first: usize) -> Result<()> {
+        for index in (first..call.len()).step_by(2) {
+            let name = call[index].to_str().context(|| "an argument's name")?;
+            ensure!(index + 1 < call.len(), TypeError, "the name `{name}` has no value after it");
+            let at = self.unfilled(self.op.place_of(name)?)?;
+            self.arguments.pass_from(at, call, index + 1, self.op.rules().written);
+        }
+        Ok(())
+    }
+
+    /// Takes the inputs, and every output. The workspace may follow those.
+    #[inline(always)]
+    fn pass_inputs_and_outputs(&mut self, inputs: &Call<'a>, outputs: &Call<'a>) -> Result<()> {
+        let (rules, first_output) = (self.op.rules(), self.op.schema().inputs().len());
+        let (most, wanted) = (first_output - self.arguments.given_count(), rules.outputs().len());
+        let (got, room) = (inputs.len(), rules.slot_count - first_output);
+        ensure!(got <= most, TypeError, "it takes at most {most} inputs, but got {got}");
+        let got = outputs.len();
+        ensure!(got == wanted || got == room, TypeError, "it has {wanted} outputs, but got {got}");
+        for index in 0..inputs.len() {
+            self.arguments.pass_from(self.arguments.first_free(), inputs, index, rules.written);
+        }
+        for index in 0..outputs.len() {
+            self.arguments.pass_from(first_output + index, outputs, index, u64::MAX);
+        }
+        Ok(())
     }
 
     /// Runs the op. The result is its one output, an array of its outputs, or none.
-    pub fn call(self) -> Result<Value> {
-        self.outputs().map(pack)
+    #[inline(always)]
+    pub fn call(mut self) -> Result<Value> {
+        self.call_in_place()
+    }
+
+    #[inline]
+    pub(crate) fn call_in_place(&mut self) -> Result<Value> {
+        self.run(None)?;
+        let mut outputs = self.op.rules().outputs().iter().map(|it| self.arguments.take(it.at));
+        match outputs.len() {
+            0 | 1 => Ok(outputs.next().unwrap_or_default()),
+            _ => Array::try_from_items(outputs.map(Ok)).map(Value::from),
+        }
     }
 
     /// Runs the op, and gives each output. One that was passed as a view is none.
-    pub fn outputs(self) -> Result<Vec<Value>> {
-        let mut outputs = Vec::new();
-        let outcome = self.arguments().and_then(|arguments| {
-            self.op.run(&arguments, self.instance, self.executor, Some(&mut outputs))
-        });
-        outcome.map(|()| outputs).map_err(|error| self.op.blame(error))
+    pub fn outputs(mut self) -> Result<Vec<Value>> {
+        self.run(None)?;
+        Ok(self.op.rules().outputs().iter().map(|it| self.arguments.take(it.at)).collect())
     }
 
-    /// Checks the inputs and describes the outputs, without running a kernel. A [`TensorMeta`] may
-    /// stand for any tensor.
+    /// Runs the op on outputs that were all passed, and gives the sizes that the data decided.
+    pub fn sizes(mut self) -> Result<Vec<usize>> {
+        let mut sizes = Vec::new();
+        self.run(Some(&mut sizes)).map(|()| sizes)
+    }
+
+    /// Plans the call unless it has a plan, and runs it.
+    pub(crate) fn run(&mut self, sizes: Option<&mut Vec<usize>>) -> Result<()> {
+        self.try_run(sizes).map_err(|error| self.op.blame(error))
+    }
+
+    #[inline(always)]
+    fn try_run(&mut self, sizes: Option<&mut Vec<usize>>) -> Result<()> {
+        let Self { op, executor, ref mut arguments, .. } = *self;
+        self.failure.take().map_or(Ok(()), Err)?;
+        let mut fresh;
+        let decisions = match self.plan {
+            Some(plan) => plan.decisions_for(arguments, executor)?,
+            None => {
+                fresh = Decisions::new();
+                op.decide(arguments, executor, &mut fresh)?;
+                &fresh
+            }
+        };
+        Run { op, decisions, executor, state: self.state.map(|state| &**state) }
+            .run(arguments, sizes)
+    }
+
+    /// Checks the call and picks its kernel, for many runs on tensors of the same layouts.
+    /// A [`TensorMeta`] may stand for any tensor.
+    pub fn plan(mut self) -> Result<Plan> {
+        let Self { op, executor, state, .. } = self;
+        let plan =
+            self.drop_data().and_then(|()| Plan::new(op, &mut self.arguments, executor, state));
+        plan.map_err(|error| op.blame(error))
+    }
+
+    /// Checks the call and describes the outputs that it would give, without needing a kernel.
+    /// A [`TensorMeta`] may stand for any tensor.
     pub fn infer(self) -> Result<Vec<TensorMeta>> {
-        self.arguments()
-            .and_then(|arguments| self.op.infer(&arguments))
-            .map_err(|error| self.op.blame(error))
+        Ok(self.infer_each()?.into_iter().flatten().collect())
+    }
+
+    /// Like [`Invocation::infer`], with `None` for each optional output that the call leaves out.
+    pub fn infer_each(mut self) -> Result<Vec<Option<TensorMeta>>> {
+        let (op, mut decisions) = (self.op, Decisions::new());
+        (self.drop_data())
+            .and_then(|()| op.check(&mut self.arguments, self.executor, &mut decisions))
+            .map_err(|error| op.blame(error))?;
+        Ok(decisions.describe_outputs(op, self.arguments.values()))
+    }
+
+    /// Puts a tensor without data in place of each tensor, and of each description of one.
+    fn drop_data(&mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        for rule in &self.op.rules().tensors {
+            let value = &self.arguments.values()[rule.at];
+            let prototype = match (rule.declared.arity, value.items()) {
+                (Arity::Variadic, Some(items)) => {
+                    items.iter().map(meta::prototype).collect::<Result<Vec<_>>>().map(Value::from)
+                }
+                // Planning says what is wrong with any other value.
+                (_, None) if value.as_tensor().is_none() => continue,
+                _ => meta::prototype(value).map(Value::from),
+            };
+            self.arguments.replace(rule.at, prototype.context(|| self.op.quoted_name(rule.at))?);
+        }
+        Ok(())
+    }
+}
+
+/// What a call starts from: an op, an instance or a plan.
+pub(crate) trait Callee {
+    fn op(&self) -> &Op;
+
+    /// Passes what it has fixed.
+    fn fix<'a>(&'a self, _invocation: &mut Invocation<'a>) {}
+
+    #[inline(always)]
+    fn invocation(&self) -> Invocation<'_> {
+        let mut invocation = Invocation::new(self.op());
+        self.fix(&mut invocation);
+        invocation
+    }
+
+    /// Calls it with arguments in order, and gives its outputs.
+    #[inline(always)]
+    fn call_in_order(&self, args: impl Args) -> Result<Value> {
+        Call::with(args, |call| {
+            let mut invocation = self.invocation();
+            invocation.pass_call(&call, call.len());
+            invocation.call_in_place()
+        })
+    }
+
+    /// Calls it with the caller's outputs. Sizes that the data decides go to `sizes`.
+    #[inline(always)]
+    fn call_into_given(
+        &self,
+        inputs: impl Args,
+        outputs: impl Args,
+        sizes: &mut Vec<usize>,
+    ) -> Result<()> {
+        Call::with(inputs, |inputs| {
+            Call::with(outputs, |outputs| {
+                let mut invocation = self.invocation();
+                invocation.failure = invocation.pass_inputs_and_outputs(&inputs, &outputs).err();
+                invocation.run(Some(sizes))
+            })
+        })
+    }
+}
+
+impl Op {
+    /// The position of an input, an output or the workspace.
+    #[inline]
+    fn place_of(&self, name: &str) -> Result<usize> {
+        let is_it =
+            |known: &str| opdock_core::internal::same_bytes(known.as_bytes(), name.as_bytes());
+        match self.schema().params().iter().position(|param| is_it(&param.name)) {
+            Some(at) => Ok(at),
+            None => self.place_of_workspace(name),
+        }
+    }
+
+    #[cold]
+    fn place_of_workspace(&self, name: &str) -> Result<usize> {
+        let params = self.schema().params();
+        if name == "workspace" && self.rules().workspace.is_some() {
+            return Ok(params.len());
+        }
+        let hint = did_you_mean(name, params.iter().map(|param| &param.name));
+        fail!(TypeError, "it has no input or output `{name}`{hint}")
+    }
+
+    #[cold]
+    fn given_twice(&self, at: usize) -> Error {
+        error!(TypeError, "{} is given twice", self.quoted_name(at))
     }
 }

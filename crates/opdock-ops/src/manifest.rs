@@ -92,8 +92,16 @@ fn symbol(value: Value) -> Result<Symbol> {
     }
 }
 
+/// A kernel's function, and its target with any `when`.
+fn kernel(place: &str, mut value: Value) -> Result<(String, Symbol)> {
+    let Value::Table(table) = &mut value else { return Ok((place.to_owned(), symbol(value)?)) };
+    let mut fields = Fields::new(std::mem::take(table), &["function", "library", "when"])?;
+    let when = fields.text("when")?.map(|when| format!(" when {when}")).unwrap_or_default();
+    Ok((format!("{place}{when}"), symbol(Value::Table(fields.0))?))
+}
+
 fn read_op(table: Table) -> Result<Declaration<Symbol>> {
-    const KEYS: [&str; 13] = [
+    const KEYS: [&str; 14] = [
         "schema",
         "doc",
         "kernels",
@@ -101,6 +109,7 @@ fn read_op(table: Table) -> Result<Declaration<Symbol>> {
         "strided",
         "alignment",
         "workspace",
+        "pure",
         "infer",
         "setup",
         "teardown",
@@ -113,8 +122,12 @@ fn read_op(table: Table) -> Result<Declaration<Symbol>> {
     let kernels = fields.take("kernels", "a table such as { cpu = \"add_one\" }", |value| {
         value.as_table().cloned()
     })?;
-    for (target, function) in kernels.unwrap_or_default() {
-        op = op.kernel(&target, symbol(function).context(|| format!("the kernel `{target}`"))?)?;
+    for (place, value) in kernels.unwrap_or_default() {
+        for value in value.as_array().cloned().unwrap_or_else(|| vec![value]) {
+            let (target, symbol) =
+                kernel(&place, value).context(|| format!("the kernel `{place}`"))?;
+            op = op.kernel(&target, symbol)?;
+        }
     }
     ensure!(
         !op.kernels.is_empty(),
@@ -127,6 +140,7 @@ fn read_op(table: Table) -> Result<Declaration<Symbol>> {
         value.as_array()?.iter().map(text).collect()
     })?;
     op.strided = fields.take("strided", "true or false", Value::as_bool)?.unwrap_or(op.strided);
+    op.pure = fields.take("pure", "true or false", Value::as_bool)?.unwrap_or(op.pure);
     op.alignment = fields
         .take("alignment", "a number of bytes", |value| value.as_integer()?.try_into().ok())?;
     op.workspace =

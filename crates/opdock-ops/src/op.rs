@@ -1,14 +1,11 @@
 //! An op that is ready to be called.
 
-use crate::declaration::Plan;
-use crate::executor::InPlace;
-use crate::invocation::Arguments;
+use crate::invocation::Callee;
 use crate::manifest::check_version;
-use crate::schema::join;
-use crate::{Declaration, Instance, Invocation, Isa, Manifest, Schema, Target, direct};
-use opdock_core::{
-    Args, Call, Callable, Context, DType, Device, Error, Function, Result, Value, error, registry,
-};
+use crate::rules::Rules;
+use crate::schema::Condition;
+use crate::{Declaration, Instance, Invocation, Isa, Manifest, Plan, Schema, Target};
+use opdock_core::{Args, Context, Error, Function, Result, Value, error};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -30,51 +27,79 @@ pub struct OpId(pub u64);
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Op(pub(crate) Arc<Inner>);
+pub struct Op {
+    inner: Arc<Inner>,
+    may_copy: bool,
+}
 
-pub(crate) struct Inner {
+struct Inner {
     id: OpId,
     name: String,
     version: String,
     /// Its kernels are in order of preference.
-    pub(crate) declared: Declaration<Function>,
-    pub(crate) plan: Plan,
-    pub(crate) is_direct: bool,
+    declared: Declaration<Function>,
+    rules: Rules,
+}
+
+impl OpId {
+    fn next() -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(1);
+        // Each binary counts for itself, so all but the host's start from their own address.
+        let is_host = !opdock_core::internal::HOST.is_empty();
+        let start = if is_host { 0 } else { ((&raw const COUNT).addr() as u64 >> 12) << 27 };
+        Self(start + COUNT.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 impl Op {
     /// Makes an op of a plugin, or of any other name and semantic version. It is not registered.
-    pub fn new(plugin: &str, version: &str, mut declared: Declaration<Function>) -> Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+    pub fn new(plugin: &str, version: &str, declared: Declaration<Function>) -> Result<Self> {
+        Self::with_id(OpId::next(), plugin, version, declared)
+    }
+
+    pub(crate) fn with_id(
+        id: OpId,
+        plugin: &str,
+        version: &str,
+        mut declared: Declaration<Function>,
+    ) -> Result<Self> {
         Manifest::check_name(plugin)?;
         check_version(version)?;
         Isa::check_override()?;
         let name = format!("{plugin}.{}", declared.schema.name());
-        let plan = declared.check().context(|| &name)?;
-        declared
-            .kernels
-            .sort_by_key(|(target, _)| std::cmp::Reverse((target.isa, target.dtype.is_some())));
+        declared.kernels.sort_by_key(|(target, _)| std::cmp::Reverse(target.rank()));
         declared.kernels.retain(|(target, _)| target.isa.is_supported());
-        let id = OpId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        let is_direct = direct::is_possible(&declared, &plan);
-        Ok(Self(Arc::new(Inner {
-            id,
-            name,
-            version: version.to_owned(),
-            declared,
-            plan,
-            is_direct,
-        })))
+        let rules = declared.check().context(|| &name)?;
+        let inner = Inner { id, name, version: version.to_owned(), declared, rules };
+        Ok(Self { inner: Arc::new(inner), may_copy: true })
+    }
+
+    /// The same op, which refuses a call for which it would have to copy a tensor.
+    pub fn without_copies(&self) -> Self {
+        Self { inner: self.inner.clone(), may_copy: false }
+    }
+
+    /// Whether it copies the tensors that its kernels cannot take as they are.
+    pub fn may_copy(&self) -> bool {
+        self.may_copy
+    }
+
+    /// The same op with only the kernel for one of its [`targets`](Self::targets).
+    pub fn with_only(&self, target: &Target) -> Result<Self> {
+        let mut declared = self.declaration().clone();
+        declared.kernels.retain(|(own, _)| own == target);
+        let op = Self::new(self.plugin(), self.version(), declared)?;
+        Ok(Self { may_copy: self.may_copy, ..op })
     }
 
     /// Its number in this process.
     pub fn id(&self) -> OpId {
-        self.0.id
+        self.inner.id
     }
 
     /// Its full name, `plugin.op`.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.inner.name
     }
 
     /// Its plugin's name.
@@ -84,28 +109,45 @@ impl Op {
 
     /// Its plugin's version.
     pub fn version(&self) -> &str {
-        &self.0.version
+        &self.inner.version
     }
 
     /// What it takes and gives.
     #[inline]
     pub fn schema(&self) -> &Schema {
-        &self.0.declared.schema
+        &self.inner.declared.schema
     }
 
     /// All that was declared of it, without the kernels that this processor cannot run.
+    #[inline]
     pub fn declaration(&self) -> &Declaration<Function> {
-        &self.0.declared
+        &self.inner.declared
+    }
+
+    #[inline(always)]
+    pub(crate) fn rules(&self) -> &Rules {
+        &self.inner.rules
+    }
+
+    /// See [`Declaration::is_pure`].
+    pub fn is_pure(&self) -> bool {
+        self.declaration().is_pure()
     }
 
     /// Where its kernels apply, the preferred one first.
     pub fn targets(&self) -> impl Iterator<Item = Target> {
-        self.0.declared.kernels.iter().map(|(target, _)| *target)
+        self.inner.declared.kernels.iter().map(|(target, _)| target.clone())
+    }
+
+    /// The condition of the kernel for one of its [`targets`](Self::targets), if that has one.
+    pub fn condition(&self, target: &Target) -> Option<&Condition> {
+        let at = self.declaration().kernels.iter().position(|(own, _)| own == target)?;
+        self.rules().conditions[at].as_ref()
     }
 
     /// The registered op that computes its gradients, if it declares one.
     pub fn backward(&self) -> Result<Option<Op>> {
-        self.0
+        self.inner
             .declared
             .backward
             .as_ref()
@@ -115,32 +157,43 @@ impl Op {
 
     /// Calls it with its inputs in order. The result is its one output, an array of its outputs,
     /// or none. Pass as `&mut` each input that the schema marks `mut`.
+    #[inline]
     pub fn call(&self, inputs: impl Args) -> Result<Value> {
-        Call::with(inputs, |call| self.serve(call, call.len()))
+        self.call_in_order(inputs)
     }
 
-    /// Calls it with outputs of the caller's own, each as `&mut`. This allocates nothing, unless
-    /// a tensor must be copied, or the op has a list parameter, a workspace, a state, an `infer`
-    /// function, or over eight arguments.
+    /// Calls it with outputs of the caller's own, each as `&mut`. The workspace may follow them.
+    ///
+    /// This allocates nothing, unless a tensor must be copied, or the op has a list or a long
+    /// string as a parameter, a state, an `infer` function, or over twelve arguments.
     #[inline]
     pub fn call_into(&self, inputs: impl Args, outputs: impl Args) -> Result<()> {
-        Call::with(inputs, |inputs| {
-            Call::with(outputs, |outputs| self.serve_into(&inputs, &outputs))
-        })
+        if !self.schema().bounds().is_empty() {
+            return Err(self.sizes_would_be_lost());
+        }
+        self.call_into_given(inputs, outputs, &mut Vec::new())
     }
 
-    fn serve_into(&self, inputs: &Call<'_>, outputs: &Call<'_>) -> Result<()> {
-        let outcome = self.run_directly(inputs, outputs).unwrap_or_else(|| {
-            let mut arguments = Arguments::new(self.schema());
-            arguments.fill_inputs_and_outputs(*inputs, *outputs)?;
-            self.run(&arguments, None, &InPlace, None)
-        });
-        outcome.map_err(|error| self.blame(error))
+    #[cold]
+    fn sizes_would_be_lost(&self) -> Error {
+        let advice = "use `call`, or a plan's `run_into`, which returns them";
+        self.blame(error!(TypeError, "the data decides the sizes of its outputs: {advice}"))
     }
 
     /// Starts a call that may have arguments by name, or run on a backend.
+    #[inline]
     pub fn invoke(&self) -> Invocation<'_> {
-        Invocation::new(self, None)
+        self.invocation()
+    }
+
+    /// Plans a call with these arguments in order, to run on others like them.
+    /// See [`Invocation::plan`].
+    pub fn plan(&self, args: impl Args) -> Result<Plan> {
+        opdock_core::Call::with(args, |call| {
+            let mut invocation = self.invocation();
+            invocation.pass_call(&call, call.len());
+            invocation.plan()
+        })
     }
 
     /// Fixes the parameters, and runs the op's set-up. Those left out take their defaults.
@@ -151,80 +204,23 @@ impl Op {
         Instance::new(self, params).map_err(|error| self.blame(error))
     }
 
-    /// Runs a call whose first `positional` arguments are followed by a marker, names and values.
-    fn serve(&self, call: Call<'_>, positional: usize) -> Result<Value> {
-        let (mut arguments, mut outputs) = (Arguments::new(self.schema()), Vec::new());
-        let outcome = arguments
-            .fill(call, positional, None)
-            .and_then(|()| self.run(&arguments, None, &InPlace, Some(&mut outputs)));
-        outcome.map(|()| pack(outputs)).map_err(|error| self.blame(error))
-    }
-
-    /// The op that this binary made `function` from.
-    pub(crate) fn behind(function: &Function) -> Option<&Self> {
-        function.callable().map(|Served(op)| op)
-    }
-
     /// Says which op failed, and shows its schema.
     #[cold]
     pub(crate) fn blame(&self, error: Error) -> Error {
         error.prefixed(self.name()).with_note(self.schema())
     }
 
-    #[inline(always)]
-    pub(crate) fn kernel(
-        &self,
-        device: Device,
-        dtype: Option<DType>,
-        isa: Isa,
-    ) -> Option<&Function> {
-        let applies = |target: &Target| {
-            target.device.kind() == device.kind()
-                && (target.dtype.is_none() || target.dtype == dtype)
-                && isa.includes(target.isa)
-        };
-        self.0.declared.kernels.iter().find(|(target, _)| applies(target)).map(|(_, kernel)| kernel)
-    }
-
+    /// The name of the input, the output or the workspace at a position, for an error.
     #[cold]
-    pub(crate) fn no_kernel(&self, device: Device, dtype: Option<DType>) -> Error {
-        let dtype = dtype.map(|dtype| format!(" with {dtype}")).unwrap_or_default();
-        match join(self.targets(), ", ") {
-            targets if targets.is_empty() => {
-                error!(NotImplementedError, "none of its kernels can run on this processor")
-            }
-            targets => error!(
-                NotImplementedError,
-                "it has no kernel for {device}{dtype}; it has kernels for {targets}"
-            ),
-        }
+    pub(crate) fn quoted_name(&self, at: usize) -> String {
+        format!("`{}`", self.schema().params().get(at).map_or("workspace", |param| &param.name))
     }
 }
 
-pub(crate) fn pack(mut outputs: Vec<Value>) -> Value {
-    if outputs.len() > 1 { outputs.into() } else { outputs.pop().unwrap_or_default() }
-}
-
-/// As a function of the ABI, an op takes its inputs and then, optionally, its outputs. After the
-/// object that `ffi.GetKwargsObject` returns come names and values in turn.
-impl From<Op> for Function {
-    fn from(op: Op) -> Self {
-        Self::from_callable(Served(op))
-    }
-}
-
-/// Private, since safe code that passed on its own `Call` could be reading what the op writes.
-struct Served(Op);
-
-impl Callable for Served {
-    fn call(&self, call: Call<'_>) -> Result<Value> {
-        let is_plain = |value: &Value| value.type_index() == opdock_core::abi::kTVMFFIObject;
-        let Some(at) = call.iter().position(is_plain) else {
-            return self.0.serve(call, call.len());
-        };
-        let is_marker =
-            registry::get("ffi.GetKwargsObject")?.call(())?.as_object() == call[at].as_object();
-        self.0.serve(call, if is_marker { at } else { call.len() })
+impl Callee for Op {
+    #[inline(always)]
+    fn op(&self) -> &Op {
+        self
     }
 }
 

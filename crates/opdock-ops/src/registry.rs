@@ -44,7 +44,12 @@ impl OpKey<'_> {
 
 /// The op with this name or id, if there is one.
 pub fn find<'a>(key: impl Into<OpKey<'a>>) -> Option<Op> {
-    Op::behind(&registry::find(&key.into().global())?).cloned()
+    let name = key.into().global();
+    // Under another runtime, the opdock that has the op keeps it in a table of its own.
+    let elsewhere = || {
+        registry::find("opdock.FindGlobal")?.call_as::<Option<Function>>((name.as_str(),)).ok()?
+    };
+    Op::try_from(&registry::find(&name).or_else(elsewhere)?).ok()
 }
 
 /// The op with this name or id. The error suggests the nearest names.
@@ -67,7 +72,7 @@ pub fn get<'a>(key: impl Into<OpKey<'a>>) -> Result<Op> {
 
 /// Every registered op, sorted by name.
 pub fn list() -> Result<Vec<Op>> {
-    Ok(registry::find_all(BY_NAME)?.iter().filter_map(Op::behind).cloned().collect())
+    Ok(registry::find_all(BY_NAME)?.iter().filter_map(|it| Op::try_from(it).ok()).collect())
 }
 
 /// Registers an op. Fails if its name is taken.

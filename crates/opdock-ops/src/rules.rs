@@ -1,86 +1,92 @@
-//! What a kernel may be given, apart from the dtypes and shapes that its schema asks for.
+//! What an op's declaration means for its calls, worked out once.
 
 use crate::Declaration;
-use crate::invocation::Given;
-use opdock_core::{Function, Tensor, TensorRef};
-use std::ops::Range;
+use crate::parameter::Parameter;
+use crate::schema::{Condition, Dim, KernelArg, Layout, TensorType};
+use opdock_core::{Context, Result};
 
-/// The addresses of a tensor that is packed and has no byte offset.
-#[inline(always)]
-fn plain_memory(tensor: &TensorRef) -> Option<Range<usize>> {
-    let len = tensor.packed_len().filter(|_| tensor.as_raw().byte_offset == 0)?;
-    let start = tensor.as_raw().data.addr();
-    Some(start..start.saturating_add(len.saturating_mul(tensor.dtype().size())))
+pub(crate) struct Rules {
+    pub(crate) parameters: Vec<Parameter>,
+    /// The tensors among the inputs, and then the outputs.
+    pub(crate) tensors: Vec<TensorRule>,
+    pub(crate) input_tensor_count: usize,
+    /// The places in a call: the inputs, the outputs, and the workspace if there is one.
+    pub(crate) slot_count: usize,
+    /// A bit for each of those places that the kernel writes.
+    pub(crate) written: u64,
+    pub(crate) workspace: Option<Dim>,
+    /// The `when` of each kernel.
+    pub(crate) conditions: Vec<Option<Condition>>,
+    /// A kernel's arguments, unless they are a call's places as they stand and no hook runs.
+    pub(crate) kernel_args: Option<Vec<KernelArg>>,
+    /// Whether some tensor has a range, or must be sorted.
+    pub(crate) checks_elements: bool,
 }
 
-/// A tensor on its way to a kernel.
-pub(crate) struct Passed<'a> {
-    /// The position of its input or output.
+pub(crate) struct TensorRule {
+    /// Its position in the schema.
     pub(crate) at: usize,
-    pub(crate) tensor: &'a TensorRef,
-    /// Whether the kernels can take its layout, without a copy.
-    pub(crate) fits: bool,
-    is_written: bool,
-    /// It has no element outside these addresses.
-    bounds: Range<usize>,
+    pub(crate) declared: TensorType,
+    pub(crate) layout: Layout,
+    /// The bytes to which its kernels need it aligned, if that is more than an element.
+    pub(crate) alignment: usize,
 }
 
-impl<'a> Passed<'a> {
-    #[inline(always)]
-    pub(crate) fn new(
-        op: &Declaration<Function>,
-        at: usize,
-        tensor: &'a TensorRef,
-        is_written: bool,
-    ) -> Self {
-        let memory = plain_memory(tensor);
-        let fits = fits_given(op, tensor, memory.is_some());
-        Self { at, tensor, fits, is_written, bounds: memory.unwrap_or(0..usize::MAX) }
+impl Rules {
+    /// The schema gains the names that only the workspace and the kernels' conditions use.
+    pub(crate) fn of<F>(declared: &mut Declaration<F>) -> Result<Self> {
+        let schema = &mut declared.schema;
+        let workspace = declared.workspace.as_ref().map(|size| schema.expression(size));
+        let workspace = workspace.transpose().context(|| "in `workspace`")?;
+        let conditions = declared.kernels.iter().map(|(target, _)| {
+            let condition = target.when.as_ref().map(|when| schema.condition(when));
+            condition
+                .transpose()
+                .context(|| format!("in the `when` of the kernel `{}`", target.place()))
+        });
+        let conditions = conditions.collect::<Result<_>>()?;
+
+        let (params, usual) = (declared.schema.params(), declared.usual_layout());
+        let tensors: Vec<TensorRule> = (params.iter().enumerate())
+            .filter_map(|(at, param)| Some((at, param.tensor()?.clone())))
+            .map(|(at, tensor)| TensorRule {
+                at,
+                layout: tensor.layout.unwrap_or(usual),
+                declared: tensor,
+                alignment: declared.alignment.unwrap_or(1),
+            })
+            .collect();
+        let written = tensors.iter().filter(|rule| rule.declared.written).map(|rule| rule.at);
+        let written = written.chain(workspace.as_ref().map(|_| params.len()));
+
+        let args = declared.kernel_args()?;
+        let slots = (0..params.len()).map(KernelArg::Param);
+        let slots = slots.chain(workspace.as_ref().map(|_| KernelArg::Workspace));
+        let has_hooks =
+            [&declared.setup, &declared.before, &declared.after].iter().any(|it| it.is_some());
+        let is_plain = !has_hooks && slots.clone().eq(args.iter().copied());
+        Ok(Self {
+            parameters: params.iter().enumerate().filter_map(Parameter::new).collect(),
+            input_tensor_count: tensors.len() - declared.schema.outputs().len(),
+            slot_count: slots.count(),
+            written: written.fold(0, |bits, at| bits | 1 << at),
+            kernel_args: (!is_plain).then_some(args),
+            checks_elements: tensors
+                .iter()
+                .any(|it| it.declared.range.is_some() || it.declared.sorted),
+            tensors,
+            workspace,
+            conditions,
+        })
     }
 
-    #[inline(always)]
-    fn overlaps(&self, other: &Self) -> bool {
-        self.at != other.at
-            && self.bounds.start < other.bounds.end
-            && other.bounds.start < self.bounds.end
-            && self.tensor.overlaps(other.tensor)
+    #[inline]
+    pub(crate) fn inputs(&self) -> &[TensorRule] {
+        &self.tensors[..self.input_tensor_count]
     }
-}
 
-/// Whether an op's kernels can take a tensor's layout, without a copy.
-pub(crate) fn fits(op: &Declaration<Function>, tensor: &TensorRef) -> bool {
-    fits_given(op, tensor, plain_memory(tensor).is_some())
-}
-
-#[inline(always)]
-fn fits_given(op: &Declaration<Function>, tensor: &TensorRef, is_plain: bool) -> bool {
-    let element = usize::from(tensor.dtype().bits() / 8).clamp(1, 8);
-    let misaligned = tensor.data_ptr().addr() & ((element - 1) | (op.alignment.unwrap_or(1) - 1));
-    // Many kernels ignore the byte offset, so one that is not strided never sees any.
-    (is_plain || op.strided)
-        && (misaligned == 0 || !tensor.device().has_addresses() || tensor.is_empty())
-}
-
-/// Why a kernel may not write a tensor, which is what was `given`.
-#[inline(always)]
-pub(crate) fn why_not_writable(given: Given<'_>, passed: &Passed<'_>) -> Option<&'static str> {
-    if given.value.downcast_ref().is_some_and(Tensor::is_read_only) {
-        Some("it is read-only")
-    } else if !given.writable {
-        Some("it was not passed as `&mut`")
-    } else if passed.bounds.end == usize::MAX && passed.tensor.overlaps_itself() {
-        Some("its elements overlap each other")
-    } else {
-        None
+    #[inline]
+    pub(crate) fn outputs(&self) -> &[TensorRule] {
+        &self.tensors[self.input_tensor_count..]
     }
-}
-
-/// The positions of a tensor that is written, and of another that shares memory with it.
-#[inline(always)]
-pub(crate) fn find_overlap<'a>(
-    passed: impl Iterator<Item = &'a Passed<'a>> + Clone,
-) -> Option<(usize, usize)> {
-    passed.clone().filter(|passed| passed.is_written).find_map(|written| {
-        passed.clone().find(|other| written.overlaps(other)).map(|other| (written.at, other.at))
-    })
 }

@@ -3,10 +3,11 @@
 //! Format 1 is an object with `format`, `op` (its full name), `version` (its plugin's), `schema`
 //! and `params`. A dtype, a device, and a float that is not finite are saved as strings.
 
-use crate::schema::{Param, ScalarType, join};
+use crate::schema::{Kind, Param, ScalarType, join};
+use crate::served::field;
 use crate::{Instance, Op, Schema};
 use opdock_core::abi::{kTVMFFIDataType, kTVMFFIDevice};
-use opdock_core::{Context, FromValue, Map, Result, Value, ensure, error, registry};
+use opdock_core::{Context, Map, Result, Value, ensure, fail, registry};
 use semver::{Version, VersionReq};
 
 const FORMAT: i64 = 1;
@@ -35,15 +36,8 @@ fn floats_from_plain(value: &Value) -> Value {
         .map_or_else(|| number(value), |items| items.iter().map(number).collect::<Vec<_>>().into())
 }
 
-fn field<T: FromValue>(document: &Map, key: &str) -> Result<T> {
-    document
-        .get(key)?
-        .ok_or_else(|| error!(ValueError, "it has no `{key}`"))?
-        .get()
-        .context(|| format!("`{key}`"))
-}
-
-/// What would break a caller of `saved`. New parameters with defaults, and new dtypes, do not.
+/// What would break a caller of `saved`. New parameters with defaults, new dtypes and new strings
+/// in a set do not. Nor does what only describes the kernels or refuses a call that was wrong.
 fn differences(saved: &Schema, now: &Schema) -> Vec<String> {
     let describe = |schema: &Schema, param: &Param| {
         let is_input = schema.inputs().iter().any(|input| input.name == param.name);
@@ -57,7 +51,12 @@ fn differences(saved: &Schema, now: &Schema) -> Vec<String> {
             }
             _ => "",
         };
-        format!("{role}{}", schema.type_of(param))
+        let mut bare = param.clone();
+        match &mut bare.kind {
+            Kind::Tensor(it) => (it.layout, it.range, it.sorted) = (None, None, false),
+            Kind::Scalar(it) => it.choices.clear(),
+        }
+        format!("{role}{}", schema.type_of(&bare))
     };
     let mut found = Vec::new();
     for param in saved.params() {
@@ -144,6 +143,17 @@ impl Instance {
     /// Saves the op's name and all its parameters, defaults included.
     pub fn to_json(&self) -> Result<String> {
         let op = self.op();
+        let is_object = |name| {
+            op.schema()
+                .position(name)
+                .and_then(|at| op.schema().params()[at].scalar())
+                .is_some_and(|it| it.item == ScalarType::Object)
+        };
+        if let Some((name, _)) =
+            self.params().find(|(name, value)| is_object(name) && !value.is_none())
+        {
+            fail!(TypeError, "cannot save {}: `{name}` is an object", op.name());
+        }
         let params: Map = self.params().map(|(name, value)| (name, to_plain(value))).collect();
         let document = Map::from_iter([
             ("format", Value::from(FORMAT)),
@@ -173,7 +183,7 @@ impl Instance {
         let (name, version): (String, String) =
             (field(&document, "op")?, field(&document, "version")?);
         let schema: Schema =
-            field::<String>(&document, "schema")?.parse().context(|| "`schema`")?;
+            field::<String>(&document, "schema")?.parse::<Schema>().context(|| "`schema`")?;
         let op = crate::get(&name).map_err(|error| {
             error.with_note(format!("it was saved from version {version}: {schema}"))
         })?;

@@ -75,16 +75,17 @@ impl Backend {
 
 /// Creates a backend from `name[:options]`, such as `opencl:0` or `auto`.
 #[pyfunction(name = "backend")]
-#[pyo3(signature = (config, *, cpu_fallback = false, profiling = false))]
+#[pyo3(signature = (config, *, cpu_fallback = false, profiling = false, check_ranges = false))]
 pub fn create_backend(
     py: Python<'_>,
     config: &str,
     cpu_fallback: bool,
     profiling: bool,
+    check_ranges: bool,
 ) -> PyResult<Backend> {
     // SAFETY: installing a backend is how the user says that it is trusted.
     let backend = py.detach(|| unsafe { manager::create(config) }).raise()?;
-    Ok(Backend(backend.cpu_fallback(cpu_fallback).profiling(profiling)))
+    Ok(Backend(backend.cpu_fallback(cpu_fallback).profiling(profiling).check_ranges(check_ranges)))
 }
 
 /// The names of the backends that are built in or on disk.

@@ -15,6 +15,7 @@ mod object;
 mod op;
 mod param;
 mod pickling;
+mod plan;
 mod plugin;
 mod registry;
 mod tensor;
@@ -49,6 +50,7 @@ mod _native {
             File, Library, build_of_plugin, install_received, library_of_global, library_of_module,
             load_received,
         },
+        plan::Plan,
         plugin::{Plugin, get_plugin, install, plugins},
         registry::{get_function, list_functions, set_function, unregister},
         runtime,

@@ -6,6 +6,7 @@ use crate::errors::Raise;
 use crate::function::Writable;
 use crate::namespace::shared_op;
 use crate::param::Param;
+use crate::plan::Plan;
 use crate::tensor::{DType, Device};
 use crate::torch::Access;
 use crate::vectorcall::{Entry, Vectorcall, callable_methods};
@@ -25,18 +26,59 @@ pub struct Op {
     backend: Option<Py<Backend>>,
 }
 
-fn texts<'a>(names: &'a [Bound<'_, PyAny>]) -> PyResult<Vec<&'a str>> {
+pub fn texts<'a>(names: &'a [Bound<'_, PyAny>]) -> PyResult<Vec<&'a str>> {
     names.iter().map(|name| name.cast::<PyString>()?.to_str()).collect()
 }
 
 /// `None`, the one output, or a tuple.
 #[inline]
-fn pack<'py>(py: Python<'py>, outputs: &[Bound<'py, PyAny>]) -> PyResult<Bound<'py, PyAny>> {
+pub fn pack<'py>(py: Python<'py>, outputs: &[Bound<'py, PyAny>]) -> PyResult<Bound<'py, PyAny>> {
     Ok(match outputs {
         [] => py.None().into_bound(py),
         [output] => output.clone(),
         _ => PyTuple::new(py, outputs)?.into_any(),
     })
+}
+
+/// All the arguments, and the names of the last of them.
+pub fn split_keywords<'py>(
+    args: &Bound<'py, PyTuple>,
+    kwargs: Option<&Bound<'py, PyDict>>,
+) -> (Vec<Bound<'py, PyAny>>, Vec<Bound<'py, PyAny>>) {
+    let (names, named): (Vec<_>, Vec<_>) = kwargs.into_iter().flatten().unzip();
+    ([args.as_slice(), &named].concat(), names)
+}
+
+/// Passes `values`, the last of which have `names`.
+#[inline]
+pub fn pass<'a>(
+    mut call: Invocation<'a>,
+    values: &'a [Value],
+    names: &[&'a str],
+) -> Invocation<'a> {
+    // SAFETY: as for `Writable`. The op writes only what its schema says.
+    let arg = |value| unsafe { Arg::writable(value) };
+    let (positional, named) = values.split_at(values.len() - names.len());
+    for value in positional {
+        call = call.arg(arg(value));
+    }
+    for (name, value) in names.iter().zip(named) {
+        call = call.named(name, arg(value));
+    }
+    call
+}
+
+/// An output's shape, dtype and device, unless the call leaves it out.
+pub type Description<'py> = Option<(Bound<'py, PyTuple>, DType, Device)>;
+
+pub fn describe(
+    py: Python<'_>,
+    outputs: Vec<Option<ops::TensorMeta>>,
+) -> PyResult<Vec<Description<'_>>> {
+    let describe = |output: ops::TensorMeta| {
+        Ok((PyTuple::new(py, output.shape)?, DType(output.dtype), Device(output.device)))
+    };
+    outputs.into_iter().map(|output| output.map(describe).transpose()).collect()
 }
 
 impl Op {
@@ -49,16 +91,48 @@ impl Op {
         self.backend.is_none().then(|| self.inner.clone())
     }
 
-    fn invocation<'a>(&'a self, values: &'a [Value], names: &[&'a str]) -> Invocation<'a> {
-        // SAFETY: as for `Writable`. The op writes only what its schema says.
-        let arg = |value| unsafe { Arg::writable(value) };
-        let (positional, named) = values.split_at(values.len() - names.len());
-        let call = positional.iter().fold(self.inner.invoke(), |call, value| call.arg(arg(value)));
-        let call = names.iter().zip(named).fold(call, |call, (name, v)| call.named(name, arg(v)));
+    pub fn releases_gil(&self) -> bool {
+        self.entry.releases_gil()
+    }
+
+    /// The call, on this op's backend if it has one.
+    #[inline]
+    pub fn placed<'a>(&'a self, call: Invocation<'a>) -> Invocation<'a> {
         match &self.backend {
             Some(backend) => call.on(&backend.get().0),
             None => call,
         }
+    }
+
+    #[inline]
+    fn invocation<'a>(&'a self, values: &'a [Value], names: &[&'a str]) -> Invocation<'a> {
+        self.placed(pass(self.inner.invoke(), values, names))
+    }
+
+    /// Finishes a call that needs no data.
+    fn without_data<'py, T: Send>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+        finish: impl FnOnce(Invocation<'_>) -> opdock::Result<T> + Send,
+    ) -> PyResult<T> {
+        let (py, (args, names)) = (args.py(), split_keywords(args, kwargs));
+        let (mut converter, mut values) = (Converter::new(py), Values::new(py));
+        self.convert(&mut converter, &args, &names, &mut values)?;
+        let (values, names) = (&*values, texts(&names)?);
+        native(py, self.releases_gil(), || finish(self.invocation(values, &names)))
+    }
+
+    /// Another object, which releases the GIL if this one does.
+    fn variant<'py>(
+        &self,
+        py: Python<'py>,
+        inner: ops::Op,
+        backend: Option<Py<Backend>>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let variant = Self::new(inner, backend);
+        variant.entry.release_gil(self.releases_gil());
+        variant.into_object(py)
     }
 
     /// The input or output that the argument at `at` is for. The last of `count` have `names`.
@@ -102,12 +176,13 @@ impl Vectorcall for Op {
         let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         self.convert(&mut converter, args, names, &mut values)?;
         let access = |at| {
-            Access::of(self.param(at, args.len(), names).is_some_and(schema::Param::is_written))
+            // What is no input or output is the workspace.
+            Access::of(self.param(at, args.len(), names).is_none_or(schema::Param::is_written))
         };
         let (schema, release_gil) = (self.inner.schema(), self.entry.releases_gil());
         if names.is_empty() && self.backend.is_none() && args.len() == schema.params().len() {
             let (inputs, outputs) = values.split_at(schema.inputs().len());
-            if !outputs.iter().any(Value::is_none) {
+            if outputs.iter().all(|it| it.as_tensor().is_some()) && schema.bounds().is_empty() {
                 let call = || self.inner.call_into(Writable(inputs), Writable(outputs));
                 converter.call(release_gil, access, call)?;
                 return pack(py, &args[inputs.len()..]);
@@ -132,18 +207,19 @@ impl Op {
         &self,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Vec<(Bound<'py, PyTuple>, DType, Device)>> {
-        let py = args.py();
-        let (mut converter, mut values) = (Converter::new(py), Values::new(py));
-        let (names, named): (Vec<_>, Vec<_>) = kwargs.into_iter().flatten().unzip();
-        self.convert(&mut converter, &[args.as_slice(), &named].concat(), &names, &mut values)?;
-        let (values, names) = (&*values, texts(&names)?);
-        let outputs =
-            native(py, self.entry.releases_gil(), || self.invocation(values, &names).infer())?;
-        let describe = |output: ops::TensorMeta| {
-            Ok((PyTuple::new(py, output.shape)?, DType(output.dtype), Device(output.device)))
-        };
-        outputs.into_iter().map(describe).collect()
+    ) -> PyResult<Vec<Description<'py>>> {
+        describe(args.py(), self.without_data(args, kwargs, |call| call.infer_each())?)
+    }
+
+    /// Checks a call and picks its kernel, for many calls on tensors of the same layouts.
+    #[pyo3(signature = (*args, **kwargs))]
+    fn plan<'py>(
+        this: Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Plan> {
+        let inner = this.get().without_data(args, kwargs, |call| call.plan())?;
+        Ok(Plan { inner, op: this.unbind() })
     }
 
     /// The outputs' sizes, such as `2 * batch`, from sizes that are numbers or symbols.
@@ -151,16 +227,46 @@ impl Op {
         let sizes: Vec<Vec<&str>> =
             inputs.values().map(|sizes| sizes.iter().map(String::as_str).collect()).collect();
         let inputs: Vec<_> = inputs.keys().zip(&sizes).map(|(k, v)| (&**k, &**v)).collect();
-        let shapes = self.inner.schema().infer_symbolic(&inputs).raise()?;
+        let shapes =
+            self.inner.schema().infer_symbolic(&inputs).map_err(opdock::Error::from).raise()?;
         Ok(shapes.iter().map(|shape| shape.iter().map(ToString::to_string).collect()).collect())
     }
 
     /// The same op, run by a backend.
     fn on<'py>(&self, backend: Bound<'py, Backend>) -> PyResult<Bound<'py, Self>> {
-        let py = backend.py();
-        let placed = Self::new(self.inner.clone(), Some(backend.unbind()));
-        placed.entry.release_gil(self.entry.releases_gil());
-        placed.into_object(py)
+        self.variant(backend.py(), self.inner.clone(), Some(backend.unbind()))
+    }
+
+    /// The same op, which refuses a call for which it would have to copy a tensor.
+    fn without_copies<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, Self>> {
+        self.variant(
+            py,
+            self.inner.without_copies(),
+            self.backend.as_ref().map(|it| it.clone_ref(py)),
+        )
+    }
+
+    /// Whether it copies the tensors that its kernels cannot take as they are.
+    #[getter]
+    fn may_copy(&self) -> bool {
+        self.inner.may_copy()
+    }
+
+    /// Whether a compiler may drop and merge its calls.
+    #[getter]
+    fn is_pure(&self) -> bool {
+        self.inner.is_pure()
+    }
+
+    /// The sizes that the data decides, each with the expression that bounds it.
+    #[getter]
+    fn bounds(&self) -> Vec<(&str, String)> {
+        let schema = self.inner.schema();
+        schema
+            .bounds()
+            .iter()
+            .map(|it| (&*schema.dim_names()[it.slot], it.limit.to_string()))
+            .collect()
     }
 
     /// `plugin.op`.

@@ -1,8 +1,8 @@
 //! `opdock.Param`.
 
 use crate::convert::Converter;
-use opdock::ops::Op;
 use opdock::ops::schema::{self, Arity, DTypeRule, DTypeVariable, Kind};
+use opdock::ops::{Op, value_of};
 use pyo3::prelude::*;
 
 /// An input or an output of an op.
@@ -45,11 +45,11 @@ impl Param {
         &self.inner().doc
     }
 
-    /// `tensor`, `int`, `float`, `bool`, `str`, `dtype` or `device`. For a list, that of its items.
+    /// `tensor`, `int`, `float`, `bool`, `str`, `dtype`, `device`, `seed` or `object`. For a list,
+    /// that of its items.
     #[getter(r#type)]
-    fn type_name(&self) -> String {
-        let scalar = self.inner().scalar();
-        scalar.map_or("tensor".to_owned(), |scalar| format!("{:?}", scalar.item).to_lowercase())
+    fn type_name(&self) -> &str {
+        self.inner().scalar().map_or("tensor", |scalar| scalar.item.name())
     }
 
     /// Whether it is a `list[...]` of scalars, or a variadic tensor.
@@ -86,7 +86,13 @@ impl Param {
     #[getter]
     fn default<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let default = self.inner().scalar().and_then(|scalar| scalar.default.as_ref());
-        default.map(|value| Converter::new(py).object(value)).transpose()
+        default.map(|literal| Converter::new(py).object(&value_of(literal))).transpose()
+    }
+
+    /// The strings that it may be. Empty means any.
+    #[getter]
+    fn choices(&self) -> Vec<String> {
+        self.inner().scalar().map(|scalar| scalar.choices.clone()).unwrap_or_default()
     }
 
     /// The dtypes that a tensor may have. Empty means any.

@@ -51,6 +51,15 @@ fn plugins_and_ops_work_on_the_references_runtime() {
     };
     assert_eq!(run("nn.softmax"), [0.5, 0.5]);
     assert_eq!(ops::list().unwrap().len(), 4);
+    // SAFETY: this is the tests' own plugin, which the other runtime loads.
+    let adapter = unsafe {
+        registry::get("ffi.Module.load_from_file.so")
+            .unwrap()
+            .call_unchecked((rust_plugin("kernels").to_str().unwrap(), "so"))
+    };
+    let adapter = adapter.unwrap().get::<Module>().unwrap().function("run_hosts_op").unwrap();
+    let (_, _, y): (u64, Vec<String>, Tensor) = adapter.call_as(("nn.softmax", x.clone())).unwrap();
+    assert_eq!(y.as_slice::<f32>().unwrap(), [0.5, 0.5]);
     assert_fails(
         nn.module().unwrap().function("softmx"),
         &["libnn.so has no function", "did you mean `softmax`"],

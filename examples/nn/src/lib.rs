@@ -10,7 +10,7 @@ mod rms_norm_device;
 mod softmax;
 
 use ndarray::NdFloat;
-use opdock_core::{Element, TensorRef};
+use opdock_core::Element;
 
 /// `f32` or `f64`.
 trait Float: NdFloat + Element + std::iter::Sum {
@@ -27,9 +27,4 @@ impl Float for f64 {
     fn of(number: f64) -> Self {
         number
     }
-}
-
-/// The length of the last axis, as a chunk size. An empty tensor has no rows of any length.
-fn row_length(tensor: &TensorRef) -> usize {
-    tensor.shape().last().map_or(1, |length| *length.max(&1))
 }

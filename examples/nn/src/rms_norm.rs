@@ -3,7 +3,7 @@
 use crate::Float;
 use crate::rms_norm_avx2::rms_norm_avx2;
 use crate::rms_norm_device::rms_norm_device;
-use opdock_core::{export, op};
+use opdock_core::op;
 
 /// The factor that brings a row's root mean square to one.
 pub(crate) fn inverse_rms<T: Float>(row: &[T], eps: f64) -> T {
@@ -11,7 +11,16 @@ pub(crate) fn inverse_rms<T: Float>(row: &[T], eps: f64) -> T {
     (mean_square + T::of(eps)).sqrt().recip()
 }
 
-fn normalise<T: Float>(x: &[T], weight: &[T], eps: f64, y: &mut [T]) {
+/// Scales each row of `x` to a root mean square of one, and multiplies it by `weight`.
+#[op(
+    "rms_norm(x: T[..., D], weight: T[D], eps: float = 1e-6) -> (y: T[..., D]) \
+     where T: float32 | float64",
+    kernel("cpu:float32:avx2") = rms_norm_avx2,
+    kernel("opencl:float32") = rms_norm_device,
+    kernel("cuda:float32") = rms_norm_device,
+    backward = "rms_norm_backward"
+)]
+fn rms_norm<T: Float>(x: &[T], weight: &[T], eps: f64, y: &mut [T]) {
     let length = weight.len().max(1);
     for (x, y) in x.chunks(length).zip(y.chunks_mut(length)) {
         let scale = inverse_rms(x, eps);
@@ -19,24 +28,4 @@ fn normalise<T: Float>(x: &[T], weight: &[T], eps: f64, y: &mut [T]) {
             *y = x * scale * weight;
         }
     }
-}
-
-/// Scales each row of `x` to a root mean square of one, and multiplies it by `weight`.
-#[op(
-    "rms_norm(x: T[..., D], weight: T[D], eps: float = 1e-6) -> (y: T[..., D]) \
-     where T: float32 | float64",
-    target = "cpu:float32",
-    kernel("cpu:float32:avx2") = rms_norm_avx2,
-    kernel("cpu:float64") = rms_norm_f64,
-    kernel("opencl:float32") = rms_norm_device,
-    kernel("cuda:float32") = rms_norm_device,
-    backward = "rms_norm_backward"
-)]
-fn rms_norm(x: &[f32], weight: &[f32], eps: f64, y: &mut [f32]) {
-    normalise(x, weight, eps, y);
-}
-
-#[export]
-fn rms_norm_f64(x: &[f64], weight: &[f64], eps: f64, y: &mut [f64]) {
-    normalise(x, weight, eps, y);
 }

@@ -2,9 +2,14 @@
 
 use crate::Float;
 use crate::rms_norm::inverse_rms;
-use opdock_core::{export, op};
+use opdock_core::op;
 
-fn gradients<T: Float>(
+/// The gradients of `rms_norm` with respect to `x` and `weight`.
+#[op(
+    "rms_norm_backward(grad_y: T[..., D], x: T[..., D], weight: T[D], eps: float = 1e-6) \
+      -> (grad_x: T[..., D], grad_weight: T[D]) where T: float32 | float64"
+)]
+fn rms_norm_backward<T: Float>(
     grad_y: &[T],
     x: &[T],
     weight: &[T],
@@ -25,34 +30,4 @@ fn gradients<T: Float>(
             grad_weight[at] += grad_y[at] * x[at] * scale;
         }
     }
-}
-
-/// The gradients of `rms_norm` with respect to `x` and `weight`.
-#[op(
-    "rms_norm_backward(grad_y: T[..., D], x: T[..., D], weight: T[D], eps: float = 1e-6) \
-     -> (grad_x: T[..., D], grad_weight: T[D]) where T: float32 | float64",
-    target = "cpu:float32",
-    kernel("cpu:float64") = rms_norm_backward_f64
-)]
-fn rms_norm_backward(
-    grad_y: &[f32],
-    x: &[f32],
-    weight: &[f32],
-    eps: f64,
-    grad_x: &mut [f32],
-    grad_weight: &mut [f32],
-) {
-    gradients(grad_y, x, weight, eps, grad_x, grad_weight);
-}
-
-#[export]
-fn rms_norm_backward_f64(
-    grad_y: &[f64],
-    x: &[f64],
-    weight: &[f64],
-    eps: f64,
-    grad_x: &mut [f64],
-    grad_weight: &mut [f64],
-) {
-    gradients(grad_y, x, weight, eps, grad_x, grad_weight);
 }

@@ -4,8 +4,9 @@
 //! made-up gradient that the backward op is given for it.
 
 use super::{Log, trial};
-use crate::inputs::{self, Sizes};
+use crate::inputs;
 use crate::numbers;
+use crate::sizes::Sizes;
 use opdock::ops::{Executor, Op};
 use opdock::{DType, Result, Tensor, Value};
 
@@ -159,9 +160,8 @@ pub fn check(op: &Op, backward: &Op, log: &mut Log<'_>) -> Result<()> {
     for dtype in
         inputs::dtypes(op).into_iter().filter(|dtype| [DType::F32, DType::F64].contains(dtype))
     {
-        let Some(inputs) = inputs::generate(schema, &sizes, dtype, |_, dtype, shape| {
-            Tensor::zeros_of(dtype, shape)
-        })?
+        let Some(inputs) =
+            inputs::generate(op, &sizes, dtype, |_, dtype, shape| Tensor::zeros_of(dtype, shape))?
         else {
             continue;
         };

@@ -1,8 +1,8 @@
 //! Tensors with a margin on each side, in which a stray write shows.
 
 use opdock::internal::try_copy;
-use opdock::ops::{Executor, Op};
-use opdock::{Arg, DType, Device, Function, Result, Tensor, ensure};
+use opdock::ops::Executor;
+use opdock::{DType, Device, Result, Tensor, ensure};
 use std::cell::RefCell;
 
 const MARGIN: usize = 4096;
@@ -50,20 +50,19 @@ impl Block {
     }
 }
 
-/// Runs one chosen kernel, on tensors that have margins and start out filled with `filler`.
-pub struct Guarded<'a> {
-    kernel: &'a Function,
+/// Allocates tensors that have margins, and start out filled with `filler`.
+pub struct Guarded {
     filler: u8,
     pub blocks: RefCell<Vec<Block>>,
 }
 
-impl<'a> Guarded<'a> {
-    pub fn new(kernel: &'a Function, filler: u8) -> Self {
-        Self { kernel, filler, blocks: RefCell::default() }
+impl Guarded {
+    pub fn new(filler: u8) -> Self {
+        Self { filler, blocks: RefCell::default() }
     }
 }
 
-impl Executor for Guarded<'_> {
+impl Executor for Guarded {
     fn allocate(&self, dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
         ensure!(device.is_cpu(), ValueError, "a tensor on {device} cannot be guarded");
         let len = shape.iter().try_fold(1_usize, |len, dim| len.checked_mul(*dim));
@@ -87,9 +86,5 @@ impl Executor for Guarded<'_> {
         self.blocks.borrow_mut().push(Block { whole: whole.clone(), margin_byte });
         // SAFETY: the bytes are initialised and owned, and a `Block` reads them only between calls.
         unsafe { Tensor::from_raw_parts(data, shape, None, dtype, device, whole) }
-    }
-
-    fn launch(&self, _: &Op, _: &Function, args: &mut [Arg<'_>]) -> Result<()> {
-        self.kernel.call(args).map(drop)
     }
 }

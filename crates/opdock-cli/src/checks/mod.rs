@@ -4,10 +4,12 @@ mod gradients;
 mod guarded;
 mod trial;
 
-use crate::inputs::{self, Sizes};
+use crate::inputs;
+use crate::sizes::{Case, Sizes};
 use crate::{numbers, placement};
 use opdock::backends::Instance;
-use opdock::ops::{Isa, Op, Schema};
+use opdock::ops::schema::Layout;
+use opdock::ops::{Isa, Op, Schema, Target};
 use opdock::{DType, Result, Tensor};
 use std::collections::HashSet;
 use trial::Trial;
@@ -124,42 +126,45 @@ fn answers(
     log: &mut Log<'_>,
 ) -> Result<Vec<Answer>> {
     let mut answers = Vec::new();
-    let takes = |target: opdock::ops::Target| target.dtype.is_none_or(|only| only == dtype);
-    for (target, kernel) in &op.declaration().kernels {
-        if target.device.is_cpu() && takes(*target) && Isa::best().includes(target.isa) {
-            let trial = Trial { op, sizes, dtype, target: *target, kernel };
-            if let Some(tensors) = trial.run(log)? {
-                answers.push(Answer { kernel: format!("`{target}` on {dtype}"), dtype, tensors });
-            }
-            if op.declaration().strided
-                && let Some(tensors) = trial.run_strided(log)?
-            {
-                answers.push(Answer {
-                    kernel: format!("`{target}` on strided {dtype}"),
-                    dtype,
-                    tensors,
+    let takes = |target: &Target| target.dtype.is_none_or(|only| only == dtype);
+    let usual = op.declaration().usual_layout();
+    let mut layouts =
+        op.schema().inputs().iter().filter_map(|it| Some(it.tensor()?.layout.unwrap_or(usual)));
+    let takes_strides = layouts.any(|layout| layout == Layout::Strided);
+    for target in op.targets() {
+        if target.device.is_cpu() && takes(&target) && Isa::best().includes(target.isa) {
+            let trial = Trial { op: &op.with_only(&target)?, sizes, dtype, target: &target };
+            // A condition may have changed the sizes, and only answers to one question compare.
+            let is_comparable = op.declaration().pure
+                && op.condition(&target).is_none_or(|when| {
+                    Case::find(op.schema(), sizes, dtype, None)
+                        .is_some_and(|case| when.holds(&case))
                 });
+            let mut add = |kernel, tensors: trial::Results| {
+                let tensors = tensors.map(|all| if is_comparable { all } else { Vec::new() });
+                answers.extend(tensors.map(|tensors| Answer { kernel, dtype, tensors }));
+            };
+            add(format!("`{target}` on {dtype}"), trial.run(log)?);
+            if takes_strides {
+                add(format!("`{target}` on strided {dtype}"), trial.run_strided(log)?);
             }
         }
     }
     let device = backend.device();
     if device.is_cpu()
-        || !op.targets().any(|target| target.device.kind() == device.kind() && takes(target))
+        || !op.targets().any(|target| target.device.kind() == device.kind() && takes(&target))
     {
         return Ok(answers);
     }
-    let Some(inputs) = inputs::generate(op.schema(), sizes, dtype, |_, dtype, shape| {
-        Tensor::zeros_of(dtype, shape)
-    })?
+    let Some(inputs) =
+        inputs::generate(op, sizes, dtype, |_, dtype, shape| Tensor::zeros_of(dtype, shape))?
     else {
         return Ok(answers);
     };
-    let inputs = inputs
-        .iter()
-        .map(|input| placement::uploaded(backend, input))
-        .collect::<Result<Vec<_>>>()?;
+    let inputs = placement::uploaded(backend, op, &inputs)?;
     if let Some(mut tensors) = trial::call(op, backend, &inputs, &format!("on {device}"), log) {
         tensors.iter_mut().try_for_each(|(_, tensor)| placement::move_back(backend, tensor))?;
+        tensors.retain(|_| op.declaration().pure);
         answers.push(Answer { kernel: format!("{device} on {dtype}"), dtype, tensors });
     }
     Ok(answers)
@@ -180,7 +185,7 @@ pub fn check(op: &Op, backend: &Instance, send: &mut dyn FnMut(Event)) -> Result
                 }) {
                     compare(first, &answer, &mut log)?;
                 }
-                earlier.push(answer);
+                earlier.extend(Some(answer).filter(|it| !it.tensors.is_empty()));
                 answered = true;
             }
         }

@@ -2,10 +2,11 @@
 
 use super::Log;
 use super::guarded::Guarded;
-use crate::inputs::{self, Sizes};
+use crate::sizes::Sizes;
+use crate::{inputs, op_inputs};
 use opdock::ops::schema::Param;
 use opdock::ops::{Executor, Op, Target};
-use opdock::{Arg, DType, Device, Function, Result, Tensor, Value};
+use opdock::{Arg, DType, Device, Result, Tensor, Value};
 
 /// What outputs hold before the kernel runs. An element that keeps both was never written.
 const FILLERS: [u8; 2] = [0xa5, 0x5a];
@@ -25,6 +26,7 @@ pub fn call(
     // SAFETY: the inputs were made for this call, and nothing else uses them during it.
     let args = inputs.iter().map(|input| unsafe { Arg::writable(input) });
     let invocation = args.fold(op.invoke().on(executor), |call, arg| call.arg(arg));
+    let invocation = op_inputs::ask_for_optional_outputs(op, invocation);
     let shown: Vec<String> =
         named().map(|(input, value)| format!("{}={value:?}", input.name)).collect();
     log.calling(format!("{place} with {}", shown.join(", ").replace(" on cpu:0", "")));
@@ -42,11 +44,11 @@ pub fn call(
         .filter(|(input, _)| input.is_written())
         .map(|(input, value)| (input, value.clone()));
     let results = written.chain(op.schema().outputs().iter().zip(outputs.ok()?));
-    Some(
-        results
-            .filter_map(|(param, value)| Some((param.name.clone(), value.get().ok()?)))
-            .collect(),
-    )
+    let each = |(param, value): (&Param, Value)| {
+        let tensors = value.tensors().filter_map(|(item, _)| item.get().ok());
+        tensors.map(|tensor| (param.name.clone(), tensor)).collect::<Vec<_>>()
+    };
+    Some(results.flat_map(each).collect())
 }
 
 /// The same input with every stride doubled.
@@ -69,20 +71,19 @@ pub struct Trial<'a> {
     pub op: &'a Op,
     pub sizes: &'a Sizes,
     pub dtype: DType,
-    pub target: Target,
-    pub kernel: &'a Function,
+    /// That of the op's one kernel.
+    pub target: &'a Target,
 }
 
 impl Trial<'_> {
     fn run_once(&self, filler: u8, log: &mut Log<'_>) -> Result<Results> {
-        let guarded = Guarded::new(self.kernel, filler);
+        let guarded = Guarded::new(filler);
         let mut owners = Vec::new();
         let allocate = |input: &Param, dtype, shape: &[usize]| {
             owners.push((input.name.clone(), input.is_written()));
             guarded.allocate(dtype, shape, Device::CPU)
         };
-        let Some(inputs) = inputs::generate(self.op.schema(), self.sizes, self.dtype, allocate)?
-        else {
+        let Some(inputs) = inputs::generate(self.op, self.sizes, self.dtype, allocate)? else {
             return Ok(None);
         };
         let before: Vec<Vec<u8>> =
@@ -118,14 +119,13 @@ impl Trial<'_> {
     /// Calls the kernel with a gap after each element of its inputs.
     pub fn run_strided(&self, log: &mut Log<'_>) -> Result<Results> {
         let zeros = |_: &Param, dtype, shape: &[usize]| Tensor::zeros_of(dtype, shape);
-        let Some(inputs) = inputs::generate(self.op.schema(), self.sizes, self.dtype, zeros)?
-        else {
+        let Some(inputs) = inputs::generate(self.op, self.sizes, self.dtype, zeros)? else {
             return Ok(None);
         };
         let inputs = inputs.iter().map(spread).collect::<Result<Vec<_>>>()?;
         Ok(call(
             self.op,
-            &Guarded::new(self.kernel, 0),
+            &Guarded::new(0),
             &inputs,
             &format!("in `{}`, strided,", self.target),
             log,
@@ -135,8 +135,11 @@ impl Trial<'_> {
     pub fn run(&self, log: &mut Log<'_>) -> Result<Results> {
         let Some(first) = self.run_once(FILLERS[0], log)? else { return Ok(None) };
         let Some(second) = self.run_once(FILLERS[1], log)? else { return Ok(None) };
-        let outputs = first.len() - self.op.schema().outputs().len();
-        for ((name, a), (_, b)) in first.iter().zip(&second).skip(outputs) {
+        let is_output =
+            |name: &String| self.op.schema().outputs().iter().any(|it| it.name == *name);
+        for ((name, a), (_, b)) in
+            first.iter().zip(&second).filter(|((name, _), _)| is_output(name))
+        {
             let mask = if a.dtype() == DType::BOOL { 1 } else { u8::MAX };
             let kept =
                 |element: &[u8], filler: u8| element.iter().all(|byte| *byte == filler & mask);

@@ -1,8 +1,9 @@
 //! `opdock bench`.
 
 use crate::argument::parse_shape;
-use crate::inputs::{self, Sizes};
+use crate::inputs;
 use crate::library::{self, Loading};
+use crate::sizes::Sizes;
 use crate::{output, placement, progress};
 use opdock::backends::{self, Instance, Manager};
 use opdock::internal::listing;
@@ -115,13 +116,12 @@ impl Bench {
         let is_allowed = allowed.is_empty() || allowed.contains(&dtype);
         let allowed = listing(allowed.iter().map(DType::to_string));
         ensure!(is_allowed, ValueError, "{} does not take {dtype}; it takes {allowed}", op.name());
-        inputs::generate(schema, &sizes, dtype, |_, dtype, shape| Tensor::zeros_of(dtype, shape))?
+        inputs::generate(op, &sizes, dtype, |_, dtype, shape| Tensor::zeros_of(dtype, shape))?
             .ok_or_else(|| error!(ValueError, "these sizes do not fit {schema}; try `--dim`"))
     }
 
     fn measure(&self, op: &Op, backend: &Instance, inputs: &[Value]) -> Result<Outcome> {
-        let inputs = inputs.iter().map(|input| placement::uploaded(backend, input));
-        let mut args = inputs.collect::<Result<Vec<_>>>().context(|| "the inputs")?;
+        let mut args = placement::uploaded(backend, op, inputs).context(|| "the inputs")?;
         let call = |args: &[Value]| {
             // SAFETY: each tensor is a copy that nothing else uses.
             let args = args.iter().map(|value| unsafe { Arg::writable(value) });
@@ -132,7 +132,9 @@ impl Bench {
         };
         // The first call compiles device code, and makes the outputs that the others reuse.
         let (outputs, _) = call(&args)?;
-        args.extend(outputs);
+        if op.schema().bounds().is_empty() {
+            args.extend(outputs);
+        }
         let (start, mut times) = (Instant::now(), Vec::<Duration>::new());
         while times.len() < 3 || start.elapsed().as_millis() < self.time.into() {
             times.push(call(&args)?.1);

@@ -62,37 +62,39 @@ impl Run {
     }
 
     fn call(&self) -> Result<()> {
-        let backend = self.placement.open()?.cpu_fallback(self.cpu_fallback);
+        let backend = self.placement.open()?.cpu_fallback(self.cpu_fallback).check_ranges(true);
         self.loading.prepare()?;
         let op = library::install(&self.plugin)?.op(&self.op)?;
         let inputs = op_inputs::read(&op, &self.inputs, &backend)?;
         let invocation = || {
             // SAFETY: each tensor is a private copy of its file, and nothing else uses it.
             let arg = |value| unsafe { Arg::writable(value) };
-            inputs.iter().fold(op.invoke().on(&backend), |call, input| {
-                call.named(&input.param.name, arg(&input.value))
-            })
+            let start = op_inputs::ask_for_optional_outputs(&op, op.invoke().on(&backend));
+            inputs
+                .iter()
+                .fold(start, |call, input| call.named(&input.param.name, arg(&input.value)))
         };
-        let written = inputs.iter().filter(|input| input.param.is_written());
-        let results = op.schema().outputs().iter().chain(written.clone().map(|input| input.param));
-        let written = written.map(|input| input.value.clone());
         let plan = |out: &PathBuf| {
-            let mut metas = invocation().infer()?;
-            metas.extend(written.clone().map(|value| value.get()).collect::<Result<Vec<_>>>()?);
-            plan_outputs(out, results.clone().zip(metas), &inputs)
+            let described = op.schema().outputs().iter().zip(invocation().infer_each()?);
+            let described =
+                described.filter_map(|(param, it)| Some((param.name.clone(), param, it?)));
+            let written = written(&inputs).map(|(name, param, it)| Ok((name, param, it.get()?)));
+            plan_outputs(out, described.map(Ok).chain(written).collect::<Result<_>>()?, &inputs)
         };
         let outputs = self.out.as_ref().map(plan).transpose()?;
 
-        let fetch = |value: Value| {
+        let results = invocation().outputs()?;
+        let made = op.schema().outputs().iter().zip(&results).filter(|(_, it)| !it.is_none());
+        let made = made.map(|(param, it)| (param.name.clone(), param, it));
+        let fetch = |(name, _, value): (String, _, &Value)| {
             let mut tensor: Tensor = value.get()?;
-            placement::move_back(&backend, &mut tensor).map(|()| tensor)
+            placement::move_back(&backend, &mut tensor).map(|()| (name, tensor))
         };
-        let tensors = invocation().outputs()?.into_iter().chain(written).map(fetch);
-        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        let tensors = made.chain(written(&inputs)).map(fetch).collect::<Result<Vec<_>>>()?;
         if let Some(outputs) = outputs {
-            return outputs.save(&tensors.iter().collect::<Vec<_>>());
+            return outputs.save(&tensors.iter().map(|(_, tensor)| tensor).collect::<Vec<_>>());
         }
-        let named = results.zip(tensors).map(|(param, it)| (param.name.as_str().into(), it.into()));
+        let named = tensors.into_iter().map(|(name, it)| (name.into(), it.into()));
         let named = Map::from_entries(named.collect::<Vec<(Value, Value)>>())?;
         output::print_with(|stdout| {
             to_json::write(stdout, &named.into())?;
@@ -101,10 +103,22 @@ impl Run {
     }
 }
 
+/// The tensors that the op writes in place. Those of a variadic input are `NAME.0` and so on.
+fn written<'a>(inputs: &'a [Input<'a>]) -> impl Iterator<Item = (String, &'a Param, &'a Value)> {
+    inputs.iter().filter(|input| input.param.is_written()).flat_map(
+        |Input { param, value, .. }| {
+            value.tensors().enumerate().map(move |(at, (item, _))| match value.as_tensor() {
+                Some(_) => (param.name.clone(), *param, item),
+                None => (format!("{}.{at}", param.name), *param, item),
+            })
+        },
+    )
+}
+
 /// Makes the folder, and checks that each result can be saved.
-fn plan_outputs<'a>(
+fn plan_outputs(
     out: &Path,
-    results: impl Iterator<Item = (&'a Param, TensorMeta)>,
+    results: Vec<(String, &Param, TensorMeta)>,
     inputs: &[Input<'_>],
 ) -> Result<TensorOutputs> {
     let is_folder = out.is_dir() || out.to_string_lossy().ends_with(std::path::is_separator);
@@ -120,10 +134,10 @@ fn plan_outputs<'a>(
     std::fs::create_dir_all(folder)
         .context(|| format!("cannot make the folder {}", folder.display()))?;
     let mut outputs = TensorOutputs::default();
-    for (result, meta) in results {
+    for (name, result, meta) in results {
         let place = match is_file {
-            true => TensorPath { file: out.to_owned(), key: Some(result.name.clone()) },
-            false => TensorPath { file: out.join(format!("{}.npy", result.name)), key: None },
+            true => TensorPath { file: out.to_owned(), key: Some(name) },
+            false => TensorPath { file: out.join(format!("{name}.npy")), key: None },
         };
         check_spares_inputs(result, &place, inputs)?;
         outputs.add(&place, meta.dtype, &meta.shape)?;

@@ -332,3 +332,10 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
         })
     }
 }
+
+#[cfg(feature = "schema")]
+impl From<opdock_schema::Error> for Error {
+    fn from(error: opdock_schema::Error) -> Self {
+        Self::formatted(error.kind(), format_args!("{error}"))
+    }
+}

@@ -1,7 +1,7 @@
 //! The caller's side: Rust values as arguments.
 
 use crate::error::no_memory::catching;
-use crate::{Context, Object, Result, Tensor, TensorRef, TensorView, TensorViewMut, Value};
+use crate::{Array, Context, Object, Result, Tensor, TensorRef, TensorView, TensorViewMut, Value};
 use opdock_abi::*;
 use std::marker::PhantomData;
 
@@ -11,7 +11,7 @@ pub struct Arg<'a> {
     /// Keeps the object alive, if the argument was converted to one.
     owner: Option<Object>,
     writable: bool,
-    /// It may be written only while it is its tensor's one reference.
+    /// It may be written only while it is the one reference to its tensors.
     needs_sole_owner: bool,
     _borrow: PhantomData<&'a ()>,
 }
@@ -31,7 +31,8 @@ impl<'a> Arg<'a> {
     #[inline]
     pub unsafe fn writable(value: &'a Value) -> Self {
         let mut arg = Self::borrowed(*value.as_raw(), true);
-        arg.needs_sole_owner = value.downcast_ref().is_some_and(Tensor::is_writable);
+        arg.needs_sole_owner = value.downcast_ref().is_some_and(Tensor::is_writable)
+            || value.downcast_ref().is_some_and(is_sole_way_to_items);
         arg
     }
 
@@ -43,10 +44,23 @@ impl<'a> Arg<'a> {
     /// An argument that was kept may have been cloned since, through `value` or by a callee.
     #[inline]
     fn check_still_exclusive(&self) -> Result<()> {
-        match self.value().downcast_ref::<Tensor>().filter(|_| self.needs_sole_owner) {
-            Some(tensor) => tensor.check_writable(),
-            None => Ok(()),
+        match (self.needs_sole_owner, self.value().downcast_ref::<Tensor>()) {
+            (false, _) => {}
+            (true, Some(tensor)) => tensor.check_writable()?,
+            (true, None) => ensure!(
+                self.value().downcast_ref().is_some_and(is_sole_way_to_items),
+                ValueError,
+                "cannot write to the tensors: one of them is shared"
+            ),
         }
+        Ok(())
+    }
+
+    /// The C form, and whether the caller now owns its object.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn into_raw(self) -> (TVMFFIAny, bool) {
+        (self.raw, self.owner.map(Object::into_raw).is_some())
     }
 
     #[inline]
@@ -66,6 +80,12 @@ impl<'a> Arg<'a> {
     pub fn is_writable(&self) -> bool {
         self.writable
     }
+}
+
+/// Whether nothing else refers to an array, or to any object in it.
+fn is_sole_way_to_items(array: &Array) -> bool {
+    array.as_object().is_unique()
+        && array.iter().filter_map(Value::as_object).all(Object::is_unique)
 }
 
 impl std::fmt::Debug for Arg<'_> {
@@ -123,6 +143,32 @@ impl<'a> IntoArg<'a> for &'a mut Tensor {
         self.check_writable()?;
         let raw = TVMFFIAny::from_ptr(kTVMFFITensor, self.as_object().as_raw());
         Ok(Arg { needs_sole_owner: true, ..Arg::borrowed(raw, true) })
+    }
+}
+
+/// An array of tensors that the function may write.
+impl<'a> IntoArg<'a> for &'a mut [Tensor] {
+    fn into_arg(self) -> Result<Arg<'a>> {
+        // Each item is a new tensor, so that its count shows whether anyone has cloned it.
+        let items = self.iter().enumerate().map(|(at, tensor)| {
+            tensor.check_writable().context(|| format!("item {at}"))?;
+            // SAFETY: the layout is the tensor's own.
+            Ok(unsafe { tensor.with_layout(tensor) }.into())
+        });
+        let array = Array::try_from_items(items)?.into_arg()?;
+        Ok(Arg { writable: true, needs_sole_owner: true, ..array })
+    }
+}
+
+impl<'a> IntoArg<'a> for &'a mut Vec<Tensor> {
+    fn into_arg(self) -> Result<Arg<'a>> {
+        self.as_mut_slice().into_arg()
+    }
+}
+
+impl<'a, const N: usize> IntoArg<'a> for &'a mut [Tensor; N] {
+    fn into_arg(self) -> Result<Arg<'a>> {
+        self.as_mut_slice().into_arg()
     }
 }
 

@@ -7,6 +7,7 @@
 
 use super::{Args, Function, loans, unlikely};
 use crate::error::raised::guard;
+use crate::tensor::find_overlap;
 use crate::{Context, FromValue, Result, Value};
 use opdock_abi::*;
 
@@ -121,15 +122,36 @@ impl<'a> Call<'a> {
         if self.is_from_safe_code() {
             return is_marked_writable(self.mark.v_uint64, index);
         }
-        !self.args.get(index).and_then(Value::as_tensor).is_some_and(loans::is_lent)
+        !self.args.get(index).is_some_and(|value| value.tensors().any(|(_, it)| loans::is_lent(it)))
     }
 
-    /// The position of another argument that shares memory with the tensor at `index`.
+    /// The position of an argument that shares memory with a tensor at `index`. That is `index`
+    /// itself only for two tensors in one array.
     #[doc(hidden)]
     pub fn overlapping(&self, index: usize) -> Option<usize> {
-        let overlaps = self.args.get(index)?.as_tensor()?.overlap_test();
-        let is_it = |at: usize| at != index && self.args[at].as_tensor().is_some_and(&overlaps);
-        (0..self.args.len()).find(|&at| is_it(at))
+        let Some(tensor) = self.args.get(index)?.as_tensor() else {
+            return self.overlapping_in_arrays(index);
+        };
+        let overlaps = tensor.overlap_test();
+        for (at, other) in self.args.iter().enumerate().filter(|(at, _)| *at != index) {
+            match other.as_tensor() {
+                Some(other) if overlaps(other) => return Some(at),
+                None if other.type_index() == kTVMFFIArray => {
+                    return self.overlapping_in_arrays(index);
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn overlapping_in_arrays(&self, index: usize) -> Option<usize> {
+        let all = self.args.iter().enumerate();
+        let all = all.flat_map(|(at, value)| {
+            value.tensors().map(move |(_, tensor)| (tensor, at, at == index))
+        });
+        find_overlap(all).map(|(_, other)| other)
     }
 
     /// Passes the arguments on to another function, with the caller's leave to write.

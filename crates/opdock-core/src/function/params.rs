@@ -195,7 +195,7 @@ impl<Name: AsRef<str>> Signature<Name> {
         let value = &call.args()[index];
         if P::WRITES {
             let other = call.overlapping(index);
-            if other.is_some() || !call.may_write(index) && value.as_tensor().is_some() {
+            if other.is_some() || !call.may_write(index) && value.tensors().next().is_some() {
                 return Err(self.cannot_write(index, other));
             }
         }

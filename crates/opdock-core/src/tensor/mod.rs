@@ -10,12 +10,15 @@ mod elements;
 mod layout;
 mod overlap;
 mod owned;
+mod params;
 mod parts;
+mod prototype;
 mod rows;
 mod sums;
 mod validity;
 mod view;
 
 pub use layout::TensorRef;
+pub use overlap::find_overlap;
 pub use owned::Tensor;
 pub use view::{TensorView, TensorViewMut, Untyped};

@@ -111,3 +111,24 @@ impl TensorRef {
         steps
     }
 }
+
+/// Finds a written tensor that shares memory with another, and gives their labels in that order.
+/// Each tensor comes with its label, and with whether it is written.
+pub fn find_overlap<'a>(
+    tensors: impl Iterator<Item = (&'a TensorRef, usize, bool)>,
+) -> Option<(usize, usize)> {
+    let locate = |(tensor, label, is_written): (&'a TensorRef, usize, bool)| {
+        let (data, span) = (tensor.0.data.addr(), tensor.span());
+        let [start, end] = [span.start, span.end].map(|offset| data.saturating_add_signed(offset));
+        (start..end, tensor, (!is_written, label))
+    };
+    let mut all: smallvec::SmallVec<[_; 12]> = tensors.map(locate).collect();
+    // In order of address, each is compared only with those that start inside it.
+    all.sort_unstable_by_key(|(addresses, ..)| addresses.start);
+    all.iter().enumerate().find_map(|(at, (addresses, one, ours))| {
+        let mut near = all[at + 1..].iter().take_while(|(theirs, ..)| theirs.start < addresses.end);
+        let (.., theirs) =
+            near.find(|(_, other, theirs)| !(ours.0 && theirs.0) && one.overlaps(other))?;
+        Some((ours.min(theirs).1, ours.max(theirs).1))
+    })
+}

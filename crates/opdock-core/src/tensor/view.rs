@@ -2,7 +2,7 @@
 
 use super::layout::{TensorRef, check_len, describe};
 use super::parts::Part;
-use crate::{Described, Device, Element, Param, Result, Tensor, TypeSchema, Value};
+use crate::{Device, Element, Result};
 use opdock_abi::DLTensor;
 use std::fmt;
 use std::marker::PhantomData;
@@ -217,54 +217,4 @@ impl<T> fmt::Debug for TensorViewMut<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.layout.fmt(f)
     }
-}
-
-#[inline]
-fn readable(value: &Value) -> Result<&TensorRef> {
-    value.as_tensor().ok_or_else(|| value.mismatch(<Tensor as Described>::schema))
-}
-
-#[inline]
-fn writable(value: &Value) -> Result<&TensorRef> {
-    let read_only = value.downcast_ref().is_some_and(Tensor::is_read_only);
-    ensure!(!read_only, ValueError, "the tensor is read-only, but the function writes to it");
-    readable(value)
-}
-
-macro_rules! tensor_params {
-    ($([$($generics:tt)*] $type:ty => $item:ty, $writes:literal, |$value:ident| $take:expr;)*) => {$(
-        impl<'p, $($generics)*> Param for $type {
-            type Item<'a> = $item;
-            const WRITES: bool = $writes;
-
-            fn schema() -> TypeSchema {
-                TypeSchema::named("DLTensor*")
-            }
-
-            #[inline]
-            unsafe fn take<'a>($value: &'a Value) -> Result<$item> {
-                $take
-            }
-        }
-
-        crate::function::optional_param!([$($generics)*] $type);
-    )*};
-}
-
-tensor_params! {
-    [T: Element] &'p [T] => &'a [T], false, |value| readable(value)?.as_slice();
-    [] TensorView<'p> => TensorView<'a>, false, |value| Ok(readable(value)?.into());
-    [T: Element] TensorView<'p, T> => TensorView<'a, T>, false, |value| TensorView::from(readable(value)?).typed();
-    [T: Element] &'p mut [T] => &'a mut [T], true, |value| {
-        // SAFETY: the contract of `take` makes the access exclusive.
-        Ok(unsafe { &mut *writable(value)?.slice_ptr()? })
-    };
-    [] TensorViewMut<'p> => TensorViewMut<'a>, true, |value| {
-        // SAFETY: as above.
-        unsafe { TensorViewMut::from_ref(writable(value)?) }
-    };
-    [T: Element] TensorViewMut<'p, T> => TensorViewMut<'a, T>, true, |value| {
-        // SAFETY: as above.
-        unsafe { TensorViewMut::from_ref(writable(value)?) }?.typed()
-    };
 }

@@ -173,6 +173,15 @@ impl Value {
         self.downcast_ref::<crate::Tensor>().map(|tensor| &**tensor)
     }
 
+    /// The tensors in the value, which are itself or the items of an array, each with its value.
+    #[doc(hidden)]
+    #[inline]
+    pub fn tensors(&self) -> impl Iterator<Item = (&Self, &TensorRef)> + Clone {
+        let array = self.downcast_ref::<crate::Array>();
+        let items = array.map_or(std::slice::from_ref(self), |array| array);
+        items.iter().filter_map(|item| Some((item, item.as_tensor()?)))
+    }
+
     /// The error for a value that is not of the expected type.
     #[cold]
     pub fn mismatch(&self, expected: fn() -> TypeSchema) -> Error {

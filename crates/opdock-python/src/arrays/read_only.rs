@@ -3,6 +3,7 @@
 use super::shared::{addresses, spanned_bytes};
 use opdock::internal::try_copy;
 use opdock::{Result, Tensor, Value, error};
+use std::ops::Range;
 
 /// A larger tensor, such as a mapped file of weights, would cost more to check than to use.
 const MAX_BYTES: usize = 1 << 20;
@@ -15,10 +16,12 @@ pub fn is_read_only(value: &Value) -> bool {
 /// Whether only a forbidden write can change the bytes that the tensor spans.
 fn is_checked(tensor: &Tensor, args: &[Value]) -> bool {
     let mut writable = args.iter().filter(|arg| !is_read_only(arg)).filter_map(Value::as_tensor);
+    let (ours, meets) =
+        (addresses(tensor), |a: &Range<usize>, b: Range<usize>| a.start < b.end && b.start < a.end);
     tensor.is_read_only()
         && tensor.device().is_cpu()
-        && addresses(tensor).len() <= tensor.byte_len().min(MAX_BYTES)
-        && !writable.any(|other| other.overlaps(tensor))
+        && ours.len() <= tensor.byte_len().min(MAX_BYTES)
+        && !writable.any(|other| meets(&ours, addresses(other)))
 }
 
 /// Runs `call`. If it changes a read-only argument, that is undone and the call fails.

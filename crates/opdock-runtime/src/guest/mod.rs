@@ -186,11 +186,16 @@ pub(crate) fn register() -> Result<()> {
     builtins::register_module_methods()?;
     // The other runtime's would change a list or a dict without its lock, and keep a borrowed tensor.
     builtins::containers::register()?;
-    // A plugin that the other runtime has loaded looks for these there.
+    // A binary that the other runtime has loaded looks for these there. Ops are not written there
+    // one by one, as that runtime's table cannot change while other threads read it.
+    let find =
+        |name: &str| registry::function(name.as_bytes()).filter(|_| is_ours(name.as_bytes()));
     let offered = [
         (LEDGER, Function::new(own_ledger)),
         (OpdockThreadPool::GETTER, Function::new(thread_pool)),
         ("opdock.ModuleCreate", opdock_core::registry::get("opdock.ModuleCreate")?),
+        ("opdock.FindGlobal", Function::new(find)),
+        ("opdock.FindGlobals", Function::new(find_globals)),
     ];
     for (name, function) in offered {
         if theirs::find(name.as_bytes())?.is_none() {

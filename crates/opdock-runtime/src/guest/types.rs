@@ -46,7 +46,7 @@ fn pass_on(
         // SAFETY: the function takes a plain number, and the record is the runtime's own.
         let info = unsafe { TypeInfo::from_raw(calls::TVMFFIGetTypeInfo(index)?) };
         let is_opdock =
-            || Ok::<_, opdock_core::Error>(theirs::find(b"opdock.FindGlobals")?.is_some());
+            || Ok::<_, opdock_core::Error>(theirs::find(b"opdock.GetGlobalFuncDoc")?.is_some());
         let refusal = match info.map(taken).transpose()?.flatten() {
             // What opdock starts with gives way, so another opdock decides for itself.
             Some(taken) if !is_opdock()? => error!(

@@ -2,8 +2,8 @@
 
 use super::internal::lock;
 use super::{Handle, Listed, Origin};
-use crate::{Arg, DType, Device, Function, Result, Tensor, TensorRef, TensorViewMut, ensure};
-use opdock_ops::{Executor, Isa, Op, Target};
+use crate::{DType, Device, Result, Tensor, TensorRef, TensorViewMut, Value, ensure};
+use opdock_ops::{Executor, Isa, Op};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -17,6 +17,7 @@ pub struct Instance {
     handle: Handle,
     isa: Isa,
     cpu_fallback: bool,
+    check_ranges: bool,
     profiling: bool,
     stats: Mutex<BTreeMap<String, OpStats>>,
 }
@@ -38,7 +39,15 @@ impl Instance {
             if handle.device().is_cpu() { handle.info()?.get::<String>("isa") } else { None };
         let isa = named.map_or(Ok(Isa::best()), |name| name.parse().and_then(Isa::checked))?;
         let stats = Mutex::default();
-        Ok(Self { listed, handle, isa, cpu_fallback: false, profiling: false, stats })
+        Ok(Self {
+            listed,
+            handle,
+            isa,
+            cpu_fallback: false,
+            check_ranges: false,
+            profiling: false,
+            stats,
+        })
     }
 
     /// The backend's name, in lower case.
@@ -56,6 +65,11 @@ impl Instance {
         Self { cpu_fallback, ..self }
     }
 
+    /// Checks a schema's `in` and `sorted` on the device too, which waits for it at each call.
+    pub fn check_ranges(self, check_ranges: bool) -> Self {
+        Self { check_ranges, ..self }
+    }
+
     /// Waits for the device before and after each kernel, so that its time is the kernel's own.
     pub fn profiling(self, profiling: bool) -> Self {
         Self { profiling, ..self }
@@ -63,10 +77,16 @@ impl Instance {
 
     /// Whether the op has a kernel for this device, for some dtype, and the backend accepts it.
     pub fn supports(&self, op: &Op) -> Result<bool> {
-        let kind = self.handle.device().kind();
-        let applies =
-            |target: Target| target.device.kind() == kind && self.isa.includes(target.isa);
-        Ok(op.targets().any(applies) && self.accepts(op.name())?)
+        let device = self.handle.device();
+        for target in op.targets().filter(|it| it.device.kind() == device.kind()) {
+            let runs = target
+                .architecture
+                .map(|it| self.compute_capability(device).map(|own| it.runs_on(own)));
+            if self.isa.includes(target.isa) && runs.unwrap_or(Ok(true))? {
+                return self.accepts(op.name());
+            }
+        }
+        Ok(false)
     }
 
     /// The count and time of each op that has run here, by name.
@@ -118,6 +138,10 @@ impl Executor for Instance {
         self.accepts(op.name())
     }
 
+    fn checks_ranges_on_device(&self) -> bool {
+        self.check_ranges
+    }
+
     fn allocate(&self, dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
         if device.is_cpu() {
             return Tensor::zeros_of(dtype, shape);
@@ -131,13 +155,13 @@ impl Executor for Instance {
         self.handle.copy(source, target)
     }
 
-    fn launch(&self, op: &Op, kernel: &Function, args: &mut [Arg<'_>]) -> Result<()> {
+    fn launch(&self, op: &Op, kernel: &mut dyn FnMut() -> Result<Value>) -> Result<Value> {
         let wait = || if self.profiling { self.synchronize() } else { Ok(()) };
         wait()?;
         let start = Instant::now();
-        self.scope(|| kernel.call(args))?;
+        let answer = self.scope(kernel)?;
         wait()?;
         self.record(op.name(), start.elapsed());
-        Ok(())
+        Ok(answer)
     }
 }

@@ -1,10 +1,11 @@
 //! One loaded build of a plugin.
 
 use super::{BuildFiles, GLOBAL_PREFIX, InstallOptions, Installation, Plugin, source};
-use crate::ops::{self, Declaration, Manifest, Op, Symbol};
+use crate::ops::schema::KernelArg;
+use crate::ops::{self, Declaration, Manifest, Op, Schema, Symbol};
 use crate::registry::Global;
 use crate::{
-    Call, Callable, Context, Function, LoadOptions, Module, Registrations, Result, Value, fail,
+    Call, Callable, Context, Function, LoadOptions, Map, Module, Registrations, Result, Value, fail,
 };
 use opdock_runtime::{Library, Owner};
 use std::collections::HashMap;
@@ -61,6 +62,24 @@ fn check_free(name: &str) -> Result<()> {
     }
 }
 
+/// Refuses a kernel whose metadata names the op's own arguments, in another order.
+fn check_order(schema: &Schema, args: &[KernelArg], module: &Module, function: &str) -> Result<()> {
+    let names = || {
+        let metadata: Map =
+            crate::json::parse(&module.metadata(function).ok()??).ok()?.get().ok()?;
+        metadata.get("param_names").ok()??.get::<Vec<String>>().ok()
+    };
+    let has_all = |names: &Vec<String>| {
+        args.iter().all(|arg| names.iter().any(|it| it == schema.name_of(*arg)))
+    };
+    match names().filter(has_all).and_then(|names| schema.find_misplaced(args, &names)) {
+        Some((_, problem)) => {
+            fail!(TypeError, "in `{function}`, {problem}; correct it, or give `args`")
+        }
+        None => Ok(()),
+    }
+}
+
 /// Loads a build's libraries as they are asked for.
 struct Libraries<'a> {
     folder: &'a Path,
@@ -95,6 +114,8 @@ impl Libraries<'_> {
         declaration: Declaration<Symbol>,
     ) -> Result<Declaration<Function>> {
         let (label, mut is_from_tvm) = (format!("op `{}`", declaration.schema.name()), false);
+        let (schema, args) = (declaration.schema.clone(), declaration.kernel_args()?);
+        let kernels: Vec<Symbol> = declaration.kernels.iter().map(|(_, it)| it.clone()).collect();
         let find = |symbol: Symbol| {
             let (library, module) = match &symbol.library {
                 // SAFETY: the caller's promise.
@@ -102,6 +123,9 @@ impl Libraries<'_> {
                 None => (self.loaded[0].1.clone(), self.loaded[0].2.clone()),
             };
             is_from_tvm |= library.is_compiled_by_tvm();
+            if kernels.contains(&symbol) {
+                check_order(&schema, &args, &module, &symbol.function)?;
+            }
             module.function(&symbol.function)
         };
         let mut resolved = declaration.resolve(find).context(|| label)?;

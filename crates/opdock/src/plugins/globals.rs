@@ -3,7 +3,7 @@
 use super::{InstallOptions, Plugin};
 use crate::ops::{self, Op, OpId};
 use crate::registry::{Global, register};
-use crate::{Call, Function, Result, Value};
+use crate::{Call, Function, Map, Result, Value};
 use std::path::PathBuf;
 
 fn op_names(ops: Vec<Op>) -> Vec<String> {
@@ -37,7 +37,20 @@ fn reload(call: Call<'_>) -> Result<Plugin> {
 
 fn infer(call: Call<'_>) -> Result<Value> {
     let op = ops::get(&call.arg::<String>(0)?)?;
-    Ok(call[1..].iter().fold(op.invoke(), ops::Invocation::arg).infer()?.into())
+    Ok(call[1..].iter().fold(op.invoke(), ops::Invocation::arg).infer_each()?.into())
+}
+
+fn plan(call: Call<'_>) -> Result<Value> {
+    let op = ops::get(&call.arg::<String>(0)?)?;
+    let op = if call.arg(1)? { op } else { op.without_copies() };
+    let plan = op.plan(&call[2..])?;
+    let facts = [
+        ("kernel", Value::from(plan.target().to_string())),
+        ("outputs", plan.outputs().into()),
+        ("workspace", plan.workspace_bytes().into()),
+        ("copies", plan.copies().into()),
+    ];
+    Ok(facts.into_iter().chain([("run", Function::from(plan).into())]).collect::<Map>().into())
 }
 
 /// Registers `opdock.InstallPlugin`, `opdock.ListOps` and the other global functions through which
@@ -56,6 +69,8 @@ pub fn register_globals() -> Result<()> {
     register("opdock.GetOpSchema", |name: &str| ops::get(name).map(|op| op.schema().to_string()))?;
     register("opdock.GetOpId", |name: &str| ops::get(name).map(|op| op.id().0))?;
     register("opdock.GetOpName", |id: u64| ops::get(OpId(id)).map(|op| op.name().to_owned()))?;
+    register("opdock.DescribeOp", |name: &str| ops::get(name).map(|op| op.description()))?;
+    Global::from_function("opdock.PlanOp", Function::variadic(plan)).register()?;
     Global::from_function("opdock.InferOp", Function::variadic(infer)).register()
 }
 

@@ -53,6 +53,47 @@ fn falling_back_to_the_cpu_is_opt_in() {
 }
 
 #[test]
+fn a_fallback_brings_back_what_it_wrote() {
+    let toy = Toy::build(&[]).create("toy_chip").unwrap().cpu_fallback(true);
+    let declared = Declaration::new("bump(mut x: float32[N], at: int64[1] in 0..N) -> ()").unwrap();
+    let kernel = Function::new(|x: &mut [f32], at: &[i64]| x[at[0] as usize] += 1.0);
+    let op = Op::new("demo", "1.0.0", declared.kernel("cpu", kernel).unwrap()).unwrap();
+    let mut x = toy.upload(&Tensor::from_vec(vec![5.0_f32, 7.0], &[2]).unwrap()).unwrap();
+    let index = |at: i64| toy.upload(&Tensor::from_vec(vec![at], &[1]).unwrap()).unwrap();
+
+    let plan = op.invoke().on(&toy).arg(&x).arg(&index(0)).plan().unwrap();
+    assert_eq!(plan.copies(), ["x", "at"]);
+    plan.invoke().on(&toy).arg(&mut x).arg(&index(1)).call().unwrap();
+    assert_fails(plan.run((&mut x, &index(1))), &["made on a backend for ext_dev:0"]);
+    assert_fails(op.invoke().on(&toy).arg(&mut x).arg(&index(2)).call(), &["`at[0]` is 2"]);
+    let strict = op.without_copies();
+    assert_fails(strict.invoke().on(&toy).arg(&mut x).arg(&index(0)).call(), &["runs on the CPU"]);
+    assert_eq!(toy.download(&x).unwrap().as_slice::<f32>().unwrap(), [5.0, 8.0]);
+}
+
+#[test]
+fn ranges_on_a_device_are_checked_when_the_host_asks() {
+    let toy = Toy::build(&[]).create("toy_chip").unwrap();
+    let schema = "f(ids: int32[N] in 0..N, lengths: int32[N] on cpu in 1..) -> (y: int8[N], n: int8[] on cpu)";
+    let kernel = Function::variadic(|_| Ok(().into()));
+    let op = Op::new(
+        "demo",
+        "1.0.0",
+        Declaration::new(schema).unwrap().kernel("ext_dev", kernel).unwrap(),
+    )
+    .unwrap();
+    let [zero, one] = [0, 1].map(|number| Tensor::from_vec(vec![number], &[1]).unwrap());
+    let bad_ids = toy.upload(&one).unwrap();
+    let call = |toy: &Instance, lengths| op.invoke().on(toy).arg(&bad_ids).arg(lengths).call();
+
+    let (y, n): (Tensor, Tensor) = call(&toy, &one).unwrap().get().unwrap();
+    assert_eq!((y.device(), n.device().is_cpu()), (toy.device(), true));
+    assert_fails(call(&toy, &zero), &["`lengths[0]` is 0, but must be in 1.."]);
+    assert_fails(call(&toy, &bad_ids), &["`lengths` is on ext_dev:0, but it must be on the CPU"]);
+    assert_fails(call(&toy.check_ranges(true), &one), &["`ids[0]` is 1, but must be in 0..N"]);
+}
+
+#[test]
 fn a_backend_may_refuse_an_op() {
     let (toy, op) = (
         Toy::build(&[]).create("toy_chip").unwrap(),
@@ -65,7 +106,14 @@ fn a_backend_may_refuse_an_op() {
 
 #[test]
 fn the_isa_option_picks_a_build_but_never_an_unsupported_one() {
-    let builds = [("baseline", 0.0), ("neon", 1.0), ("avx2", 2.0), ("avx512", 3.0)];
+    let builds = [
+        ("baseline", 0.0),
+        ("neon", 1.0),
+        ("avx2", 2.0),
+        ("avx512", 3.0),
+        ("avx512_bf16", 4.0),
+        ("amx", 5.0),
+    ];
     let targets = builds.map(|(isa, amount)| (format!("cpu:{isa}"), amount));
     let op = adder("add", &targets.each_ref().map(|(target, amount)| (target.as_str(), *amount)));
     for (name, amount) in builds {

@@ -315,10 +315,16 @@ fn a_call_with_its_outputs_given_allocates_nothing() {
     let kernel = Function::new(|_: &[f32], _: &[f32], _: f64, y: &mut [f32]| y.fill(1.0));
     let f = op("f(x: T[..., D], w: T[D], eps: float = 1e-6) -> (y: T[..., D])", kernel);
     let (x, w, mut y) = (counting(&[2, 3]), counting(&[3]), counting(&[2, 3]));
+    let (function, instance) = (Function::from(f.clone()), f.instance([]).unwrap());
+    let plan = f.plan((&x, &w)).unwrap();
     let before = allocations::count();
     f.call_into((&x, &w), (&mut y,)).unwrap();
-    // An integer for a float must be converted, so this one goes the whole way.
     f.call_into((&x, &w, 1), (&mut y,)).unwrap();
+    f.call((&x, &w, 1, &mut y)).unwrap();
+    f.invoke().arg(&x).arg(&w).named("y", &mut y).call().unwrap();
+    function.call((&x, &w, 1, &mut y)).unwrap();
+    instance.call((&x, &w, &mut y)).unwrap();
+    plan.run_into((&x, &w), (&mut y,)).unwrap();
     assert_eq!(allocations::count(), before);
     assert_eq!(floats(f.call((&x, &w))), y.as_slice::<f32>().unwrap());
     assert!(allocations::count() > before);

@@ -2,8 +2,12 @@
 
 #[path = "../common/allocations.rs"]
 mod allocations;
+mod authored;
 mod calling;
 mod installed;
+mod language;
+mod layouts;
+mod plans;
 mod registered;
 
 use opdock::ops::{Declaration, Op};
@@ -32,6 +36,15 @@ fn nothing() -> Function {
 fn counting(shape: &[usize]) -> Tensor {
     Tensor::from_vec((0..shape.iter().product::<usize>()).map(|n| n as f32).collect(), shape)
         .unwrap()
+}
+
+/// A kernel that no call may reach.
+fn unreachable() -> Function {
+    Function::variadic(|_| panic!("the kernel ran"))
+}
+
+fn vector<T: opdock::Element>(elements: &[T]) -> Tensor {
+    Tensor::from_vec(elements.to_vec(), &[elements.len()]).unwrap()
 }
 
 fn floats(result: opdock::Result<opdock::Value>) -> Vec<f32> {

@@ -1,6 +1,6 @@
 use crate::{counting, nothing, op_with};
 use opdock::ops::{self, Declaration, Instance, Op, TensorMeta};
-use opdock::{DType, Tensor, Value, registry};
+use opdock::{DType, Function, Map, Tensor, Value, registry};
 use opdock_testkit::{assert_fails, repo};
 
 fn named(plugin: &str) -> Op {
@@ -63,6 +63,18 @@ fn global_functions_reach_ops() {
     let inferred: Vec<TensorMeta> =
         global("opdock.InferOp").call_as(("globals.copy", meta.clone())).unwrap();
     assert_eq!((inferred, TensorMeta::from(&*y)), (vec![meta.clone()], meta));
+    let described: Map = global("opdock.DescribeOp").call_as(("globals.copy",)).unwrap();
+    assert_eq!(
+        described.get("schema").unwrap().unwrap().to_str().unwrap(),
+        op.schema().to_string()
+    );
+    let gaps = || TensorMeta::new(DType::F32, &[2]).with_strides(&[2]);
+    let plan: Map = global("opdock.PlanOp").call_as(("globals.copy", true, gaps())).unwrap();
+    assert_eq!(format!("{:?}", plan.get("copies").unwrap().unwrap()), r#"["x"]"#);
+    let run: Function = plan.get("run").unwrap().unwrap().get().unwrap();
+    let x = counting(&[4]).as_strided(&[2], &[2], 0).unwrap();
+    assert_eq!(run.call_as::<Tensor>((&x,)).unwrap().shape(), [2]);
+    assert_fails(global("opdock.PlanOp").call(("globals.copy", false, gaps())), &["forbidden"]);
     assert_fails(global("opdock.InstallPlugin").call(("any.so",)), &["is unsafe"]);
 }
 

@@ -1,0 +1,105 @@
+//! Whether a kernel can take a tensor's strides and address as they are.
+
+use crate::rules::TensorRule;
+use crate::schema::Layout;
+use opdock_core::abi::DLTensor;
+use opdock_core::{Result, TensorRef};
+
+/// The shape and the strides, if the description has both. Nothing else of it has been checked.
+#[inline(always)]
+fn axes(tensor: &TensorRef) -> Option<(&[usize], &[usize])> {
+    let raw = tensor.as_raw();
+    let count = usize::try_from(raw.ndim).ok()?;
+    // SAFETY: each of a tensor's arrays has `ndim` numbers unless it is null, and none changes.
+    let slice = |first: *mut i64| unsafe { std::slice::from_raw_parts(first.cast(), count) };
+    (!raw.shape.is_null() && !raw.strides.is_null()).then(|| (slice(raw.shape), slice(raw.strides)))
+}
+
+/// The bytes of a tensor that is packed and not empty. Fails if its shape is malformed.
+#[inline(always)]
+pub(crate) fn packed_bytes(tensor: &TensorRef) -> Result<Option<usize>> {
+    let usual_len = axes(tensor).and_then(|(shape, strides)| {
+        shape.iter().zip(strides).rev().try_fold(1_usize, |len, (&size, &stride)| {
+            if stride == len || size == 1 { len.checked_mul(size) } else { None }
+        })
+    });
+    match usual_len {
+        // An element has under 2^21 bytes, so this cannot overflow.
+        Some(len @ 1..0x100_0000_0000) => Ok(Some(len * tensor.dtype().size())),
+        _ => unusual_packed_bytes(tensor),
+    }
+}
+
+#[inline(never)]
+fn unusual_packed_bytes(tensor: &TensorRef) -> Result<Option<usize>> {
+    // SAFETY: `tensor` vouches for the pointers, and no element is read.
+    unsafe { TensorRef::borrow_raw(tensor.as_raw()) }?;
+    Ok(Some(tensor.byte_len()).filter(|bytes| *bytes > 0 && tensor.is_contiguous()))
+}
+
+/// Whether two descriptions are the same in all but the address. `planned` is well formed.
+#[inline(always)]
+pub(crate) fn is_identical(tensor: &TensorRef, planned: &TensorRef) -> bool {
+    let header = |it: &TensorRef| (it.as_raw().ndim, it.dtype(), it.device());
+    let (Some(ours), Some(theirs)) = (axes(tensor), axes(planned)) else { return false };
+    let pairs = |(shape, strides)| std::iter::zip::<&[usize], &[usize]>(shape, strides);
+    header(tensor) == header(planned) && pairs(ours).zip(pairs(theirs)).all(|(a, b)| a == b)
+}
+
+/// Like [`is_identical`], but for strides that lead nowhere, such as that of an axis of one.
+pub(crate) fn is_equivalent(tensor: &TensorRef, planned: &TensorRef) -> bool {
+    let form = |it: &TensorRef| (it.dtype(), it.device());
+    let has_same_steps = || {
+        let (ours, theirs) = (tensor.strides(), planned.strides());
+        (0..ours.len()).all(|axis| planned.shape()[axis] == 1 || ours[axis] == theirs[axis])
+    };
+    form(tensor) == form(planned)
+        && tensor.shape() == planned.shape()
+        && (tensor.is_contiguous() && planned.is_contiguous() || has_same_steps())
+}
+
+impl TensorRule {
+    /// The bits that must be zero in a tensor's address.
+    #[inline(always)]
+    pub(crate) fn alignment_mask(&self, tensor: &TensorRef) -> usize {
+        let element = usize::from(tensor.dtype().bits() / 8).clamp(1, 8);
+        (element - 1) | (self.alignment - 1)
+    }
+
+    /// Why the kernels cannot take a tensor where it is, if they cannot.
+    pub(crate) fn why_copied(&self, tensor: &TensorRef) -> Option<&'static str> {
+        let has_addresses = tensor.device().has_addresses();
+        if self.layout == Layout::Packed && !tensor.is_contiguous() {
+            Some("it is not contiguous")
+        } else if self.layout == Layout::Rows && !has_rows(tensor) {
+            Some("its last axis is not contiguous")
+        } else if tensor.is_empty() {
+            None
+        } else if has_addresses && tensor.data_ptr().addr() & self.alignment_mask(tensor) != 0 {
+            Some("it is not aligned as the kernel needs")
+        } else if !has_addresses && self.minds_offset(tensor) {
+            Some("it does not start at the start of its buffer")
+        } else {
+            None
+        }
+    }
+
+    /// Many kernels ignore the byte offset, so only one that takes any strides is given any.
+    pub(crate) fn minds_offset(&self, tensor: &TensorRef) -> bool {
+        self.layout != Layout::Strided && tensor.as_raw().byte_offset != 0
+    }
+}
+
+fn has_rows(tensor: &TensorRef) -> bool {
+    tensor.is_contiguous()
+        || tensor.shape().last() == Some(&1)
+        || tensor.strides().last() == Some(&1)
+}
+
+/// The description with its byte offset moved into its address, on a device that has addresses.
+pub(crate) fn without_offset(tensor: &TensorRef) -> DLTensor {
+    match tensor.device().has_addresses() {
+        true => DLTensor { data: tensor.data_ptr(), byte_offset: 0, ..*tensor.as_raw() },
+        false => *tensor.as_raw(),
+    }
+}

@@ -1,0 +1,71 @@
+//! `opdock.Plan`.
+
+use crate::convert::{Converter, Values};
+use crate::op::{Description, Op, describe, pack, pass, split_keywords, texts};
+use crate::torch::Access;
+use opdock::ops::{self, schema};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+/// A call that has been checked as far as it can be without data. Call it with the tensors.
+#[pyclass(frozen, module = "opdock")]
+pub struct Plan {
+    pub inner: ops::Plan,
+    /// The op that it was made from, with its backend.
+    #[pyo3(get)]
+    pub op: Py<Op>,
+}
+
+#[pymethods]
+impl Plan {
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, op, positional) = (args.py(), self.op.get(), args.len());
+        let (args, names) = split_keywords(args, kwargs);
+        let (mut converter, mut values) = (Converter::new(py), Values::new(py));
+        converter.arguments(&args, &mut values, |_| true)?;
+        let (values, names) = (&*values, texts(&names)?);
+        let tensors = || op.inner.schema().params().iter().filter(|param| param.tensor().is_some());
+        let param = |at: usize| match at.checked_sub(positional) {
+            Some(named) => tensors().find(|param| param.name == names[named]),
+            None => tensors().nth(at),
+        };
+        let access = |at| Access::of(param(at).is_none_or(schema::Param::is_written));
+        let run = || op.placed(pass(self.inner.invoke(), values, &names)).outputs();
+        let outputs = converter.call(op.releases_gil(), access, run)?;
+        let outputs = outputs.iter().map(|output| converter.result(output, &args, values));
+        pack(py, &outputs.collect::<PyResult<Vec<_>>>()?)
+    }
+
+    /// The target of the kernel that it runs.
+    #[getter]
+    fn target(&self) -> String {
+        self.inner.target().to_string()
+    }
+
+    /// Each output's shape, dtype and device.
+    #[getter]
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Description<'py>>> {
+        describe(py, self.inner.outputs())
+    }
+
+    /// The bytes of scratch memory that a call needs.
+    #[getter]
+    fn workspace_bytes(&self) -> usize {
+        self.inner.workspace_bytes()
+    }
+
+    /// The names of the tensors that each call copies.
+    #[getter]
+    fn copies(&self) -> Vec<&str> {
+        self.inner.copies()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<opdock.Plan {:?}>", self.inner)
+    }
+}

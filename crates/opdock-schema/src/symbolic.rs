@@ -1,0 +1,134 @@
+//! Output shapes in terms of the caller's own symbols.
+
+use crate::error::fail;
+use crate::*;
+
+fn substitute(dim: &Dim, values: &[Option<Dim>]) -> Option<Dim> {
+    match dim {
+        Dim::Any => None,
+        Dim::Fixed(_) => Some(dim.clone()),
+        Dim::Named(_, slot) | Dim::Bounded(_, slot, _) => values[*slot].clone(),
+        Dim::Computed(left, operator, right) => {
+            Some(substitute(left, values)?.compute(*operator, substitute(right, values)?))
+        }
+    }
+}
+
+/// An integer parameter may be negative, which a fixed size cannot be.
+fn number(value: i64) -> Dim {
+    let magnitude = Dim::Fixed(value.unsigned_abs() as usize);
+    if value < 0 { magnitude.negated() } else { magnitude }
+}
+
+impl Schema {
+    /// The outputs' shapes, for inputs whose sizes are numbers or symbols such as `batch`.
+    ///
+    /// Each entry names a tensor and gives its shape. Or it gives the one value of an integer
+    /// parameter, of a dtype variable for its `sizeof`, or of a size that the data decides, which
+    /// is otherwise at its limit. Only sizes that are numbers can be found to disagree.
+    pub fn infer_symbolic(&self, inputs: &[(&str, &[&str])]) -> Result<Vec<Vec<Dim>>> {
+        let mut values: Vec<Option<Dim>> = vec![None; self.dim_names.len()];
+        let (mut batch, mut axes) = (None, Vec::new());
+        for scalar in self.inputs().iter().filter_map(Param::scalar) {
+            if let (Some(slot), Some(Literal::Int(default))) = (scalar.binds, &scalar.default) {
+                values[slot] = Some(number(*default as i64));
+            }
+        }
+        for (name, sizes) in inputs {
+            if let Some(variable) = self.dtype_variables.iter().find(|it| it.name == *name) {
+                let Some(dtype) = sizes.first().and_then(|it| DLDataType::parse(it, |_| None))
+                else {
+                    fail!("`{name}` needs the name of a dtype");
+                };
+                variable
+                    .size_slot
+                    .iter()
+                    .for_each(|at| values[*at] = Some(Dim::Fixed(dtype.size())));
+                continue;
+            }
+            let sizes: Vec<Dim> = sizes
+                .iter()
+                .map(|size| size.parse().map_or_else(|_| Dim::Named((*size).to_owned(), 0), number))
+                .collect();
+            if let Some(bound) = self.bounds.iter().find(|it| self.dim_names[it.slot] == *name) {
+                values[bound.slot] = sizes.first().cloned();
+                continue;
+            }
+            let Some(input) = self.inputs().iter().find(|input| input.name == *name) else {
+                return Err(Error::of_type(format!("{} has no input `{name}`", self.name)));
+            };
+            match (&input.kind, &sizes[..]) {
+                (Kind::Scalar(Scalar { item: ScalarType::Int, binds, .. }), [value]) => {
+                    binds.iter().for_each(|slot| values[*slot] = Some(value.clone()));
+                }
+                (Kind::Scalar(_), _) => {
+                    return Err(Error::of_type(format!("`{name}` is not one integer")));
+                }
+                (Kind::Tensor(tensor), _) => {
+                    let Some((own, rest)) = tensor.split(&sizes) else {
+                        fail!(
+                            "`{name}` has {} dimensions, but must have shape {}",
+                            sizes.len(),
+                            tensor.shape_text()
+                        );
+                    };
+                    axes.extend(own.map(|(dim, size)| (name, dim, size.clone())));
+                    batch = batch.or(rest.map(<[Dim]>::to_vec));
+                }
+            }
+        }
+        // A number says more than a symbol, and a plain name more than an expression.
+        axes.sort_by_key(|(_, dim, size)| {
+            (!matches!(size, Dim::Fixed(_)), matches!(dim, Dim::Computed(..)))
+        });
+        while let Some((slot, value)) = axes.iter().find_map(|(_, dim, size)| {
+            let known = |slot: usize| values[slot].is_some();
+            let undo = |left: Dim, operator, right| Some(left.compute(operator, right));
+            Some((
+                dim.solvable(&known)?,
+                dim.solve(size.clone(), &known, &|part| substitute(part, &values), &undo)?,
+            ))
+        }) {
+            values[slot] = Some(value);
+        }
+        for (name, dim, size) in &axes {
+            if let (Some(Dim::Fixed(wanted)), Dim::Fixed(size)) = (substitute(dim, &values), size)
+                && wanted != *size
+            {
+                fail!("`{name}` has a dimension of {size} where {dim} = {wanted} is needed");
+            }
+        }
+        for Bound { slot, limit } in &self.bounds {
+            values[*slot] = values[*slot].take().or_else(|| substitute(limit, &values));
+        }
+        let shape = |tensor: &TensorType| {
+            let mut shape: Vec<Dim> = tensor
+                .dims
+                .as_ref()?
+                .iter()
+                .map(|dim| substitute(dim, &values))
+                .collect::<Option<_>>()?;
+            if let Some(at) = tensor.batch_at {
+                shape.splice(at..at, batch.clone()?);
+            }
+            Some(shape)
+        };
+        let unknown = |output: &Param| {
+            Error::new(format!("these inputs do not determine the shape of `{}`", output.name))
+        };
+        let valid_shape = |output: &Param| {
+            let shape = output.tensor().and_then(shape).ok_or_else(|| unknown(output))?;
+            // Arithmetic on numbers is left undone only if it gives no size.
+            match shape
+                .iter()
+                .find(|dim| matches!(dim, Dim::Computed(..)) && dim.slots().is_empty())
+            {
+                Some(dim) => {
+                    fail!("`{}` would have a dimension {dim} that is not a valid size", output.name)
+                }
+                None => Ok(shape),
+            }
+        };
+        self.outputs().iter().map(valid_shape).collect()
+    }
+}
