@@ -25,6 +25,7 @@ from tools import (
     in_turn,
     number,
     ratio,
+    released_program,
     rust_programs,
     table,
 )
@@ -122,54 +123,25 @@ def rust() -> None:
 
 
 def ops() -> None:
-    """an op, against its bare kernel"""
-    [times] = in_turn(Program([rust_programs() / "ops"]))
-    rows = {"given": "The op, with its output given", "allocated": "The op, allocating its output"}
-    table(
-        ["Nanoseconds", "Time", "More than the kernel"],
-        [["The kernel, a Rust closure that takes three slices", number(times["kernel"]), ""]]
-        + [
-            [label, number(times[row]), number(times[row] - times["kernel"])]
-            for row, label in rows.items()
-        ],
-    )
-
-
-def copies() -> None:
-    """strided copies, against PyTorch on one thread"""
-    usual, every = ["float32", "bfloat16"], ["float32", "bfloat16", "uint8", "int64", "complex128"]
-    layouts = {
-        "`[16, 960][:, :576]`": ("16,576", "960,1", usual),
-        "`[1024, 6144][:, :1024]`": ("1024,1024", "6144,1", usual),
-        "`[8192][::2]`": ("4096", "2", usual),
-        "`[1024, 2048][:, ::2]`": ("1024,1024", "2048,2", every),
-        "`[64, 64]`, transposed": ("64,64", "1,64", usual),
-        "`[1024, 1024]`, transposed": ("1024,1024", "1,1024", every),
-        "`[1001, 1203]`, transposed": ("1203,1001", "1,1203", every),
-        "`[1, 16, 9, 64]`, BSHE to BHSE": ("1,9,16,64", "9216,64,576,1", usual),
-        "`[4, 256, 16, 64]`, BSHE to BHSE": ("4,16,256,64", "262144,64,1024,1", usual),
-        "`[1, 3, 224, 224]`, NCHW to NHWC": ("1,224,224,3", "150528,224,1,50176", usual),
-        "`[8, 64, 56, 56]`, NCHW to NHWC": ("8,56,56,64", "200704,56,1,3136", usual),
-    }
+    """what an op adds to its kernel, against release 0.1.0"""
+    now, then = in_turn(Program([rust_programs() / "ops"]), Program([released_program("ops")]))
     rows = [
-        (f"{label}, {dtype}", f"{dtype} {shape} {strides}")
-        for label, (shape, strides, dtypes) in layouts.items()
-        for dtype in dtypes
+        ("`call_into`", "given", "given", 2 / 3),
+        ("`call`, with the output given", "call", "given", 2 / 3),
+        ("`invoke`, with the output by name", "invoke", "given", 2 / 3),
+        ("An instance, with the output given", "instance", "given", 2 / 3),
+        ("A function of the ABI, with the output given", "function", "given", 2 / 3),
+        ("A kept plan", "plan", "given", 1 / 3),
+        ("`call`, allocating the output", "allocated", "allocated", 1 / 2),
     ]
-    cases = [f"{at} {case}" for at, (_, case) in enumerate(rows)]
-    ours, theirs = in_turn(
-        Program([rust_programs(which="--bin=copies") / "copies", *cases]),
-        Program([python_with_torch(), HERE / "python/copies.py", *cases]),
-    )
 
-    def cells(row: str) -> list[str]:
-        return [number(ours[row] / 1e3), number(theirs[row] / 1e3), ratio(theirs[row] / ours[row])]
+    def row(label: str, ours: str, theirs: str, target: float) -> list[str]:
+        added, before = now[ours] - now["kernel"], then[theirs] - then["kernel"]
+        verdict = f"{target:.2f}, {'met' if added <= target * before else 'missed'}"
+        return [label, number(added), number(before), f"{added / before:.2f}", verdict]
 
-    peer = ["PyTorch", "Times as fast"]
-    table(
-        ["Microseconds", "Out", *peer, "In", *peer],
-        ([label, *cells(f"{at}_out"), *cells(f"{at}_in")] for at, (label, _) in enumerate(rows)),
-    )
+    table(["Nanoseconds added", "Now", "0.1.0", "Share", "Target"], [row(*each) for each in rows])
+    print(f"The kernel takes {number(now['kernel'])} ns, and took {number(then['kernel'])}.\n")
 
 
 def python() -> None:

@@ -18,6 +18,8 @@ OUT = TARGET / "bench"
 # This runs in the environment that scripts/prepare-test-env makes.
 REFERENCE = Path(sys.prefix).parent / "reference"
 ROUNDS = 5
+# The commit of release 0.1.0.
+RELEASE = "17e834a"
 
 Command = Sequence[str | Path]
 Figures = dict[str, float]
@@ -51,6 +53,18 @@ def rust_programs(profile: str = "release", which: str = "--features=official") 
     command = ["cargo", "build", f"--profile={profile}", which, *manifest]
     build(command, PATH=path, CARGO_TARGET_DIR=OUT)
     return OUT / profile
+
+
+def released_program(name: str) -> Path:
+    """Build one of the Rust programs as the release had it, from this repository's history."""
+    folder = OUT / RELEASE
+    if not folder.exists():
+        build(["git", "archive", "--prefix", f"{RELEASE}/", "-o", OUT / "release.tar", RELEASE])
+        build(["tar", "-xf", OUT / "release.tar", "-C", OUT])
+        shutil.copy(folder / "Cargo.lock", folder / "benches/rust")
+    manifest = ["--manifest-path", str(folder / "benches/rust/Cargo.toml")]
+    build(["cargo", "build", "--release", "--bin", name, *manifest], CARGO_TARGET_DIR=folder / "out")
+    return folder / "out/release" / name
 
 
 @dataclass

@@ -52,7 +52,7 @@ def test_the_ops_page(shell, cli, repo):
     shell("docs/ops.md")
     np.testing.assert_array_equal(np.load(cli.folder / "results/y.npy"), np.arange(1, 1001))
 
-    (error,) = blocks(repo / "docs/ops.md", "text")
+    error, _ = blocks(repo / "docs/ops.md", "text")
     np.save(cli.folder / "x.npy", np.ones(768, "float32"))
     np.save(cli.folder / "w.npy", np.ones(512, "float32"))
     assert error in cli.fails("run", "libnn.so", "rms_norm", "x=@x.npy", "weight=@w.npy")

@@ -12,10 +12,16 @@ fn main() -> Result<()> {
     let op = Op::new("bench", "1.0.0", Declaration::new(SCHEMA)?.kernel("cpu", kernel.clone())?)?;
     let zeros = Tensor::zeros::<f32>;
     let (a, b, mut c) = (zeros(&[2, 8])?, zeros(&[8])?, zeros(&[2, 8])?);
+    let (function, instance, plan) = (Function::from(op.clone()), op.instance([])?, op.plan((&a, &b))?);
 
-    let (kernel, op) = black_box((kernel, op));
+    let (kernel, op, function, instance, plan) = black_box((kernel, op, function, instance, plan));
     time!("kernel", |_| kernel.call_as((&a, &b, &mut c)).unwrap());
     time!("given", |_| op.call_into((&a, &b), (&mut c,)).unwrap());
+    time!("call", |_| drop(op.call((&a, &b, &mut c)).unwrap()));
+    time!("invoke", |_| drop(op.invoke().arg(&a).arg(&b).named("c", &mut c).call().unwrap()));
+    time!("instance", |_| drop(instance.call((&a, &b, &mut c)).unwrap()));
+    time!("function", |_| drop(function.call((&a, &b, &mut c)).unwrap()));
+    time!("plan", |_| drop(plan.run_into((&a, &b), (&mut c,)).unwrap()));
     time!("allocated", |_| drop(op.call((&a, &b)).unwrap()));
     Ok(())
 }
