@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
+from llm import llm
 from tools import (
     HERE,
     OUT,
@@ -285,7 +286,7 @@ def size() -> None:
 
 PARTS: dict[str, Callable[[], None]] = {
     part.__name__: part
-    for part in (abi, rust, ops, copies, python, launch, model, inspect, reflect, scaling, size)
+    for part in (abi, rust, ops, copies, python, launch, model, llm, inspect, reflect, scaling, size)
 }
 
 
