@@ -2,6 +2,7 @@
 
 use crate::error::fail;
 use crate::*;
+use std::iter::zip;
 
 fn substitute(dim: &Dim, values: &[Option<Dim>]) -> Option<Dim> {
     match dim {
@@ -20,6 +21,27 @@ fn number(value: i64) -> Dim {
     if value < 0 { magnitude.negated() } else { magnitude }
 }
 
+fn differ(sizes: (&Dim, &Dim)) -> bool {
+    matches!(sizes, (Dim::Fixed(left), Dim::Fixed(right)) if left != right)
+}
+
+/// The sizes that are numbers. A constraint asks nothing of the others.
+struct Numbers<'a>(&'a [Option<Dim>]);
+
+impl Facts for Numbers<'_> {
+    fn dim(&self, slot: usize) -> Option<i64> {
+        self.0[slot].as_ref()?.value(&|_| None)
+    }
+
+    fn dtype(&self, _: usize) -> Option<DLDataType> {
+        None
+    }
+
+    fn input(&self, _: usize) -> Option<Fact<'_>> {
+        None
+    }
+}
+
 impl Schema {
     /// The outputs' shapes, for inputs whose sizes are numbers or symbols such as `batch`.
     ///
@@ -28,7 +50,7 @@ impl Schema {
     /// is otherwise at its limit. Only sizes that are numbers can be found to disagree.
     pub fn infer_symbolic(&self, inputs: &[(&str, &[&str])]) -> Result<Vec<Vec<Dim>>> {
         let mut values: Vec<Option<Dim>> = vec![None; self.dim_names.len()];
-        let (mut batch, mut axes) = (None, Vec::new());
+        let (mut batch, mut axes) = (None::<Vec<Dim>>, Vec::new());
         for scalar in self.inputs().iter().filter_map(Param::scalar) {
             if let (Some(slot), Some(Literal::Int(default))) = (scalar.binds, &scalar.default) {
                 values[slot] = Some(number(*default as i64));
@@ -73,7 +95,13 @@ impl Schema {
                         );
                     };
                     axes.extend(own.map(|(dim, size)| (name, dim, size.clone())));
-                    batch = batch.or(rest.map(<[Dim]>::to_vec));
+                    if let Some(rest) = rest {
+                        let known = batch.get_or_insert_with(|| rest.to_vec());
+                        if known.len() != rest.len() || zip(&*known, rest).any(differ) {
+                            let (rest, known) = (join(rest, ", "), join(&*known, ", "));
+                            fail!("`{name}` has ... = [{rest}] where [{known}] is needed");
+                        }
+                    }
                 }
             }
         }
@@ -98,8 +126,19 @@ impl Schema {
                 fail!("`{name}` has a dimension of {size} where {dim} = {wanted} is needed");
             }
         }
+        let is_of_sizes = |it: &&Condition| it.inputs().is_empty();
+        let mut constraints = self.constraints.iter().filter(is_of_sizes);
+        if let Some(unmet) = constraints.find(|it| !it.allows(&Numbers(&values))) {
+            fail!("these sizes do not meet `{unmet}`");
+        }
         for Bound { slot, limit } in &self.bounds {
-            values[*slot] = values[*slot].take().or_else(|| substitute(limit, &values));
+            let limit = substitute(limit, &values);
+            if let (Some(Dim::Fixed(size)), Some(Dim::Fixed(most))) = (&values[*slot], &limit)
+                && size > most
+            {
+                fail!("`{}` is {size}, but its bound is {most}", self.dim_names[*slot]);
+            }
+            values[*slot] = values[*slot].take().or(limit);
         }
         let shape = |tensor: &TensorType| {
             let mut shape: Vec<Dim> = tensor

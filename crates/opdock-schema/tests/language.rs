@@ -16,6 +16,7 @@ fn a_schema_prints_as_it_was_written() {
         "f(x: T[N], full: bool, bias: T[N]?) -> (y: T[min(N, 4), max(N, 1) * sizeof(T)]?, z: T[-N % 4] if full and not bias)",
         r#"f(mode: ("max" | "mean") = "max", s: seed = 18446744073709551615, w: object("demo.Packed")?, all: list[object]) -> ()"#,
         r#"f(p: float, mode: str, k: int?, x: T) -> () where 0 < p and p <= 1.5, mode != "a" or k > 2, T != int8"#,
+        "f(x: Half[N], p: float) -> () where N / 2 > 1 and p < N, Half: float16 | bfloat16",
         "f(min: int, rows: T[min, sorted], object: dtype, seed: object) -> ()",
         "f(a: list[int] = [1, -2], b: list[str]? = none, c: bool = true, d: list[float] = [inf, 0.5]) -> ()",
     ] {
@@ -64,6 +65,25 @@ fn a_syntax_error_points_at_its_column() {
         ("f(x: T[N]) -> (y: T[M <= N, K <= M])", 34, "no input determines `M`"),
         ("f(x: T[N]) -> (y: T[M <= N]) where M > 1", 36, "no input determines `M`"),
         ("f(x: T[N]) -> (y: T[N]*)", 23, "`mut` variadic"),
+        ("f(p: float) -> () where p >= 1 / 256", 27, "rounds down"),
+        ("f(x: BF16[N]) -> ()", 6, "did you mean `bfloat16`"),
+        ("f(x: f32[N]) -> ()", 6, "did you mean `float32`"),
+        ("f(x: Half[N]) -> ()", 6, "did you mean `float16`"),
+        ("f(k: Optional[int]) -> ()", 6, "did you mean `int?`"),
+        ("f(k: List[int]) -> ()", 6, "did you mean `list[int]`"),
+        ("f(s: String) -> ()", 6, "did you mean `str`"),
+        ("f(x: int8 in 5..2) -> ()", 17, "no element can be"),
+        ("f(k: int?) -> (y: int8[k])", 24, "may be none"),
+        ("f(k: int?) -> () where k != none", 29, "`not x`"),
+        ("f(x: T[N]) -> () where (N > 1 or N < 0)", 24, "only for arithmetic"),
+        ("f(x: T[E]) -> () where E == 32 | 64", 32, "`E == 32 or E == 64`"),
+        ("f(x: T, c: C) -> () where C: T | uint8", 30, "`C == T or"),
+        ("f(workspace: T) -> ()", 3, "reserved"),
+        ("f(x: T[N] rows?) -> ()", 15, "right after the shape"),
+        ("f(x: mut T) -> ()", 6, "before the name"),
+        ("f(x: T contiguous) -> ()", 8, "write `packed`"),
+        ("f(eps: float32 = 1e-6) -> ()", 16, "`int` or `float`"),
+        ("f(x: T[N]? = none) -> ()", 12, "needs no default"),
         ("f(s: str = \"é\", t: 'x) -> ()", 20, "expected a type"),
     ] {
         assert_fails(text.parse::<Schema>(), &[&format!("column {column}:"), problem]);
@@ -93,6 +113,15 @@ fn shapes_are_inferred_symbolically() {
     let bounded = "f(x: T[N]) -> (y: T[M <= min(N, 9), sizeof(T)])";
     assert_eq!(infer(bounded, &[("x", &["n"]), ("T", &["int16"])]).unwrap(), "min(n, 9), 2");
     assert_eq!(infer(bounded, &[("x", &["n"]), ("T", &["int8"]), ("M", &["m"])]).unwrap(), "m, 1");
+
+    let past = infer(bounded, &[("x", &["4"]), ("T", &["int8"]), ("M", &["5"])]);
+    assert_fails(past, &["`M` is 5, but its bound is 4"]);
+
+    let pair = "f(a: T[..., D], b: T[..., D]) -> (y: T[..., D]) where D % 2 == 0";
+    assert_eq!(infer(pair, &[("a", &["n", "d"]), ("b", &["3", "d"])]).unwrap(), "n, d");
+    assert_fails(infer(pair, &[("a", &["2", "d"]), ("b", &["3", "d"])]), &["`b` has ... = [3]"]);
+    assert_fails(infer(pair, &[("a", &["n", "d"]), ("b", &["d"])]), &["`b` has ... = []"]);
+    assert_fails(infer(pair, &[("a", &["n", "3"])]), &["D % 2 == 0"]);
 
     let pool = "f(x: T[N], k: int) -> (y: T[N / k + 2])";
     assert_eq!(infer(pool, &[("x", &["10"]), ("k", &["-20"])]).unwrap(), "1");

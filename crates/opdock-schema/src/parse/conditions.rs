@@ -1,7 +1,7 @@
 //! Reads conditions.
 
 use super::Parser;
-use super::tensors::exact_dtype;
+use super::dtypes::exact_dtype;
 use crate::condition::{Comparison, Operand, Test};
 use crate::*;
 
@@ -53,6 +53,7 @@ impl Parser<'_> {
 
     /// One comparison, or a chain such as `1 <= k <= N`.
     fn comparisons(&mut self) -> Result<Vec<Test>> {
+        let mut left_start = self.lexer;
         let (mut left, category) = self.operand()?;
         let mut tests = Vec::new();
         loop {
@@ -61,9 +62,18 @@ impl Parser<'_> {
             let comparison = match sign {
                 Some((_, comparison)) => comparison,
                 None if tests.is_empty() => return Err(start.expected("a comparison such as `==`")),
+                None if start.sees("|") && !start.sees("||") => {
+                    return Err(start.error("join whole comparisons, as in `E == 32 or E == 64`"));
+                }
                 None => return Ok(tests),
             };
+            let right_start = self.lexer;
             let (right, other) = self.operand()?;
+            let has_float = self.is_float(&left) || self.is_float(&right);
+            if has_float && self.lexer.since(left_start).contains('/') {
+                let problem = "`/` rounds down, so it cannot be compared with a float";
+                return Err(start.error(&format!("{problem}: write a number such as 0.25")));
+            }
             let is_equality = matches!(comparison, Comparison::Equal | Comparison::Unequal);
             if category != other || category != Category::Number && !is_equality {
                 return Err(start.error(&format!("{left} and {right} cannot be compared so")));
@@ -76,12 +86,26 @@ impl Parser<'_> {
                 }
             }
             tests.push(Test::Compare(left, comparison, right.clone()));
-            left = right;
+            (left, left_start) = (right, right_start);
+        }
+    }
+
+    fn is_float(&self, operand: &Operand) -> bool {
+        match operand {
+            Operand::Parameter(name, _) => {
+                self.parameter(name).is_some_and(|(_, it)| it.item == ScalarType::Float)
+            }
+            _ => matches!(operand, Operand::Literal(Literal::Float(_))),
         }
     }
 
     fn operand(&mut self) -> Result<(Operand, Category)> {
         let (start, word) = (self.lexer, self.lexer.word());
+        if matches!(word, "none" | "None") && !self.is_size(word) {
+            return Err(
+                start.error("write `x` to test that an input is given, and `not x` that it is not")
+            );
+        }
         let variable = self.schema.dtype_variables.iter().position(|it| it.name == word);
         let named = match (variable, self.parameter(word)) {
             _ if self.is_size(word) => None,

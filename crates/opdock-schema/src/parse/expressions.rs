@@ -1,7 +1,8 @@
 //! Reads arithmetic on sizes.
 
 use super::Parser;
-use super::tensors::exact_dtype;
+use super::dtypes::exact_dtype;
+use crate::condition::Comparison;
 use crate::*;
 
 /// Bounds the recursion of everything that walks an expression.
@@ -58,6 +59,11 @@ impl Parser<'_> {
             return self.term().map(Dim::negated);
         } else if self.lexer.eat("(") {
             let dim = self.sum()?;
+            if Comparison::SIGNS.iter().any(|(sign, _)| self.lexer.sees(sign)) {
+                let problem =
+                    "parentheses are only for arithmetic; `and` binds more tightly than `or`";
+                return Err(start.error(problem));
+            }
             return self.lexer.expect(")").map(|()| dim);
         }
         let name = self.lexer.name("a size or a dimension's name")?;

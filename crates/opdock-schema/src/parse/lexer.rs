@@ -30,6 +30,11 @@ impl<'a> Lexer<'a> {
         token
     }
 
+    /// The text that has been read since `start`.
+    pub(super) fn since(&self, start: Self) -> &'a str {
+        &self.text[start.at..self.at]
+    }
+
     pub(super) fn is_done(&self) -> bool {
         self.rest().is_empty()
     }

@@ -1,6 +1,7 @@
 //! Reads a schema.
 
 mod conditions;
+mod dtypes;
 mod expressions;
 mod lexer;
 mod names;
@@ -119,13 +120,18 @@ impl Parser<'_> {
         let start = self.lexer;
         let name =
             self.lexer.name(if is_output { "an output's name" } else { "an input's name" })?;
-        if self.schema.position(name).is_some() || RESERVED.contains(&name) {
+        if RESERVED.contains(&name) {
+            return Err(start.error(&format!("the name `{name}` is reserved for the op's own")));
+        } else if self.schema.position(name).is_some() {
             return Err(start.error(&format!("the name `{name}` is already taken")));
         } else if self.schema.params.len() == MAX_PARAMS {
             return Err(start.error(&format!("an op has at most {MAX_PARAMS} inputs and outputs")));
         }
         self.lexer.expect(":")?;
         let start = self.lexer;
+        if start.word() == "mut" {
+            return Err(start.error(&format!("`mut` comes before the name, as in `mut {name}: T`")));
+        }
         let kind = match self.scalar()? {
             Some(_) if is_output || is_mut => {
                 return Err(start.error("an op can write only tensors"));

@@ -1,8 +1,8 @@
 //! The names in a schema, and the checks that need all of it to have been read.
 
 use super::Parser;
+use super::dtypes::{exact_dtype, our_spelling, why_no_dtype};
 use super::lexer::Lexer;
-use super::tensors::{exact_dtype, why_no_dtype};
 use crate::*;
 
 impl<'a> Parser<'a> {
@@ -82,6 +82,9 @@ impl<'a> Parser<'a> {
                     it.binds = Some(slot);
                     Ok(true)
                 }
+                Kind::Scalar(it) if it.item == wanted && !it.is_list => {
+                    Err(place.error(&format!("`{name}` may be none, so give it a default instead")))
+                }
                 _ if wanted == ScalarType::Int => {
                     Err(place.error(&format!("`{name}` is not an `int`")))
                 }
@@ -91,11 +94,12 @@ impl<'a> Parser<'a> {
         for (slot, (name, place)) in dim_names.iter().zip(&self.dim_places).enumerate() {
             connect(name, slot, ScalarType::Int, place)?;
         }
-        for (slot, (DTypeVariable { name, .. }, place)) in
+        for (slot, (DTypeVariable { name, allowed, .. }, place)) in
             dtype_variables.iter().zip(&self.dtype_places).enumerate()
         {
             let looks_like_variable = name.starts_with(|c: char| c.is_ascii_uppercase())
-                && exact_dtype(&name.to_lowercase()).is_none();
+                && exact_dtype(&name.to_lowercase()).is_none()
+                && !(allowed.is_empty() && our_spelling(name).is_some());
             if !connect(name, slot, ScalarType::DType, place)? && !looks_like_variable {
                 return Err(place.error(&why_no_dtype(name)));
             }

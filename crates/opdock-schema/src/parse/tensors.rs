@@ -40,7 +40,15 @@ impl Parser<'_> {
         while !self.lexer.word().is_empty() {
             self.qualifier(&mut tensor, is_output)?;
         }
-        Ok(tensor)
+        let problem = match tensor.arity {
+            _ if self.lexer.sees("?") || self.lexer.sees("*") => {
+                "one `?` or `*` comes right after the shape"
+            }
+            _ if !self.lexer.sees("=") => return Ok(tensor),
+            Arity::Optional => "an optional tensor needs no default",
+            _ => "a tensor has no default; a number's type is `int` or `float`",
+        };
+        Err(self.lexer.error(problem))
     }
 
     fn dimension(&mut self, is_output: bool) -> Result<Dim> {
@@ -88,6 +96,7 @@ impl Parser<'_> {
                 tensor.condition.replace(self.condition()?).is_some()
             }
             "if" => return Err(start.error("only an output has an `if`: mark an input with `?`")),
+            "contiguous" => return Err(start.error("write `packed`, or `rows` for the last axis")),
             _ => {
                 let hint = hint(word, WORDS);
                 return Err(start.error(&format!("expected `,` or `)`, found `{word}`{hint}")));
@@ -108,49 +117,11 @@ impl Parser<'_> {
             false if is_open || is_qualifier => None,
             false => Some(self.known_expression()?),
         };
+        let fixed = |dim: &Dim| dim.value(&|_| None);
+        if fixed(&start).zip(end.as_ref().and_then(fixed)).is_some_and(|(start, end)| end <= start)
+        {
+            return Err(next.error("no element can be in this range"));
+        }
         Ok(ValueRange { start, end })
-    }
-
-    pub(super) fn dtypes(&mut self) -> Result<Vec<DLDataType>> {
-        let mut dtypes = Vec::new();
-        while dtypes.is_empty() || self.lexer.eat("|") {
-            let start = self.lexer;
-            let name = self.lexer.name("a dtype")?;
-            dtypes.push(exact_dtype(name).ok_or_else(|| start.error(&why_no_dtype(name)))?);
-        }
-        Ok(dtypes)
-    }
-
-    fn dtype_rule(&mut self) -> Result<DTypeRule> {
-        if self.lexer.eat("(") {
-            let dtypes = self.dtypes()?;
-            return self.lexer.expect(")").map(|()| DTypeRule::OneOf(dtypes));
-        }
-        let start = self.lexer;
-        let name = self.lexer.name("a type")?;
-        if name == "Tensor" {
-            return Ok(DTypeRule::Any);
-        } else if let Some(dtype) = exact_dtype(name) {
-            return Ok(DTypeRule::OneOf(vec![dtype]));
-        }
-        self.dtype_variable(name, start).map(DTypeRule::Variable)
-    }
-}
-
-/// A dtype by its full name. `float` alone would read as the parameter type.
-pub(super) fn exact_dtype(name: &str) -> Option<DLDataType> {
-    DLDataType::parse(name, |_| None).filter(|dtype| !name.is_empty() && dtype.to_string() == name)
-}
-
-pub(super) fn why_no_dtype(name: &str) -> String {
-    match DLDataType::parse(name, |_| None) {
-        Some(dtype) if dtype.bits > 0 => format!(
-            "a tensor's dtype needs its width, as in `{dtype}`; a list is written `list[{name}]`"
-        ),
-        _ => {
-            let scalars = ScalarType::NAMES.map(|(name, _)| name);
-            let names = DLDataType::usual_names().chain(scalars).chain(["Tensor"]);
-            format!("unknown type `{name}`{}", hint(name, names.map(|name| -> &str { name })))
-        }
     }
 }
