@@ -42,7 +42,8 @@ pub struct Batch {
 impl Batch {
     /// Takes the tokens that are not yet in the cache, and gives them pages.
     pub fn next(sequences: &mut [&mut Sequence], free: &mut RangeFrom<usize>) -> Result<Self> {
-        let width = sequences.iter().map(|each| each.tokens.len().div_ceil(PAGE)).fold(0, usize::max);
+        let width =
+            sequences.iter().map(|each| each.tokens.len().div_ceil(PAGE)).fold(0, usize::max);
         let [mut ids, mut positions, mut slots, mut lasts, mut table] = [const { Vec::new() }; 5];
         let mut starts = vec![0];
         for Sequence { tokens, cached, pages, .. } in sequences.iter_mut().map(|each| &mut **each) {

@@ -69,7 +69,8 @@ impl Checkpoint {
         jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         let text = jinja.render_str(&chat_template, chat).context("in the chat template")?;
         let options = EncodeOptions { add_special_tokens: false, ..Default::default() };
-        let encoded = self.tokenizer.encode(text.as_str(), &options).wait().map_err(Error::from_boxed)?;
+        let encoded =
+            self.tokenizer.encode(text.as_str(), &options).wait().map_err(Error::from_boxed)?;
         Ok(encoded[0].ids().iter().map(|&id| id.into()).collect())
     }
 

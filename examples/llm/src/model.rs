@@ -33,7 +33,7 @@ impl<'a> Model<'a> {
         let Checkpoint { config, weights, .. } = checkpoint;
         let op = |name| plugin.op(name).map(|op| op.without_copies());
         let [_, g, e] = config.heads();
-let cache = || Tensor::zeros::<f32>(&[pages, PAGE, g, e]);
+        let cache = || Tensor::zeros::<f32>(&[pages, PAGE, g, e]);
         let layer = |at| {
             let weight = |name| weights.get(&format!("model.layers.{at}.{name}.weight"));
             Ok(Layer {
@@ -53,10 +53,22 @@ let cache = || Tensor::zeros::<f32>(&[pages, PAGE, g, e]);
         let embedding = weights.get("model.embed_tokens.weight")?;
         Ok(Self {
             config,
-            ops: [op("embed")?, op("add_rms_norm")?, op("linear")?, op("rotate")?, op("write_cache")?, op("attend")?, op("silu_mul")?],
+            ops: [
+                op("embed")?,
+                op("add_rms_norm")?,
+                op("linear")?,
+                op("rotate")?,
+                op("write_cache")?,
+                op("attend")?,
+                op("silu_mul")?,
+            ],
             layers: (0..config.num_hidden_layers).map(layer).collect::<Result<_>>()?,
             norm: weights.get("model.norm.weight")?,
-            head: if config.tie_word_embeddings { embedding.clone() } else { weights.get("lm_head.weight")? },
+            head: if config.tie_word_embeddings {
+                embedding.clone()
+            } else {
+                weights.get("lm_head.weight")?
+            },
             embedding,
         })
     }
@@ -65,7 +77,8 @@ let cache = || Tensor::zeros::<f32>(&[pages, PAGE, g, e]);
     pub fn forward(&mut self, batch: &Batch) -> Result<Tensor> {
         let [embed, add_rms_norm, linear, rotate, write_cache, attend, silu_mul] = &self.ops;
         let Batch { ids, positions, slots, starts, lasts, pages } = batch;
-        let Config { hidden_size, intermediate_size, rms_norm_eps: eps, rope_theta, .. } = *self.config;
+        let Config { hidden_size, intermediate_size, rms_norm_eps: eps, rope_theta, .. } =
+            *self.config;
         let (n, [h, g, e]) = (ids.len(), self.config.heads());
 
         let mut x: Tensor = embed.call((&self.embedding, ids))?.get()?;
@@ -86,7 +99,8 @@ let cache = || Tensor::zeros::<f32>(&[pages, PAGE, g, e]);
             let mut y = attended.view_mut()?.reshape(&[n, h, e])?;
             rotate.call((&mut q, &mut k, positions, rope_theta))?;
             write_cache.call((&k, &v, slots, &mut layer.keys, &mut layer.values))?;
-            attend.call_into((&q, &layer.keys, &layer.values, pages, starts, positions), (&mut y,))?;
+            attend
+                .call_into((&q, &layer.keys, &layer.values, pages, starts, positions), (&mut y,))?;
             linear.call_into((&attended, &layer.out), (&mut x,))?;
 
             add_rms_norm.call((&mut x, &mut residual, &layer.mlp_norm, eps))?;

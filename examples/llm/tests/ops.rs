@@ -58,12 +58,26 @@ fn call_of(op: &str, seed: u64) -> Call {
             h > 0 && e > 0 && e % 2 == 0 && number >= 1.0,
         ),
         "write_cache" => (
-            vec![(Read, "NGE"), (Read, "NGE"), (below(p * b), "N"), (Written, "PBGE"), (Written, "PBGE")],
+            vec![
+                (Read, "NGE"),
+                (Read, "NGE"),
+                (below(p * b), "N"),
+                (Written, "PBGE"),
+                (Written, "PBGE"),
+            ],
             vec![],
             e > 0,
         ),
         "attend" => (
-            vec![(Read, "NHE"), (Read, "PBGE"), (Read, "PBGE"), (below(p), "SL"), (Offsets(0..n as i64 + 1), "s"), (below(l * b), "N"), (y, "NHE")],
+            vec![
+                (Read, "NHE"),
+                (Read, "PBGE"),
+                (Read, "PBGE"),
+                (below(p), "SL"),
+                (Offsets(0..n as i64 + 1), "s"),
+                (below(l * b), "N"),
+                (y, "NHE"),
+            ],
             vec![],
             e > 0 && g > 0 && h % g == 0,
         ),
@@ -179,7 +193,8 @@ fn a_wrong_call_never_reaches_the_kernel() -> Result<()> {
             counter.fetch_add(1, Relaxed);
             Ok(Value::NONE)
         });
-        let spy = Op::new("llm", "0.1.0", op.declaration().clone().resolve(|_| Ok(count.clone()))?)?;
+        let spy =
+            Op::new("llm", "0.1.0", op.declaration().clone().resolve(|_| Ok(count.clone()))?)?;
 
         let mut valid_calls = 0;
         for seed in 0..1000 {
@@ -210,7 +225,8 @@ fn a_valid_call_succeeds_and_fills_its_outputs_at_any_strides() -> Result<()> {
             if !call.is_valid {
                 continue;
             }
-            let run = |gap| call.run(&op, gap).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            let run =
+                |gap| call.run(&op, gap).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
             for (packed, spread) in run(0).iter().zip(run(3)) {
                 assert_eq!(packed.as_bytes()?, spread.to_contiguous()?.as_bytes()?);
                 let floats = packed.as_slice::<f32>().unwrap_or_default();

@@ -7,8 +7,10 @@ use opdock_core::{Float, Result, TensorView, TensorViewMut, bf16, export, op, pa
 use std::iter::zip;
 
 /// Picks the rows `ids` of `table`.
-#[op("embed(table: W[V, D], ids: int64[N] in 0..V) -> (y: float32[N, D]) \
-      where D > 0, W: bfloat16 | float32")]
+#[op(
+    "embed(table: W[V, D], ids: int64[N] in 0..V) -> (y: float32[N, D]) \
+      where D > 0, W: bfloat16 | float32"
+)]
 fn embed<W: Float>(table: TensorView<W>, ids: &[i64], mut y: TensorViewMut<f32>) -> Result<()> {
     for (&id, y) in zip(ids, y.rows_mut()?) {
         zip(y, table.row(id as usize)?).for_each(|(y, x)| *y = x.to_f32());
@@ -17,8 +19,10 @@ fn embed<W: Float>(table: TensorView<W>, ids: &[i64], mut y: TensorViewMut<f32>)
 }
 
 /// Adds `x` to `residual`. Then sets `x` to that sum over its root mean square, times `weight`.
-#[op("add_rms_norm(mut x: float32[N, D], mut residual: float32[N, D], weight: W[D], \
-      eps: float = 1e-5) -> () where D > 0, eps > 0, W: bfloat16 | float32")]
+#[op(
+    "add_rms_norm(mut x: float32[N, D], mut residual: float32[N, D], weight: W[D], \
+      eps: float = 1e-5) -> () where D > 0, eps > 0, W: bfloat16 | float32"
+)]
 fn add_rms_norm<W: Float>(x: &mut [f32], residual: &mut [f32], weight: &[W], eps: f64) {
     for (x, sum) in zip(x.chunks_mut(weight.len()), residual.chunks_mut(weight.len())) {
         zip(&mut *sum, &*x).for_each(|(sum, x)| *sum += x);
@@ -37,11 +41,14 @@ fn linear<W: Float>(x: TensorView<f32>, weight: &[W], mut y: TensorViewMut<f32>)
     let ([m, k], x) = (x.dims()?, x.as_slice()?);
     // Threads share out the weights, so that each is read from memory once.
     let mut transposed = vec![0.0; y.len()];
-    parallel::for_each(zip(weight.chunks(BLOCK * k), transposed.chunks_mut(BLOCK * m)), |(w, y)| {
-        for (i, x) in x.chunks(k).enumerate() {
-            zip(w.chunks(k), y.chunks_mut(m)).for_each(|(w, y)| y[i] = dot(x, w));
-        }
-    })?;
+    parallel::for_each(
+        zip(weight.chunks(BLOCK * k), transposed.chunks_mut(BLOCK * m)),
+        |(w, y)| {
+            for (i, x) in x.chunks(k).enumerate() {
+                zip(w.chunks(k), y.chunks_mut(m)).for_each(|(w, y)| y[i] = dot(x, w));
+            }
+        },
+    )?;
     for (i, y) in y.rows_mut()?.enumerate() {
         zip(y, transposed.chunks(m)).for_each(|(y, column)| *y = column[i]);
     }
@@ -60,9 +67,11 @@ fn linear_one_row(x: &[f32], weight: &[bf16], y: &mut [f32]) -> Result<()> {
 const BLOCK: usize = 8;
 
 /// Turns each head of `q` and `k` by its token's position. Element `i` pairs with `i + E / 2`.
-#[op("rotate(mut q: float32[N, H, E] rows, mut k: float32[N, G, E] rows, \
+#[op(
+    "rotate(mut q: float32[N, H, E] rows, mut k: float32[N, G, E] rows, \
       positions: int64[N] in 0.., theta: float = 10000.0) -> () \
-      where H > 0, E > 0, E % 2 == 0, theta >= 1")]
+      where H > 0, E > 0, E % 2 == 0, theta >= 1"
+)]
 fn rotate(
     mut q: TensorViewMut<f32>,
     mut k: TensorViewMut<f32>,
@@ -85,8 +94,10 @@ fn rotate(
 }
 
 /// Writes each token's `k` and `v` to its slot in a cache of `P` pages of `B` slots.
-#[op("write_cache(k: float32[N, G, E] rows, v: float32[N, G, E] rows, slots: int64[N] in 0..P * B, \
-      mut keys: float32[P, B, G, E], mut values: float32[P, B, G, E]) -> () where E > 0")]
+#[op(
+    "write_cache(k: float32[N, G, E] rows, v: float32[N, G, E] rows, slots: int64[N] in 0..P * B, \
+      mut keys: float32[P, B, G, E], mut values: float32[P, B, G, E]) -> () where E > 0"
+)]
 fn write_cache(
     k: TensorView<f32>,
     v: TensorView<f32>,
@@ -105,9 +116,11 @@ fn write_cache(
 
 /// Causal attention in which `H / G` heads share each head of the cache. Sequence `s` has the tokens
 /// `starts[s]..starts[s + 1]` and the pages `pages[s]`. A token of no sequence is padding, and gets zeros.
-#[op("attend(q: float32[N, H, E] rows, keys: float32[P, B, G, E], values: float32[P, B, G, E], \
+#[op(
+    "attend(q: float32[N, H, E] rows, keys: float32[P, B, G, E], values: float32[P, B, G, E], \
       pages: int64[S, L] in 0..P, starts: int64[S + 1] in 0..=N sorted, \
-      positions: int64[N] in 0..L * B) -> (y: float32[N, H, E]) where E > 0, G > 0, H % G == 0")]
+      positions: int64[N] in 0..L * B) -> (y: float32[N, H, E]) where E > 0, G > 0, H % G == 0"
+)]
 fn attend(
     q: TensorView<f32>,
     keys: TensorView<f32>,
@@ -121,16 +134,19 @@ fn attend(
     y.fill(0.0);
     for (pages, &[start, end]) in zip(pages.rows()?, starts.array_windows()) {
         let heads = zip(q.rows()?, y.chunks_mut(e)).enumerate();
-        parallel::for_each(heads.take(end as usize * h).skip(start as usize * h), |(i, (q, y))| {
-            let (position, group) = (positions[i / h] as usize, i % h / (h / g));
-            let slots = (0..=position).map(|at| pages[at / b] as usize * b + at % b);
-            let past = slots.map(|slot| (slot * g + group) * e);
-            let score = |at| dot(q, &keys[at..at + e]) / (e as f32).sqrt();
-            let weights = softmax(past.clone().map(score).collect());
-            for (at, weight) in zip(past, weights) {
-                zip(&mut *y, &values[at..]).for_each(|(y, value)| *y += weight * value);
-            }
-        })?;
+        parallel::for_each(
+            heads.take(end as usize * h).skip(start as usize * h),
+            |(i, (q, y))| {
+                let (position, group) = (positions[i / h] as usize, i % h / (h / g));
+                let slots = (0..=position).map(|at| pages[at / b] as usize * b + at % b);
+                let past = slots.map(|slot| (slot * g + group) * e);
+                let score = |at| dot(q, &keys[at..at + e]) / (e as f32).sqrt();
+                let weights = softmax(past.clone().map(score).collect());
+                for (at, weight) in zip(past, weights) {
+                    zip(&mut *y, &values[at..]).for_each(|(y, value)| *y += weight * value);
+                }
+            },
+        )?;
     }
     Ok(())
 }
@@ -142,8 +158,10 @@ fn silu_mul(gate: &[f32], up: &mut [f32]) {
 }
 
 /// Draws one of the `top_k` likeliest tokens of each row. The same seed gives the same tokens.
-#[op("sample(logits: float32[S, V], top_k: int = 1, temperature: float = 1.0, seed: seed = 0) \
-      -> (ids: int64[S]) where 1 <= top_k <= V, temperature > 0")]
+#[op(
+    "sample(logits: float32[S, V], top_k: int = 1, temperature: float = 1.0, seed: seed = 0) \
+      -> (ids: int64[S]) where 1 <= top_k <= V, temperature > 0"
+)]
 fn sample(
     logits: TensorView<f32>,
     top_k: usize,
@@ -178,6 +196,7 @@ fn dot<W: Float>(x: &[f32], w: &[W]) -> f32 {
     for (x, w) in zip(x, w) {
         sums = std::array::from_fn(|i| sums[i] + x[i] * w[i].to_f32());
     }
-    let sums: [f32; 8] = std::array::from_fn(|i| sums[i] + sums[i + 8] + sums[i + 16] + sums[i + 24]);
+    let sums: [f32; 8] =
+        std::array::from_fn(|i| sums[i] + sums[i + 8] + sums[i + 16] + sums[i + 24]);
     sums.iter().sum::<f32>() + zip(x_rest, w_rest).map(|(x, w)| x * w.to_f32()).sum::<f32>()
 }
