@@ -2,15 +2,15 @@
 
 use opdock_core::abi::{TVMFFIAny, kTVMFFIObjectRValueRef, kTVMFFIStaticObjectBegin};
 use opdock_core::{Arg, Args, Call, Object, Result, Tensor, Value};
-use smallvec::SmallVec;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 /// A call with up to this many arguments needs no heap.
 pub(crate) const INLINE: usize = 12;
 
 /// A place for each input and output, and for the workspace. Each mask has a bit for each place.
 pub(crate) struct Arguments<'a> {
-    slots: SmallVec<[TVMFFIAny; INLINE]>,
+    slots: Slots,
     /// The places that have a value. The others hold none.
     given: u64,
     /// The places whose tensors the caller lets be written.
@@ -18,6 +18,42 @@ pub(crate) struct Arguments<'a> {
     /// The places that own their objects. The others borrow for `'a`.
     owned: u64,
     _borrow: PhantomData<&'a Value>,
+}
+
+/// Unlike a `SmallVec`, this is built in place, which is much of the time of a call.
+#[derive(Clone)]
+struct Slots {
+    count: usize,
+    few: [TVMFFIAny; INLINE],
+    many: Option<Box<[TVMFFIAny]>>,
+}
+
+impl Slots {
+    #[cold]
+    fn many(&self) -> &[TVMFFIAny] {
+        self.many.as_deref().unwrap_or_default()
+    }
+
+    #[cold]
+    fn many_mut(&mut self) -> &mut [TVMFFIAny] {
+        self.many.as_deref_mut().unwrap_or_default()
+    }
+}
+
+impl std::ops::Deref for Slots {
+    type Target = [TVMFFIAny];
+
+    #[inline(always)]
+    fn deref(&self) -> &[TVMFFIAny] {
+        if self.count <= INLINE { &self.few[..self.count] } else { self.many() }
+    }
+}
+
+impl std::ops::DerefMut for Slots {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [TVMFFIAny] {
+        if self.count <= INLINE { &mut self.few[..self.count] } else { self.many_mut() }
+    }
 }
 
 /// A callee may take the object out of an rvalue reference, so it gets the object instead.
@@ -34,10 +70,8 @@ fn borrowed(value: &Value) -> TVMFFIAny {
 impl<'a> Arguments<'a> {
     #[inline(always)]
     pub(crate) fn new(count: usize) -> Self {
-        let slots = match count {
-            ..=INLINE => SmallVec::from_buf_and_len([TVMFFIAny::NONE; INLINE], count),
-            _ => vec![TVMFFIAny::NONE; count].into(),
-        };
+        let many = (count > INLINE).then(|| vec![TVMFFIAny::NONE; count].into());
+        let slots = Slots { count, few: [TVMFFIAny::NONE; INLINE], many };
         Self { slots, given: 0, writable: 0, owned: 0, _borrow: PhantomData }
     }
 
@@ -57,21 +91,16 @@ impl<'a> Arguments<'a> {
         self.given >> at & 1 == 1
     }
 
+    /// A bit for each place before `end` that has no value.
     #[inline(always)]
-    pub(crate) fn given_count(&self) -> usize {
-        self.given.count_ones() as usize
+    pub(crate) fn free_before(&self, end: usize) -> u64 {
+        !self.given & ((1 << end) - 1)
     }
 
     /// Whether the caller lets the tensors at a place be written.
     #[inline(always)]
     pub(crate) fn may_write(&self, at: usize) -> bool {
         self.writable >> at & 1 == 1
-    }
-
-    /// The first place that has no value, which may be past the last.
-    #[inline(always)]
-    pub(crate) fn first_free(&self) -> usize {
-        self.given.trailing_ones() as usize
     }
 
     /// Fills a place that has no value with one that is only read.
@@ -93,12 +122,29 @@ impl<'a> Arguments<'a> {
         self.owned |= u64::from(is_owned) << at;
     }
 
-    /// Fills a place that has no value with one of a call's arguments.
+    /// Fills `free` places in order with some of a call's arguments. Says whether all had one.
     #[inline(always)]
-    pub(crate) fn pass_from(&mut self, at: usize, call: &Call<'a>, index: usize, written: u64) {
-        self.lend(at, &call.args()[index]);
-        // Asking can be slow for a caller in C.
-        self.writable |= u64::from(written >> at & 1 == 1 && call.may_write(index)) << at;
+    pub(crate) fn pass_from(
+        &mut self,
+        call: &Call<'a>,
+        indices: Range<usize>,
+        free: u64,
+        written: u64,
+    ) -> bool {
+        let (slots, mut left, mut writable) = (&mut *self.slots, free, 0);
+        for index in indices {
+            let Some(slot) = slots.get_mut(left.trailing_zeros() as usize) else { return false };
+            *slot = borrowed(&call.args()[index]);
+            let place = left & left.wrapping_neg();
+            // Asking can be slow for a caller in C.
+            if written & place != 0 && call.may_write(index) {
+                writable |= place;
+            }
+            left ^= place;
+        }
+        self.given |= free ^ left;
+        self.writable |= writable;
+        true
     }
 
     /// Puts a value that is only read in place of what was there.

@@ -79,9 +79,10 @@ impl<'a> Invocation<'a> {
 
     #[inline(always)]
     fn next_place(&self) -> Result<usize> {
-        let at = self.arguments.first_free();
-        ensure!(at < self.op.rules().slot_count, TypeError, "it got too many arguments");
-        Ok(at)
+        match self.arguments.free_before(self.op.rules().slot_count) {
+            0 => Err(too_many()),
+            free => Ok(free.trailing_zeros() as usize),
+        }
     }
 
     #[inline(always)]
@@ -89,25 +90,16 @@ impl<'a> Invocation<'a> {
         if self.arguments.is_given(at) { Err(self.op.given_twice(at)) } else { Ok(at) }
     }
 
-    /// Passes the first `count` of a call's arguments, in order.
-    #[inline(always)]
-    fn pass_in_order(&mut self, call: &Call<'a>, count: usize) -> Result<()> {
-        for index in 0..count {
-            self.arguments.pass_from(self.next_place()?, call, index, self.op.rules().written);
-        }
-        Ok(())
-    }
-
     /// Takes a call's first `positional` arguments, skips a marker, and takes names and values.
     #[inline(always)]
     pub(crate) fn pass_call(&mut self, call: &Call<'a>, positional: usize) {
-        let passed = self.pass_in_order(call, positional);
-        let passed = if positional < call.len() {
-            passed.and_then(|()| self.pass_by_name(call, positional + 1))
-        } else {
-            passed
-        };
-        self.failure = passed.err();
+        let rules = self.op.rules();
+        let free = self.arguments.free_before(rules.slot_count);
+        if !self.arguments.pass_from(call, 0..positional, free, rules.written) {
+            self.failure = Some(too_many());
+        } else if positional < call.len() {
+            self.failure = self.pass_by_name(call, positional + 1).err();
+        }
     }
 
     fn pass_by_name(&mut self, call: &Call<'a>, first: usize) -> Result<()> {
@@ -115,7 +107,7 @@ impl<'a> Invocation<'a> {
             let name = call[index].to_str().context(|| "an argument's name")?;
             ensure!(index + 1 < call.len(), TypeError, "the name `{name}` has no value after it");
             let at = self.unfilled(self.op.place_of(name)?)?;
-            self.arguments.pass_from(at, call, index + 1, self.op.rules().written);
+            self.arguments.pass_from(call, index + 1..index + 2, 1 << at, self.op.rules().written);
         }
         Ok(())
     }
@@ -124,17 +116,14 @@ impl<'a> Invocation<'a> {
     #[inline(always)]
     fn pass_inputs_and_outputs(&mut self, inputs: &Call<'a>, outputs: &Call<'a>) -> Result<()> {
         let (rules, first_output) = (self.op.rules(), self.op.schema().inputs().len());
-        let (most, wanted) = (first_output - self.arguments.given_count(), rules.outputs().len());
-        let (got, room) = (inputs.len(), rules.slot_count - first_output);
-        ensure!(got <= most, TypeError, "it takes at most {most} inputs, but got {got}");
-        let got = outputs.len();
+        let (free, got) = (self.arguments.free_before(first_output), inputs.len());
+        if !self.arguments.pass_from(inputs, 0..got, free, rules.written) {
+            fail!(TypeError, "it takes at most {} inputs, but got {got}", free.count_ones());
+        }
+        let (wanted, got) = (rules.outputs().len(), outputs.len());
+        let room = rules.slot_count - first_output;
         ensure!(got == wanted || got == room, TypeError, "it has {wanted} outputs, but got {got}");
-        for index in 0..inputs.len() {
-            self.arguments.pass_from(self.arguments.first_free(), inputs, index, rules.written);
-        }
-        for index in 0..outputs.len() {
-            self.arguments.pass_from(first_output + index, outputs, index, u64::MAX);
-        }
+        self.arguments.pass_from(outputs, 0..got, u64::MAX << first_output, u64::MAX);
         Ok(())
     }
 
@@ -175,17 +164,14 @@ impl<'a> Invocation<'a> {
     fn try_run(&mut self, sizes: Option<&mut Vec<usize>>) -> Result<()> {
         let Self { op, executor, ref mut arguments, .. } = *self;
         self.failure.take().map_or(Ok(()), Err)?;
-        let mut fresh;
-        let decisions = match self.plan {
-            Some(plan) => plan.decisions_for(arguments, executor)?,
-            None => {
-                fresh = Decisions::new();
-                op.decide(arguments, executor, &mut fresh)?;
-                &fresh
-            }
-        };
-        Run { op, decisions, executor, state: self.state.map(|state| &**state) }
-            .run(arguments, sizes)
+        let state = self.state.map(|state| &**state);
+        if let Some(plan) = self.plan {
+            let decisions = plan.decisions_for(arguments, executor)?;
+            return Run { op, decisions, executor, state }.run(arguments, sizes);
+        }
+        let mut decisions = Decisions::new();
+        op.decide(arguments, executor, &mut decisions)?;
+        Run { op, decisions: &decisions, executor, state }.run(arguments, sizes)
     }
 
     /// Checks the call and picks its kernel, for many runs on tensors of the same layouts.
@@ -231,6 +217,11 @@ impl<'a> Invocation<'a> {
     }
 }
 
+#[cold]
+fn too_many() -> Error {
+    error!(TypeError, "it got too many arguments")
+}
+
 /// What a call starts from: an op, an instance or a plan.
 pub(crate) trait Callee {
     fn op(&self) -> &Op;
@@ -245,13 +236,22 @@ pub(crate) trait Callee {
         invocation
     }
 
+    /// Lends `body` an invocation, which is large enough that moving it would show.
+    #[inline(always)]
+    fn with_invocation<'a, R>(&'a self, body: impl FnOnce(&mut Invocation<'a>) -> R) -> R {
+        let mut invocation = Invocation::new(self.op());
+        self.fix(&mut invocation);
+        body(&mut invocation)
+    }
+
     /// Calls it with arguments in order, and gives its outputs.
     #[inline(always)]
     fn call_in_order(&self, args: impl Args) -> Result<Value> {
         Call::with(args, |call| {
-            let mut invocation = self.invocation();
-            invocation.pass_call(&call, call.len());
-            invocation.call_in_place()
+            self.with_invocation(|invocation| {
+                invocation.pass_call(&call, call.len());
+                invocation.call_in_place()
+            })
         })
     }
 
@@ -265,9 +265,11 @@ pub(crate) trait Callee {
     ) -> Result<()> {
         Call::with(inputs, |inputs| {
             Call::with(outputs, |outputs| {
-                let mut invocation = self.invocation();
-                invocation.failure = invocation.pass_inputs_and_outputs(&inputs, &outputs).err();
-                invocation.run(Some(sizes))
+                self.with_invocation(|invocation| {
+                    let passed = invocation.pass_inputs_and_outputs(&inputs, &outputs);
+                    passed.map_err(|error| self.op().blame(error))?;
+                    invocation.run(Some(sizes))
+                })
             })
         })
     }

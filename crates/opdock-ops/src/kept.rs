@@ -3,6 +3,7 @@
 use crate::arguments::Arguments;
 use crate::instance::State;
 use crate::invocation::Callee;
+use crate::layout::Fingerprint;
 use crate::plan::{Decisions, Output};
 use crate::run::Run;
 use crate::schema::{Arity, join};
@@ -26,12 +27,19 @@ pub struct Plan {
     op: Op,
     decisions: Decisions,
     params: Vec<(usize, Value)>,
-    /// For each tensor of the schema, by position, one without data, an array of them, or none.
-    prototypes: Vec<(usize, Value)>,
+    prototypes: Vec<Prototype>,
     state: Option<Arc<State>>,
     /// The device of the backend that it was made on.
     backend_device: Option<Device>,
     copies: Vec<usize>,
+}
+
+/// What the plan was made for, in the place of one of the schema's tensors.
+struct Prototype {
+    at: usize,
+    /// A tensor without data, an array of them, or none.
+    planned: Value,
+    fingerprint: Option<Fingerprint>,
 }
 
 impl Plan {
@@ -65,7 +73,11 @@ impl Plan {
         }
         let kept = |at: usize| (at, values[at].clone());
         // `false` for an optional output is kept as none.
-        let prototype = |at: usize| (at, values[at].as_object().cloned().into());
+        let prototype = |at: usize| Prototype {
+            at,
+            planned: values[at].as_object().cloned().into(),
+            fingerprint: values[at].as_tensor().and_then(Fingerprint::of),
+        };
         Ok(Self {
             op: op.clone(),
             params: rules.parameters.iter().map(|parameter| kept(parameter.at)).collect(),
@@ -137,9 +149,9 @@ impl Plan {
             self.check_backend(executor)?;
         }
         let values = arguments.values();
-        for (at, planned) in &self.prototypes {
-            match (values[*at].as_tensor(), planned.as_tensor()) {
-                (Some(tensor), Some(planned)) if layout::is_identical(tensor, planned) => {}
+        for Prototype { at, planned, fingerprint } in &self.prototypes {
+            match (values[*at].as_tensor(), fingerprint) {
+                (Some(tensor), Some(fingerprint)) if fingerprint.matches(tensor) => {}
                 _ => self.check_unlike(*at, planned, arguments)?,
             }
         }

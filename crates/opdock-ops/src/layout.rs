@@ -37,16 +37,39 @@ fn unusual_packed_bytes(tensor: &TensorRef) -> Result<Option<usize>> {
     Ok(Some(tensor.byte_len()).filter(|bytes| *bytes > 0 && tensor.is_contiguous()))
 }
 
-/// Whether two descriptions are the same in all but the address. `planned` is well formed.
-#[inline(always)]
-pub(crate) fn is_identical(tensor: &TensorRef, planned: &TensorRef) -> bool {
-    let header = |it: &TensorRef| (it.as_raw().ndim, it.dtype(), it.device());
-    let (Some(ours), Some(theirs)) = (axes(tensor), axes(planned)) else { return false };
-    let pairs = |(shape, strides)| std::iter::zip::<&[usize], &[usize]>(shape, strides);
-    header(tensor) == header(planned) && pairs(ours).zip(pairs(theirs)).all(|(a, b)| a == b)
+/// All of a tensor's description but the address, in the form that is quickest to compare.
+pub(crate) struct Fingerprint {
+    header: [u64; 2],
+    /// The size and the stride of each axis.
+    axes: Vec<(usize, usize)>,
 }
 
-/// Like [`is_identical`], but for strides that lead nowhere, such as that of an axis of one.
+impl Fingerprint {
+    pub(crate) fn of(tensor: &TensorRef) -> Option<Self> {
+        let (shape, strides) = axes(tensor)?;
+        let axes = shape.iter().copied().zip(strides.iter().copied()).collect();
+        Some(Self { header: Self::header(tensor.as_raw()), axes })
+    }
+
+    #[inline(always)]
+    fn header(DLTensor { device, ndim, dtype, .. }: &DLTensor) -> [u64; 2] {
+        let pair = |low: i32, high: u32| u64::from(low as u32) | u64::from(high) << 32;
+        let dtype =
+            u32::from(dtype.code) | u32::from(dtype.bits) << 8 | u32::from(dtype.lanes) << 16;
+        [pair(device.device_type, device.device_id as u32), pair(*ndim, dtype)]
+    }
+
+    #[inline(always)]
+    pub(crate) fn matches(&self, tensor: &TensorRef) -> bool {
+        let is_same = |(shape, strides): (&[usize], &[usize])| {
+            self.axes.iter().zip(shape.iter().zip(strides)).all(|(it, (a, b))| *it == (*a, *b))
+        };
+        Self::header(tensor.as_raw()) == self.header && axes(tensor).is_some_and(is_same)
+    }
+}
+
+/// Whether two descriptions are the same, but for the address and for strides that lead nowhere,
+/// such as that of an axis of one.
 pub(crate) fn is_equivalent(tensor: &TensorRef, planned: &TensorRef) -> bool {
     let form = |it: &TensorRef| (it.dtype(), it.device());
     let has_same_steps = || {
@@ -62,8 +85,8 @@ impl TensorRule {
     /// The bits that must be zero in a tensor's address.
     #[inline(always)]
     pub(crate) fn alignment_mask(&self, tensor: &TensorRef) -> usize {
-        let element = usize::from(tensor.dtype().bits() / 8).clamp(1, 8);
-        (element - 1) | (self.alignment - 1)
+        let element = (tensor.dtype().bits() / 8).saturating_sub(1).min(7);
+        usize::from(element) | (self.alignment - 1)
     }
 
     /// Why the kernels cannot take a tensor where it is, if they cannot.

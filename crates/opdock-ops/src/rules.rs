@@ -30,6 +30,10 @@ pub(crate) struct TensorRule {
     pub(crate) layout: Layout,
     /// The bytes to which its kernels need it aligned, if that is more than an element.
     pub(crate) alignment: usize,
+    /// Its declared dimensions, the position of `...` among them, and how many that may stand for.
+    pub(crate) dims: Vec<Dim>,
+    pub(crate) batch_at: usize,
+    pub(crate) most_batch_axes: usize,
 }
 
 impl Rules {
@@ -52,6 +56,12 @@ impl Rules {
             .map(|(at, tensor)| TensorRule {
                 at,
                 layout: tensor.layout.unwrap_or(usual),
+                dims: tensor.dims.clone().unwrap_or_default(),
+                batch_at: tensor.batch_at.unwrap_or(0),
+                most_batch_axes: match (&tensor.dims, tensor.batch_at) {
+                    (Some(_), None) => 0,
+                    _ => i32::MAX as usize,
+                },
                 declared: tensor,
                 alignment: declared.alignment.unwrap_or(1),
             })

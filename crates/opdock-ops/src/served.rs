@@ -66,9 +66,10 @@ impl<T: Callee + Send + Sync + 'static> Callable for Served<T> {
                 return Ok(self.0.op().description().into());
             }
         }
-        let mut invocation = self.0.invocation();
-        invocation.pass_call(&call, positional);
-        invocation.call_in_place()
+        self.0.with_invocation(|invocation| {
+            invocation.pass_call(&call, positional);
+            invocation.call_in_place()
+        })
     }
 }
 

@@ -117,12 +117,15 @@ impl<'a> Call<'a> {
 
     /// Whether the caller lets the function write to the argument at `index`. Safe Rust can allow
     /// that for the first 48. C allows it, unless safe Rust has lent it that memory only to read.
-    #[inline]
+    #[inline(always)]
     pub fn may_write(&self, index: usize) -> bool {
+        fn is_lent(value: &Value) -> bool {
+            value.tensors().any(|(_, it)| loans::is_lent(it))
+        }
         if self.is_from_safe_code() {
             return is_marked_writable(self.mark.v_uint64, index);
         }
-        !self.args.get(index).is_some_and(|value| value.tensors().any(|(_, it)| loans::is_lent(it)))
+        !self.args.get(index).is_some_and(is_lent)
     }
 
     /// The position of an argument that shares memory with a tensor at `index`. That is `index`

@@ -170,6 +170,11 @@ impl Value {
             // SAFETY: this form exists only behind a borrow that its tensor outlives.
             return unsafe { self.as_raw().ptr::<TensorRef>().as_ref() };
         }
+        if self.type_index() == kTVMFFIObjectRValueRef { self.as_moved_tensor() } else { None }
+    }
+
+    #[cold]
+    fn as_moved_tensor(&self) -> Option<&TensorRef> {
         self.downcast_ref::<crate::Tensor>().map(|tensor| &**tensor)
     }
 

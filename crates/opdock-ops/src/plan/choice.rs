@@ -32,12 +32,16 @@ impl Op {
                 (situation.kernel_on(device)?.ok_or_else(|| situation.no_kernel())?, device)
             }
             Some(executor) => {
-                Situation { op: self, values, decisions, executor, isa: executor.isa() }
-                    .on_executor()?
+                let isa = executor.isa();
+                let chosen =
+                    Situation { op: self, values, decisions, executor, isa }.on_executor()?;
+                if chosen.1 != device {
+                    decisions.footprints.give_up();
+                }
+                chosen
             }
         };
         (decisions.kernel, decisions.kernel_device) = (kernel, kernel_device);
-        decisions.is_plain &= kernel_device == device;
         Ok(())
     }
 }

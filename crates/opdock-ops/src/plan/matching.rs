@@ -2,6 +2,7 @@
 
 use super::bindings::{Bindings, LIMIT, Source, UNBOUND};
 use crate::Schema;
+use crate::rules::TensorRule;
 use crate::schema::{Bound, DTypeRule, Dim, Scalar, ScalarType, TensorType, join};
 use opdock_core::{DType, Device, Error, Result, TensorRef, Value, error, fail};
 use smallvec::SmallVec;
@@ -96,24 +97,22 @@ impl<'a> Matcher<'a> {
 
     /// Checks a tensor's dtype and shape, and learns what it can from them.
     #[inline(always)]
-    pub(super) fn add_tensor(
-        &mut self,
-        at: usize,
-        declared: &TensorType,
-        tensor: &'a TensorRef,
-    ) -> Result<()> {
+    pub(super) fn add_tensor(&mut self, rule: &TensorRule, tensor: &'a TensorRef) -> Result<()> {
+        let (&TensorRule { at, ref declared, batch_at, .. }, shape) = (rule, tensor.shape());
         self.match_dtype(at, &declared.dtype, tensor.dtype())?;
-        let Some((axes, batch)) = declared.split(tensor.shape()) else {
+        let extra = shape.len().wrapping_sub(rule.dims.len());
+        if extra > rule.most_batch_axes {
             return Err(self.wrong_size(at, declared, tensor, &Dim::Any));
-        };
-        match (batch, self.batch) {
-            (Some(batch), None) => self.batch = Some((batch, at as Source)),
-            (Some(batch), Some((known, source))) if !batch.iter().eq(known) => {
+        }
+        if declared.batch_at.is_some() {
+            let batch = &shape[batch_at..][..extra];
+            let (known, source) = *self.batch.get_or_insert((batch, at as Source));
+            if known.len() != extra || known.iter().zip(batch).any(|(a, b)| a != b) {
                 return Err(self.wrong_batch(at, tensor, known, source));
             }
-            _ => {}
         }
-        for (dim, &size) in axes {
+        for (axis, dim) in rule.dims.iter().enumerate() {
+            let size = shape[if axis < batch_at { axis } else { axis + extra }];
             let fits = match *dim {
                 Dim::Named(_, slot) if self.bindings.dim_sources[slot] == UNBOUND => {
                     self.bind(slot, size as i64, at as Source);
@@ -223,7 +222,7 @@ impl<'a> Matcher<'a> {
     #[inline(always)]
     pub(super) fn settle<I>(&mut self, inputs: impl Fn() -> I) -> Result<()>
     where
-        I: Iterator<Item = (usize, &'a TensorType, &'a TensorRef)>,
+        I: Iterator<Item = (&'a TensorRule, &'a TensorRef)>,
     {
         if self.has_pending {
             self.settle_pending(&inputs().collect::<SmallVec<[_; 8]>>())
@@ -233,12 +232,12 @@ impl<'a> Matcher<'a> {
     }
 
     #[cold]
-    fn settle_pending(&mut self, inputs: &[(usize, &TensorType, &'a TensorRef)]) -> Result<()> {
+    fn settle_pending(&mut self, inputs: &[(&TensorRule, &'a TensorRef)]) -> Result<()> {
         while std::mem::take(&mut self.has_pending) {
             let (before, mut waiting) = (self.bindings.dim_sources, None);
-            for (at, declared, tensor) in inputs {
-                self.add_tensor(*at, declared, tensor)?;
-                waiting = waiting.or(self.has_pending.then_some(*at));
+            for (rule, tensor) in inputs {
+                self.add_tensor(rule, tensor)?;
+                waiting = waiting.or(self.has_pending.then_some(rule.at));
             }
             if let Some(at) = waiting.filter(|_| before == self.bindings.dim_sources) {
                 return Err(unchecked("the shape", self.name(at)));

@@ -2,17 +2,20 @@
 
 mod bindings;
 mod choice;
+mod footprints;
 mod matching;
 mod outputs;
 
 pub(crate) use bindings::Bindings;
+pub(crate) use footprints::Footprint;
 pub(crate) use matching::{Shape, unchecked};
 
-use crate::arguments::{Arguments, INLINE};
+use crate::arguments::Arguments;
 use crate::rules::TensorRule;
 use crate::schema::{Arity, ScalarType};
 use crate::{Executor, Op, TensorMeta, layout};
 use bindings::CallFacts;
+use footprints::Footprints;
 use matching::Matcher;
 use opdock_core::{Array, Context, DType, Device, Error, Result, TensorRef, Value, error, fail};
 use smallvec::SmallVec;
@@ -28,9 +31,7 @@ pub(crate) struct Decisions {
     /// The outputs to allocate, unless the caller gives them.
     pub(crate) outputs: SmallVec<[Output; 2]>,
     pub(crate) workspace_bytes: usize,
-    pub(crate) footprints: SmallVec<[Footprint; INLINE]>,
-    /// Whether a run can tell from the footprints alone that the kernel takes its tensors.
-    pub(crate) is_plain: bool,
+    pub(crate) footprints: Footprints,
 }
 
 pub(crate) struct Output {
@@ -39,17 +40,6 @@ pub(crate) struct Output {
     pub(crate) dtype: DType,
     pub(crate) device: Device,
     pub(crate) shape: Shape,
-}
-
-/// The memory of a packed tensor, wherever it starts.
-#[derive(Clone, Copy)]
-pub(crate) struct Footprint {
-    pub(crate) bytes: usize,
-    /// Its position in the schema.
-    pub(crate) at: u32,
-    /// The bits that must be zero in its address.
-    pub(crate) alignment_mask: u16,
-    pub(crate) is_written: bool,
 }
 
 impl Decisions {
@@ -62,8 +52,7 @@ impl Decisions {
             kernel: 0,
             outputs: SmallVec::new(),
             workspace_bytes: 0,
-            footprints: SmallVec::new(),
-            is_plain: true,
+            footprints: Footprints::new(),
         }
     }
 
@@ -85,13 +74,12 @@ struct Planner<'a> {
     values: &'a [Value],
     matcher: Matcher<'a>,
     outputs: &'a mut SmallVec<[Output; 2]>,
-    footprints: &'a mut SmallVec<[Footprint; INLINE]>,
-    is_plain: bool,
+    footprints: &'a mut Footprints,
 }
 
 impl Op {
     /// Checks a call and picks its kernel. The parameters are left as the kernel takes them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decide<'a>(
         &'a self,
         arguments: &mut Arguments<'a>,
@@ -118,12 +106,10 @@ impl Op {
             matcher: Matcher::new(self.schema(), bindings),
             outputs,
             footprints,
-            is_plain: !self.rules().checks_elements,
         };
         planner.take_inputs(arguments)?;
         decisions.caller_device = planner.take_outputs(executor)?;
         decisions.workspace_bytes = planner.workspace_bytes()?;
-        decisions.is_plain = planner.is_plain;
         Ok(())
     }
 
@@ -172,9 +158,10 @@ impl<'a> Planner<'a> {
             }
         }
         self.matcher.settle(|| {
-            rules.inputs().iter().flat_map(|rule| {
-                values[rule.at].tensors().map(|(_, tensor)| (rule.at, &rule.declared, tensor))
-            })
+            rules
+                .inputs()
+                .iter()
+                .flat_map(|rule| values[rule.at].tensors().map(move |(_, tensor)| (rule, tensor)))
         })?;
         if self.matcher.device().is_none() {
             self.take_device_parameter();
@@ -186,7 +173,7 @@ impl<'a> Planner<'a> {
     fn take(&mut self, rule: &TensorRule, tensor: &'a TensorRef) -> Result<()> {
         self.add_footprint(rule, tensor)?;
         self.matcher.match_device(rule.at, &rule.declared, tensor.device())?;
-        self.matcher.add_tensor(rule.at, &rule.declared, tensor)
+        self.matcher.add_tensor(rule, tensor)
     }
 
     /// This comes first, as it finds a malformed shape.
@@ -199,7 +186,7 @@ impl<'a> Planner<'a> {
                 let (at, alignment_mask) = (rule.at as u32, rule.alignment_mask(tensor) as u16);
                 self.footprints.push(Footprint { bytes, at, alignment_mask, is_written });
             }
-            _ => self.is_plain = false,
+            _ => self.footprints.give_up(),
         }
         Ok(())
     }
@@ -219,11 +206,9 @@ impl<'a> Planner<'a> {
             ),
             _ => return Err(op.not_a_tensor(rule.at, value)),
         };
-        self.is_plain = false;
+        self.footprints.give_up();
         for item in items.iter() {
             self.take(rule, item.as_tensor().ok_or_else(|| op.not_a_tensor(rule.at, item))?)?;
-            // It is of no use to a run that is not plain, and thousands would need the heap.
-            self.footprints.clear();
         }
         Ok(())
     }

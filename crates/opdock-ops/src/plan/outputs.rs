@@ -120,7 +120,7 @@ impl Planner<'_> {
             let placed =
                 declared.on_cpu.then(|| matcher.match_device(*at, declared, inferred.device()));
             (placed.unwrap_or(Ok(())))
-                .and_then(|()| matcher.add_tensor(*at, declared, inferred))
+                .and_then(|()| matcher.add_tensor(rule_at(*at), inferred))
                 .context(|| "its `infer` function contradicts the schema")?;
         }
         for (at, inferred) in &described {

@@ -1,7 +1,7 @@
 //! Checks that a call's tensors have memory, may be written if they will be, and lie apart.
 
 use super::Run;
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, INLINE};
 use crate::plan::{Decisions, Footprint};
 use crate::rules::TensorRule;
 use crate::schema::Arity;
@@ -17,25 +17,41 @@ fn is_read_only(value: &Value) -> bool {
 /// none needs a stand-in.
 #[inline(always)]
 pub(super) fn is_plainly_fine(decisions: &Decisions, arguments: &Arguments<'_>) -> bool {
-    let (values, footprints) = (arguments.values(), &decisions.footprints[..]);
-    let raw =
-        |footprint: &Footprint| values[footprint.at as usize].as_tensor().map(TensorRef::as_raw);
-    footprints.iter().all(|footprint| {
+    let Some(footprints) = decisions.footprints.get() else { return false };
+    let (values, mut starts) = (arguments.values(), [0; INLINE]);
+    let mut written = 0_u32;
+    for (index, footprint) in footprints.iter().enumerate() {
+        let (at, value) = (footprint.at as usize, &values[footprint.at as usize]);
         // A kept plan has the footprint of an output that this run may leave to be allocated.
-        let Some(tensor) = raw(footprint) else { return true };
-        let (at, start) = (footprint.at as usize, tensor.data.addr());
-        let is_apart = |other: &Footprint| {
-            let Some(theirs) = raw(other).filter(|_| other.at != footprint.at) else { return true };
-            let distance = theirs.data.addr().wrapping_sub(start);
-            distance >= footprint.bytes && distance.wrapping_neg() >= other.bytes
+        if let Some(tensor) = value.as_tensor().map(TensorRef::as_raw) {
+            let start = tensor.data.addr();
+            let misfit =
+                start & usize::from(footprint.alignment_mask) | tensor.byte_offset as usize;
+            if start == 0 || misfit != 0 {
+                return false;
+            } else if footprint.is_written {
+                if !arguments.may_write(at) || is_read_only(value) {
+                    return false;
+                }
+                written |= 1 << index;
+            }
+            starts[index] = start;
+        }
+    }
+    while written != 0 {
+        let ours = written.trailing_zeros() as usize;
+        let (start, bytes) = (starts[ours], footprints[ours].bytes);
+        let overlaps = |(theirs, other): &(&usize, &Footprint)| {
+            let distance = theirs.wrapping_sub(start);
+            distance < bytes || distance.wrapping_neg() < other.bytes
         };
-        start != 0
-            && start & usize::from(footprint.alignment_mask) | tensor.byte_offset as usize == 0
-            && (!footprint.is_written
-                || arguments.may_write(at)
-                    && !is_read_only(&values[at])
-                    && footprints.iter().all(is_apart))
-    })
+        // It overlaps itself. One that is left out starts at zero, and at worst costs a full check.
+        if starts.iter().zip(footprints).filter(overlaps).count() > 1 {
+            return false;
+        }
+        written &= written - 1;
+    }
+    true
 }
 
 /// Why a kernel may not write the tensor in `value`.

@@ -33,17 +33,20 @@ impl Run<'_> {
         arguments: &mut Arguments<'_>,
         sizes: Option<&mut Vec<usize>>,
     ) -> Result<()> {
-        let mut is_plain =
-            self.decisions.is_plain && memory::is_plainly_fine(self.decisions, arguments);
+        let mut is_plain = memory::is_plainly_fine(self.decisions, arguments);
         if !is_plain {
             self.check_memory(arguments)?;
+        }
+        if self.op.rules().checks_elements {
             self.check_elements(arguments.values())?;
         }
         if self.op.rules().workspace.is_some() {
             is_plain &= self.provide_workspace(arguments)?;
         }
-        if !self.decisions.outputs.is_empty() {
-            self.allocate_outputs(arguments)?;
+        for output in &self.decisions.outputs {
+            if arguments.values()[output.at].as_tensor().is_none() {
+                self.allocate_output(output, arguments)?;
+            }
         }
         // SAFETY: the checks above found no overlap, and what was allocated since is new.
         let answer = unsafe {
@@ -67,15 +70,10 @@ impl Run<'_> {
     }
 
     #[inline(never)]
-    fn allocate_outputs(&self, arguments: &mut Arguments<'_>) -> Result<()> {
-        for Output { at, dtype, device, shape } in &self.decisions.outputs {
-            if arguments.values()[*at].as_tensor().is_none() {
-                let made = self.allocate(*dtype, shape, self.place(*device));
-                made.and_then(|it| arguments.replace_with_new(*at, it))
-                    .context(|| self.op.quoted_name(*at))?;
-            }
-        }
-        Ok(())
+    fn allocate_output(&self, output: &Output, arguments: &mut Arguments<'_>) -> Result<()> {
+        let Output { at, dtype, device, shape } = output;
+        let made = self.allocate(*dtype, shape, self.place(*device));
+        made.and_then(|it| arguments.replace_with_new(*at, it)).context(|| self.op.quoted_name(*at))
     }
 
     #[inline]
