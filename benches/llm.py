@@ -51,7 +51,12 @@ def llm() -> None:
     command: list[str | Path] = ["cargo", "build", "--release", "--locked", "--manifest-path"]
     build([*command, manifest], CARGO_TARGET_DIR=target)
     threads = str(len(os.sched_getaffinity(0)))
-    ours: list[str | Path] = [target / "release/generate", "--json", "--ignore-end", "--max-tokens=32"]
+    ours: list[str | Path] = [
+        target / "release/generate",
+        "--json",
+        "--ignore-end",
+        "--max-tokens=32",
+    ]
     our_env = {"OPDOCK_NUM_THREADS": threads, "CARGO_TARGET_DIR": str(target)}
     clocked_env = {**our_env, "CARGO_TARGET_DIR": str(OUT / "llm-clocked")}
     their_env = {"OMP_NUM_THREADS": threads, "PYTHONPATH": str(env / "transformers")}

@@ -145,6 +145,43 @@ def ops() -> None:
     print(f"The kernel takes {number(now['kernel'])} ns, and took {number(then['kernel'])}.\n")
 
 
+def copies() -> None:
+    """strided copies, against PyTorch on one thread"""
+    usual, every = ["float32", "bfloat16"], ["float32", "bfloat16", "uint8", "int64", "complex128"]
+    layouts = {
+        "`[16, 960][:, :576]`": ("16,576", "960,1", usual),
+        "`[1024, 6144][:, :1024]`": ("1024,1024", "6144,1", usual),
+        "`[8192][::2]`": ("4096", "2", usual),
+        "`[1024, 2048][:, ::2]`": ("1024,1024", "2048,2", every),
+        "`[64, 64]`, transposed": ("64,64", "1,64", usual),
+        "`[1024, 1024]`, transposed": ("1024,1024", "1,1024", every),
+        "`[1001, 1203]`, transposed": ("1203,1001", "1,1203", every),
+        "`[1, 16, 9, 64]`, BSHE to BHSE": ("1,9,16,64", "9216,64,576,1", usual),
+        "`[4, 256, 16, 64]`, BSHE to BHSE": ("4,16,256,64", "262144,64,1024,1", usual),
+        "`[1, 3, 224, 224]`, NCHW to NHWC": ("1,224,224,3", "150528,224,1,50176", usual),
+        "`[8, 64, 56, 56]`, NCHW to NHWC": ("8,56,56,64", "200704,56,1,3136", usual),
+    }
+    rows = [
+        (f"{label}, {dtype}", f"{dtype} {shape} {strides}")
+        for label, (shape, strides, dtypes) in layouts.items()
+        for dtype in dtypes
+    ]
+    cases = [f"{at} {case}" for at, (_, case) in enumerate(rows)]
+    ours, theirs = in_turn(
+        Program([rust_programs(which="--bin=copies") / "copies", *cases]),
+        Program([python_with_torch(), HERE / "python/copies.py", *cases]),
+    )
+
+    def cells(row: str) -> list[str]:
+        return [number(ours[row] / 1e3), number(theirs[row] / 1e3), ratio(theirs[row] / ours[row])]
+
+    peer = ["PyTorch", "Times as fast"]
+    table(
+        ["Microseconds", "Out", *peer, "In", *peer],
+        ([label, *cells(f"{at}_out"), *cells(f"{at}_in")] for at, (label, _) in enumerate(rows)),
+    )
+
+
 def python() -> None:
     """calls from Python, against tvm_ffi, nanobind, ctypes and custom_op"""
     interpreter, wheels, site = python_with_torch(), OUT / "wheel", OUT / "site"
@@ -286,7 +323,20 @@ def size() -> None:
 
 PARTS: dict[str, Callable[[], None]] = {
     part.__name__: part
-    for part in (abi, rust, ops, copies, python, launch, model, llm, inspect, reflect, scaling, size)
+    for part in (
+        abi,
+        rust,
+        ops,
+        copies,
+        python,
+        launch,
+        model,
+        llm,
+        inspect,
+        reflect,
+        scaling,
+        size,
+    )
 }
 
 

@@ -63,7 +63,9 @@ def released_program(name: str) -> Path:
         build(["tar", "-xf", OUT / "release.tar", "-C", OUT])
         shutil.copy(folder / "Cargo.lock", folder / "benches/rust")
     manifest = ["--manifest-path", str(folder / "benches/rust/Cargo.toml")]
-    build(["cargo", "build", "--release", "--bin", name, *manifest], CARGO_TARGET_DIR=folder / "out")
+    build(
+        ["cargo", "build", "--release", "--bin", name, *manifest], CARGO_TARGET_DIR=folder / "out"
+    )
     return folder / "out/release" / name
 
 

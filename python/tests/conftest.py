@@ -49,6 +49,14 @@ def nn(nn_path: Path) -> Iterator[opdock.Plugin]:
 
 
 @pytest.fixture(scope="session")
+def kernels() -> Iterator[opdock.Plugin]:
+    """Ops with ranges, bounds, seeds and several kernels."""
+    plugin = opdock.install(cargo_library("tests/plugins/kernels"), name="kernels")
+    yield plugin
+    plugin.uninstall()
+
+
+@pytest.fixture(scope="session")
 def showcase(showcase_path: Path) -> opdock.Module:
     return opdock.load(showcase_path)
 

@@ -1,14 +1,14 @@
 //! A model's files, from a folder or from Hugging Face: its config, weights and tokenizer.
 
+use crate::hub::file;
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use hf_hub::api::sync::ApiBuilder;
 use minijinja::{Environment, context, syntax::SyntaxConfig};
 use opdock::safetensors::Reader;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use std::fs;
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::Path;
 use tokenizers::{DecodeOptions, EncodeOptions, Tokenizer};
 
 pub struct Checkpoint {
@@ -68,7 +68,7 @@ impl Checkpoint {
         let mut jinja = Environment::new();
         jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         let text = jinja.render_str(&chat_template, chat).context("in the chat template")?;
-        let options = EncodeOptions { add_special_tokens: false, ..Default::default() };
+        let options = EncodeOptions::no_specials();
         let encoded =
             self.tokenizer.encode(text.as_str(), &options).wait().map_err(Error::from_boxed)?;
         Ok(encoded[0].ids().iter().map(|&id| id.into()).collect())
@@ -103,22 +103,4 @@ fn read<T: DeserializeOwned>(model: &str, name: &str) -> Result<T> {
     let path = file(model, name)?;
     let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
     serde_json::from_slice(&text).with_context(|| format!("in {}", path.display()))
-}
-
-/// The path of a model's file, which is fetched unless it is in a folder or in the cache.
-fn file(model: &str, name: &str) -> Result<PathBuf> {
-    if Path::new(model).is_dir() {
-        return Ok(Path::new(model).join(name));
-    }
-    let is_name = model.split('/').count() == 2 && model.starts_with(char::is_alphanumeric);
-    ensure!(is_name, "there is no such folder, and a name on Hugging Face is OWNER/MODEL");
-    let mut hub = ApiBuilder::from_env();
-    if let Some(cache) = env::var_os("HF_HUB_CACHE") {
-        hub = hub.with_cache_dir(cache.into());
-    }
-    if let Ok(token) = env::var("HF_TOKEN") {
-        hub = hub.with_token(Some(token));
-    }
-    let path = hub.build()?.model(model.into()).get(name);
-    path.map_err(|error| anyhow!("it is no folder, and fetching its {name} failed: {error}"))
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod checkpoint;
+mod hub;
 mod model;
 
 use anyhow::{Result, ensure};

@@ -175,7 +175,8 @@ impl Call {
                 add("an index just past the end", with(last, range.end));
                 add("a large index", with(random.usize(..=last), random.i64(range.end..)));
             }
-            if let (Offsets(_), [.., before @ (1..), _]) = (role, tensor.as_slice::<i64>().unwrap()) {
+            if let (Offsets(_), [.., before @ (1..), _]) = (role, tensor.as_slice::<i64>().unwrap())
+            {
                 add("offsets that decrease", with(last, before - 1));
             }
         }

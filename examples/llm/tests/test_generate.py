@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import reference
 
 HERE = Path(__file__).parent
 PROMPTS = (HERE / "prompts.txt").read_text(encoding="utf-8").splitlines()
@@ -31,23 +32,16 @@ def refusal(*args):
 
 @pytest.fixture(scope="module")
 def folder():
-    """The model's snapshot. The program fetches all but one of its files itself."""
-    try:
-        import reference
-        from huggingface_hub import hf_hub_download
-
-        config = hf_hub_download(reference.MODEL, "config.json")
-    except Exception as error:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"it needs transformers and the model from Hugging Face: {error!r}")
-    generate("Hi")
-    return Path(config).parent
+    """Where the program keeps the model that it has fetched."""
+    done = run("--max-tokens=1", "Hi")
+    if "fetching" in done.stderr and not os.environ.get("CI"):
+        pytest.skip(f"it needs the model from Hugging Face: {done.stderr}")
+    assert done.returncode == 0, done.stderr
+    return HERE.parent / "target/models" / reference.MODEL
 
 
 @pytest.fixture(scope="module")
 def expected(folder):
-    import reference
-
     return reference.generate(PROMPTS)
 
 
