@@ -1,12 +1,13 @@
 """`opdock run`, `check` and `inspect` on ops."""
 
 import json
+import re
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 
 @pytest.fixture
@@ -129,3 +130,42 @@ def test_check_finds_each_fault(cli, repo, op, fault):
     source = repo / "tests/fixtures/ops/faulty.c"
     lines = cli("check", source, "--op", op, *timeout, ok=not fault).stdout.splitlines()
     assert [line.strip()[: len(fault or "")] for line in lines[1:]] == ([fault] if fault else [])
+
+
+@pytest.fixture(scope="module")
+def kernels(cargo_build):
+    return cargo_build("-p", "kernels")
+
+
+def test_run_saves_an_output_at_the_size_that_the_data_decides(cli, kernels, tmp_path):
+    np.save(tmp_path / "x", np.float32([0, 3, 0, 4]))
+    assert json.loads(cli("run", kernels, "nonzero", "x=@x.npy").stdout) == {"at": [1, 3]}
+    cli("run", kernels, "nonzero", "x=@x.npy", "--out", "out")
+    assert np.load(tmp_path / "out/at.npy").tolist() == [1, 3]
+    cli("run", kernels, "nonzero", "x=@x.npy", "--out", "at.safetensors")
+    assert load_file(tmp_path / "at.safetensors")["at"].tolist() == [1, 3]
+
+
+def test_run_gives_each_written_tensor_of_a_variadic_input(cli, kernels, tmp_path):
+    np.save(tmp_path / "x", np.uint64([0, 1]))
+    done = cli("run", kernels, "stir", "xs=@x.npy", "xs=@x.npy", f"seed={2**64 - 2}")
+    assert json.loads(done.stdout) == dict.fromkeys(["xs.0", "xs.1"], [2**64 - 2, 2**64 - 1])
+
+
+def test_run_refuses_an_index_outside_its_range(cli, kernels, tmp_path):
+    np.save(tmp_path / "table", np.zeros((2, 2), "float32"))
+    np.save(tmp_path / "ids", np.int32([1, 2]))
+    error = cli("run", kernels, "take", "table=@table.npy", "ids=@ids.npy", ok=False).stderr
+    assert "`ids[1]` is 2, but must be in 0..V" in error
+
+
+def test_check_makes_inputs_that_meet_ranges_and_constraints(cli, kernels):
+    report = cli("check", kernels).stdout
+    assert re.findall(r"^ok +\w+\.(\w+)", report, re.M) == ["nonzero", "stir", "take"], report
+
+
+def test_inspect_shows_conditions_and_effects(cli, kernels):
+    ops = json.loads(cli("inspect", kernels, "--json").stdout)["ops"]
+    ops = {op["name"].split(".")[1]: op for op in ops}
+    assert [name for name, op in ops.items() if not op["pure"]] == ["stir"]
+    assert "cpu when N == 1" in ops["nonzero"]["kernels"]
