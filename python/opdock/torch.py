@@ -4,6 +4,7 @@ import ast
 import math
 import operator
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,13 +24,16 @@ _TYPES = {
     "str": "str",
     "dtype": "ScalarType",
     "device": "Device",
+    "seed": "int",
 }
 _ARITHMETIC = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
     ast.Div: operator.floordiv,
+    ast.Mod: operator.mod,
 }
+_FUNCTIONS = {"min": torch.sym_min, "max": torch.sym_max}
 
 # The op that each operator runs.
 _running: dict[str, Op] = {}
@@ -51,7 +55,12 @@ def register(plugin: Plugin, *, namespace: str | None = None) -> Any:
     if not plugin.ops:
         raise ValueError(f"the plugin `{plugin.name}` declares no ops")
     for op in plugin.ops:
-        _define(op, namespace)
+        if unfit := [param.name for param in op.inputs if param.type == "object"]:
+            warnings.warn(f"{op.name} is left out: `{unfit[0]}` is an object", stacklevel=2)
+        elif unfit := [param.name for param in op.outputs if param.is_optional]:
+            warnings.warn(f"{op.name} is left out: `{unfit[0]}` is optional", stacklevel=2)
+        else:
+            _define(op, namespace)
     return getattr(torch.ops, namespace)
 
 
@@ -174,6 +183,9 @@ def _of_type(op: Op, arguments: _Arguments, kind: str) -> Iterator[tuple[Param, 
 
 def _fake(op: Op, arguments: _Arguments) -> Any:
     """Outputs without data."""
+    if op.bounds or not op.is_pure:
+        reason = "the data decides its sizes" if op.bounds else "a compiler might drop its calls"
+        raise RuntimeError(f"{op.name} cannot be traced or run without data: {reason}")
     tensors = [tensor for _, tensor in _of_type(op, arguments, "tensor")]
     sizes = [size for tensor in tensors for size in tensor.shape]
     sizes += [size for _, size in _of_type(op, arguments, "int")]
@@ -204,7 +216,7 @@ def _from_numbers(op: Op, arguments: _Arguments) -> list[tuple[Sequence[Any], to
         return int(value) if isinstance(value, torch.SymInt) else value
 
     outputs = op.infer(**{name: plain(value) for name, value in arguments.items()})
-    return [(shape, _dtype(dtype)) for shape, dtype, _ in outputs]
+    return [(shape, _dtype(dtype)) for shape, dtype, _ in filter(None, outputs)]
 
 
 def _from_symbols(op: Op, arguments: _Arguments) -> list[tuple[Sequence[Any], torch.dtype]]:
@@ -220,6 +232,10 @@ def _from_symbols(op: Op, arguments: _Arguments) -> list[tuple[Sequence[Any], to
     def evaluate(node: ast.expr) -> Any:
         if isinstance(node, ast.BinOp):
             return _ARITHMETIC[type(node.op)](evaluate(node.left), evaluate(node.right))
+        if isinstance(node, ast.UnaryOp):
+            return -evaluate(node.operand)
+        if isinstance(node, ast.Call):
+            return _FUNCTIONS[ast.unparse(node.func)](*map(evaluate, node.args))
         return symbols[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node)
 
     shapes: dict[str, list[str]] = {}
@@ -231,6 +247,9 @@ def _from_symbols(op: Op, arguments: _Arguments) -> list[tuple[Sequence[Any], to
         if not param.is_list:
             shapes[param.name] = [spell(size)]
     dtypes |= {param.name: dtype for param, dtype in _of_type(op, arguments, "dtype")}
+    for variable in {param.dtype_variable for param in op.inputs} & dtypes.keys():
+        if variable is not None:
+            shapes[variable] = [str(dtypes[variable]).removeprefix("torch.")]
 
     return [
         (

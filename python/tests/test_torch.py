@@ -190,3 +190,32 @@ def test_an_operator_that_is_held_outlives_registering_a_new_build(nn_path):
 def test_forward_mode_is_refused_and_not_zero(ops):
     with pytest.raises(RuntimeError, match="no forward-mode derivative"):
         torch.func.jvp(ops.softmax, (torch.ones(2),), (torch.ones(2),))
+
+
+def test_each_operator_of_a_size_stays_symbolic(varied):
+    function, _ = compiled(lambda x, k: varied.sized(x, k).shape)
+    assert function(torch.zeros(7), 5) == (5, 3, 28)
+    assert function(torch.zeros(9), 12) == (9, 2, 36)
+
+
+def test_a_bound_or_an_effect_runs_eagerly_and_is_never_traced(kernels):
+    ops, x = opdock.torch.register(kernels), torch.zeros(2, dtype=torch.uint64)
+    assert ops.nonzero(torch.tensor([0.0, 2.0])).tolist() == [1]
+    ops.stir([x], 5)
+    assert x.tolist() == [5, 5]
+    with pytest.raises(RuntimeError, match="the data decides its sizes"):
+        compiled(lambda x: ops.nonzero(x))[0](torch.ones(2))
+    with pytest.raises(RuntimeError, match="a compiler might drop its calls"):
+        compiled(lambda x: ops.stir([x], 5))[0](x)
+
+
+def test_an_op_that_pytorch_cannot_declare_is_left_out(clamp_path, tmp_path):
+    schemas = ["a(w: object) -> (y: int8[])", "b(x: T[N]) -> (y: T[N]?)", "c() -> (y: int8[])"]
+    text = f"format = 1\nname = 'partial'\nversion = '1.0.0'\nlibrary = '{clamp_path}'\n"
+    text += "".join(f"[[op]]\nschema = '{it}'\nkernels.cpu = 'clamp'\n" for it in schemas)
+    (tmp_path / "partial.toml").write_text(text)
+    plugin = opdock.install(tmp_path / "partial.toml")
+    with pytest.warns(UserWarning, match="is left out: `(w` is an object|y` is optional)"):
+        ops = opdock.torch.register(plugin)
+    assert [hasattr(ops, name) for name in "abc"] == [False, False, True]
+    plugin.uninstall()

@@ -30,7 +30,11 @@ OPDOCK_MANIFEST(
     "schema = 'zeros_like(x: Tensor) -> (y: Tensor)'\n"
     "kernels = { cpu = 'zeros' }\n"
     "args = ['y']\n"
-    "infer = 'same'\n");
+    "infer = 'same'\n"
+    "[[op]]\n"
+    "schema = 'sized(x: T[N], k: int) -> (y: uint8[min(N, k), max(N % 4, 2), N * sizeof(T)])'\n"
+    "kernels = { cpu = 'zeros' }\n"
+    "args = ['y']\n");
 
 static double* numbers(const TVMFFIAny* value) { return opdock_data(opdock_tensor(value)); }
 static int64_t count(const TVMFFIAny* value) { return opdock_count(opdock_tensor(value)); }

@@ -157,7 +157,8 @@ impl<F> Declaration<F> {
             ensure!(
                 is_reachable,
                 ValueError,
-                "the kernel for `{target}` has a dtype that the schema does not allow"
+                "the kernel for `{target}` has a dtype that the schema does not allow for its first \
+                 variable or tensor; for another, write a condition such as `when T == float32`"
             );
         }
         Ok(())

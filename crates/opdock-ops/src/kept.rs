@@ -184,6 +184,9 @@ impl Plan {
             return Ok(());
         } else if !arguments.is_given(at) && !is_optional {
             return Err(self.op.missing(at));
+        } else if value.as_object().is_none() && value.as_tensor().is_none() && !value.is_none() {
+            let name = self.op.quoted_name(at);
+            fail!(TypeError, "{name} is {value:?}, but a plan's run takes only the tensors");
         }
         for (_, tensor) in value.tensors() {
             layout::packed_bytes(tensor).context(|| self.op.quoted_name(at))?;

@@ -52,6 +52,12 @@ impl Parameter {
 
     fn convert_item(&self, value: &Value) -> Result<Value> {
         Ok(match self.declared.item {
+            // It is most likely a flag that was passed one place too early.
+            item @ (ScalarType::Int | ScalarType::Float | ScalarType::Seed)
+                if value.type_index() == kTVMFFIBool =>
+            {
+                fail!(TypeError, "expected {}, got bool", item.name())
+            }
             ScalarType::Int => value.get::<i64>()?.into(),
             ScalarType::Float => value.get::<f64>()?.into(),
             ScalarType::Bool => value.get::<bool>()?.into(),

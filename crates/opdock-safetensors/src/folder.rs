@@ -23,7 +23,7 @@ pub(crate) fn model_file(folder: &Path) -> Result<PathBuf> {
             [only] => return Ok(folder.join(only)),
             several => {
                 let several = listing(several.iter().map(|name| name.to_string_lossy()));
-                fail!(ValueError, "it has {several}: open one of them");
+                fail!(ValueError, "it has {several}, and no one index of them: open one of them");
             }
         }
     }

@@ -284,7 +284,8 @@ impl Tensor {
         } else if self.overlaps_itself() {
             "its elements overlap each other"
         } else if self.marks() & EXCLUSIVE == 0 {
-            "its memory may be shared with another tensor; write to `to_contiguous()` instead"
+            "its memory may be shared with another tensor; take parts to write with `split`, or \
+             write a copy from `to_contiguous()`"
         } else {
             "it is shared; drop its clones and views first"
         };

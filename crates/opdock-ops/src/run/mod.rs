@@ -25,8 +25,8 @@ pub(crate) struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Leaves each output among the arguments. If the data decides some sizes, they go to `sizes`,
-    /// and without that the outputs are cut to them.
+    /// Leaves each output among the arguments, cut to the sizes that the data decides. With `sizes`,
+    /// those go there instead, and the caller must have given each output, as it takes none back.
     #[inline(always)]
     pub(crate) fn run(
         &self,
@@ -45,6 +45,9 @@ impl Run<'_> {
         }
         for output in &self.decisions.outputs {
             if arguments.values()[output.at].as_tensor().is_none() {
+                if sizes.is_some() {
+                    return Err(self.op.missing(output.at));
+                }
                 self.allocate_output(output, arguments)?;
             }
         }

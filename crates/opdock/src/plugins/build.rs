@@ -62,17 +62,26 @@ fn check_free(name: &str) -> Result<()> {
     }
 }
 
-/// Refuses a kernel whose metadata names the op's own arguments, in another order.
-fn check_order(schema: &Schema, args: &[KernelArg], module: &Module, function: &str) -> Result<()> {
+/// Refuses a kernel whose metadata names too few or too many arguments, or the op's in another order.
+fn check_kernel(
+    schema: &Schema,
+    args: &[KernelArg],
+    module: &Module,
+    function: &str,
+) -> Result<()> {
     let names = || {
         let metadata: Map =
             crate::json::parse(&module.metadata(function).ok()??).ok()?.get().ok()?;
         metadata.get("param_names").ok()??.get::<Vec<String>>().ok()
     };
-    let has_all = |names: &Vec<String>| {
-        args.iter().all(|arg| names.iter().any(|it| it == schema.name_of(*arg)))
-    };
-    match names().filter(has_all).and_then(|names| schema.find_misplaced(args, &names)) {
+    let Some(names) = names() else { return Ok(()) };
+    let given: Vec<&str> = args.iter().map(|arg| schema.name_of(*arg)).collect();
+    if names.len() != given.len() {
+        let (names, given) = (names.join(", "), given.join(", "));
+        fail!(TypeError, "`{function}` takes ({names}), but would be given ({given})");
+    }
+    let has_all = given.iter().all(|arg| names.iter().any(|name| name == arg));
+    match schema.find_misplaced(args, &names).filter(|_| has_all) {
         Some((_, problem)) => {
             fail!(TypeError, "in `{function}`, {problem}; correct it, or give `args`")
         }
@@ -124,7 +133,7 @@ impl Libraries<'_> {
             };
             is_from_tvm |= library.is_compiled_by_tvm();
             if kernels.contains(&symbol) {
-                check_order(&schema, &args, &module, &symbol.function)?;
+                check_kernel(&schema, &args, &module, &symbol.function)?;
             }
             module.function(&symbol.function)
         };

@@ -61,13 +61,13 @@ fn a_fallback_brings_back_what_it_wrote() {
     let mut x = toy.upload(&Tensor::from_vec(vec![5.0_f32, 7.0], &[2]).unwrap()).unwrap();
     let index = |at: i64| toy.upload(&Tensor::from_vec(vec![at], &[1]).unwrap()).unwrap();
 
-    let plan = op.invoke().on(&toy).arg(&x).arg(&index(0)).plan().unwrap();
+    let plan = op.invoke().on(&toy).arg(&x).arg(index(0)).plan().unwrap();
     assert_eq!(plan.copies(), ["x", "at"]);
-    plan.invoke().on(&toy).arg(&mut x).arg(&index(1)).call().unwrap();
+    plan.invoke().on(&toy).arg(&mut x).arg(index(1)).call().unwrap();
     assert_fails(plan.run((&mut x, &index(1))), &["made on a backend for ext_dev:0"]);
-    assert_fails(op.invoke().on(&toy).arg(&mut x).arg(&index(2)).call(), &["`at[0]` is 2"]);
+    assert_fails(op.invoke().on(&toy).arg(&mut x).arg(index(2)).call(), &["`at[0]` is 2"]);
     let strict = op.without_copies();
-    assert_fails(strict.invoke().on(&toy).arg(&mut x).arg(&index(0)).call(), &["runs on the CPU"]);
+    assert_fails(strict.invoke().on(&toy).arg(&mut x).arg(index(0)).call(), &["runs on the CPU"]);
     assert_eq!(toy.download(&x).unwrap().as_slice::<f32>().unwrap(), [5.0, 8.0]);
 }
 

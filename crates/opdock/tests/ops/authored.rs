@@ -60,6 +60,8 @@ fn a_manifest_cannot_swap_a_kernels_named_arguments() {
         unsafe { plugins::install(path) }
     };
     assert_fails(install(""), &["in `subtract`, `b` would be given `a`"]);
+    let too_few = "`subtract` takes (b, a, y), but would be given (b, y)";
+    assert_fails(install("args = ['b', 'y']"), &[too_few]);
     let f = install("args = ['b', 'a', 'y']").unwrap().op("f").unwrap();
     assert_eq!(floats(f.call((&vector(&[5.0_f32]), &vector(&[3.0_f32])))), [2.0]);
 }

@@ -100,7 +100,7 @@ fn a_size_past_its_bound_is_an_error() {
         let schema = "f(x: T[N]) -> (a: T[M <= N], b: T[K <= 2 * N, M])";
         op(schema, Function::variadic(move |_| Ok(answer.clone())))
             .invoke()
-            .arg(&counting(&[3]))
+            .arg(counting(&[3]))
             .outputs()
     };
     assert_eq!(returning([1, 6].into()).unwrap()[1].get::<Tensor>().unwrap().shape(), [6, 1]);
@@ -270,4 +270,25 @@ fn expressions_have_min_max_remainders_and_sizes_of_dtypes() {
     };
     assert_eq!(infer(24, DType::F64).unwrap()[0].shape, [2, 4, 1, 8]);
     assert_fails(infer(24, DType::F32), &["`bytes` has shape [24]", "`x` makes sizeof(T) = 4"]);
+}
+
+#[test]
+fn a_flag_is_not_taken_for_a_number() {
+    let f = op("f(k: int = 2, p: float = 1, s: seed = 0, ks: list[int] = []) -> ()", unreachable());
+    assert_fails(f.call((true,)), &["`k`: expected int, got bool"]);
+    assert_fails(f.call((1, true)), &["`p`: expected float, got bool"]);
+    assert_fails(f.call((1, 1, true)), &["`s`: expected seed, got bool"]);
+    assert_fails(f.call((1, 1, 1, [false])), &["`ks`: item 0: expected int, got bool"]);
+}
+
+#[test]
+fn a_call_that_returns_no_output_must_be_given_each_that_it_makes() {
+    let f = op("f(x: T[N], more: bool) -> (y: T[N], z: T[N] if more, w: T[N]?)", nothing());
+    let (x, mut y) = (counting(&[2]), counting(&[2]));
+    f.call_into((&x, false), (&mut y, (), ())).unwrap();
+    assert_fails(f.call_into((&x, false), ((), (), ())), &["`y` is missing"]);
+    assert_fails(f.call_into((&x, true), (&mut y, (), ())), &["`z` is missing"]);
+    let plan = f.plan((&x, true)).unwrap();
+    assert_fails(plan.run_into((&x,), (&mut y, (), ())), &["`z` is missing"]);
+    assert_fails(plan.run((&x, true)), &["a plan's run takes only the tensors"]);
 }
