@@ -2,14 +2,8 @@
 
 use opdock::{Result, Tensor, plugins};
 use opdock_testkit::{is_own_process, prerequisite, rust_plugin, scratch};
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
-use std::path::PathBuf;
 
 include!(concat!(env!("OUT_DIR"), "/programs.rs"));
-
-fn kernels() -> PathBuf {
-    std::env::current_exe().unwrap().with_file_name(format!("{DLL_PREFIX}kernels{DLL_SUFFIX}"))
-}
 
 fn weights() -> Vec<u8> {
     let header = br#"{"bias":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}"#;
@@ -21,7 +15,7 @@ fn run(source: &str, main: fn() -> Result<()>) {
     let mut files = Vec::new();
     for name in source.split('"').filter(|part| part.ends_with(".so")) {
         let Some(file) = (match name {
-            "kernels.so" => Some(kernels()),
+            "kernels.so" => Some(rust_plugin("manual-examples")),
             "libnn.so" => Some(rust_plugin("nn-plugin")),
             _ => prerequisite(&format!("libs/{name}")),
         }) else {
@@ -43,9 +37,11 @@ fn run(source: &str, main: fn() -> Result<()>) {
 #[test]
 fn the_plugins_ops_run() -> Result<()> {
     // SAFETY: the plugin is the manual's.
-    let plugin = unsafe { plugins::install(kernels()) }?;
-    let x = Tensor::from_vec(vec![1.0f32, 3.0], &[2])?;
-    let results = plugin.ops()?.into_iter().map(|op| op.call((&x,))?.get::<Tensor>()?.to_vec());
-    assert_eq!(results.collect::<Result<Vec<Vec<f32>>>>()?, [[2.0, 4.0], [2.0, 6.0]]);
+    let plugin = unsafe { plugins::install(rust_plugin("manual-examples")) }?;
+    let [add_one, rms_norm] = &plugin.ops()?[..] else { panic!("the manual shows two ops") };
+    let x = Tensor::from_vec(vec![-2.0f32, 2.0], &[2])?;
+    let weight = Tensor::from_vec(vec![1.0f32, 3.0], &[2])?;
+    assert_eq!(add_one.call((&x,))?.get::<Tensor>()?.to_vec::<f32>()?, [-1.0, 3.0]);
+    assert_eq!(rms_norm.call((&x, &weight, 0.0))?.get::<Tensor>()?.to_vec::<f32>()?, [-1.0, 3.0]);
     Ok(())
 }

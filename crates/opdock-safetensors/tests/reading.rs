@@ -195,7 +195,7 @@ fn a_folder_gives_its_model_through_the_links_of_a_cache() -> Result<()> {
     write_byte(&link("1.safetensors"), "w", 1);
     assert_eq!(value(), [1]);
     write_byte(&link("2.safetensors"), "w", 2);
-    assert_fails(Reader::open(&model), &["`1.safetensors`, `2.safetensors`: open one"]);
+    assert_fails(Reader::open(&model), &["`1.safetensors`, `2.safetensors`", "open one"]);
     write_index(&link("a.safetensors.index.json"), json!({"w": "2.safetensors"}));
     assert_eq!(value(), [2]);
     write_index(&link("model.safetensors.index.json"), json!({"w": "./1.safetensors"}));

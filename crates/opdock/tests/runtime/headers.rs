@@ -144,7 +144,12 @@ fn no_struct_is_left_out() {
         let source = std::fs::read_to_string(file.unwrap().path()).unwrap();
         for item in source.split("#[repr(C)]").skip(1) {
             let name = item.split_once("struct ").unwrap().1.split(' ').next().unwrap();
-            assert!(checked.contains(&format!("sizeof({name})")), "{name} is not checked");
+            // What opdock adds is in none of the reference's headers.
+            let is_ours = name.starts_with("Opdock");
+            assert!(
+                is_ours || checked.contains(&format!("sizeof({name})")),
+                "{name} is not checked"
+            );
             count += 1;
         }
     }
