@@ -168,4 +168,4 @@ def test_inspect_shows_conditions_and_effects(cli, kernels):
     ops = json.loads(cli("inspect", kernels, "--json").stdout)["ops"]
     ops = {op["name"].split(".")[1]: op for op in ops}
     assert [name for name, op in ops.items() if not op["pure"]] == ["stir"]
-    assert "cpu when N == 1" in ops["nonzero"]["kernels"]
+    assert [kernel["when"] for kernel in ops["nonzero"]["kernels"]] == ["N == 1", None]
