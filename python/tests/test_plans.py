@@ -76,7 +76,9 @@ def test_a_plan_shows_its_kernel_and_its_copies(kernels):
     assert nonzero.plan(np.zeros(1, "float32")).target == "cpu when N == 1"
     assert take.plan(TABLE[:, :2], ids).copies == []
     assert take.plan(TABLE.T, ids).copies == ["table"]
-    strict = pickle.loads(pickle.dumps(take.without_copies()))
+    strict = take.without_copies()
+    with pytest.raises(pickle.PicklingError, match="without copies"):
+        pickle.dumps(strict)
     with pytest.raises(ValueError, match="`table` would be copied"):
         strict(TABLE.T, ids)
     assert opdock.get_op("kernels.take")(TABLE.T, ids).tolist() == [TABLE[:, 0].tolist()]
