@@ -27,10 +27,7 @@ pub fn file(model: &str, name: &str) -> Result<PathBuf> {
 }
 
 fn fetch(url: &str, path: &Path) -> Result<()> {
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
-        .root_certs(RootCerts::PlatformVerifier)
-        .build();
+    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
     let body = ureq::get(url).config().tls_config(tls).build().call()?.into_body();
     fs::create_dir_all(path.with_file_name(""))?;
     // A fetch that is interrupted must not look finished.

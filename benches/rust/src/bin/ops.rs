@@ -12,7 +12,8 @@ fn main() -> Result<()> {
     let op = Op::new("bench", "1.0.0", Declaration::new(SCHEMA)?.kernel("cpu", kernel.clone())?)?;
     let zeros = Tensor::zeros::<f32>;
     let (a, b, mut c) = (zeros(&[2, 8])?, zeros(&[8])?, zeros(&[2, 8])?);
-    let (function, instance, plan) = (Function::from(op.clone()), op.instance([])?, op.plan((&a, &b))?);
+    let (function, instance, plan) =
+        (Function::from(op.clone()), op.instance([])?, op.plan((&a, &b))?);
 
     let (kernel, op, function, instance, plan) = black_box((kernel, op, function, instance, plan));
     time!("kernel", |_| kernel.call_as((&a, &b, &mut c)).unwrap());
