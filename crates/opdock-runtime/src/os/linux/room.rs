@@ -2,7 +2,7 @@
 
 use opdock_core::{Result, ensure};
 use std::io::{BufRead, BufReader};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 /// Fails if one more library would leave the process short.
 pub(crate) fn check_room() -> Result<()> {
@@ -36,17 +36,26 @@ fn check_keys() -> Result<()> {
 }
 
 /// Without a mapping to spare, no thread starts and no large allocation succeeds.
+///
+/// Counting takes time for each mapping, so a count stands until the process's size has changed by
+/// enough pages to matter: a new mapping takes at least one.
 fn check_mappings() -> Result<()> {
     const SPARE_MAPPINGS: usize = 2048;
-    let limit = std::fs::read_to_string("/proc/sys/vm/max_map_count").ok();
-    let Some(limit) = limit.and_then(|text| text.trim().parse::<usize>().ok()) else {
+    static COUNTED_AT: AtomicUsize = AtomicUsize::new(0);
+    static SLACK: AtomicUsize = AtomicUsize::new(0);
+    let (limit, pages) =
+        (first_number("/proc/sys/vm/max_map_count"), first_number("/proc/self/statm"));
+    let Some((limit, pages)) = limit.zip(pages) else { return Ok(()) };
+    if pages.abs_diff(COUNTED_AT.load(Ordering::Relaxed)) < SLACK.load(Ordering::Relaxed) {
         return Ok(());
-    };
+    }
     let mut maps = BufReader::with_capacity(1 << 16, std::fs::File::open("/proc/self/maps")?);
     let mut used = 0;
     while maps.skip_until(b'\n')? > 0 {
         used += 1;
     }
+    COUNTED_AT.store(pages, Ordering::Relaxed);
+    SLACK.store(limit.saturating_sub(used + SPARE_MAPPINGS).min(used), Ordering::Relaxed);
     ensure!(
         used + SPARE_MAPPINGS <= limit,
         OSError,
@@ -54,4 +63,8 @@ fn check_mappings() -> Result<()> {
          restart it, or raise vm.max_map_count"
     );
     Ok(())
+}
+
+fn first_number(file: &str) -> Option<usize> {
+    std::fs::read_to_string(file).ok()?.split_whitespace().next()?.parse().ok()
 }
