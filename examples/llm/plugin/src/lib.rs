@@ -188,15 +188,13 @@ fn softmax(mut x: Vec<f32>) -> impl Iterator<Item = f32> {
     x.into_iter().map(move |x| x / sum)
 }
 
-/// Keeps 32 partial sums, which the compiler vectorises: with AVX2 where the processor has it.
+/// Keeps 16 partial sums, which the compiler vectorises: with AVX2 where the processor has it.
 #[multiversion(targets("x86_64+avx2"))]
 fn dot<W: Float>(x: &[f32], w: &[W]) -> f32 {
-    let ((x, x_rest), (w, w_rest)) = (x.as_chunks::<32>(), w.as_chunks::<32>());
-    let mut sums = [0.0; 32];
+    let ((x, x_rest), (w, w_rest)) = (x.as_chunks::<16>(), w.as_chunks::<16>());
+    let mut sums = [0.0; 16];
     for (x, w) in zip(x, w) {
         sums = std::array::from_fn(|i| sums[i] + x[i] * w[i].to_f32());
     }
-    let sums: [f32; 8] =
-        std::array::from_fn(|i| sums[i] + sums[i + 8] + sums[i + 16] + sums[i + 24]);
     sums.iter().sum::<f32>() + zip(x_rest, w_rest).map(|(x, w)| x * w.to_f32()).sum::<f32>()
 }
