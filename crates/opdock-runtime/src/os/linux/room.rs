@@ -43,12 +43,11 @@ fn check_mappings() -> Result<()> {
     const SPARE_MAPPINGS: usize = 2048;
     static COUNTED_AT: AtomicUsize = AtomicUsize::new(0);
     static SLACK: AtomicUsize = AtomicUsize::new(0);
-    let (limit, pages) =
-        (first_number("/proc/sys/vm/max_map_count"), first_number("/proc/self/statm"));
-    let Some((limit, pages)) = limit.zip(pages) else { return Ok(()) };
+    let Some(pages) = first_number("/proc/self/statm") else { return Ok(()) };
     if pages.abs_diff(COUNTED_AT.load(Ordering::Relaxed)) < SLACK.load(Ordering::Relaxed) {
         return Ok(());
     }
+    let Some(limit) = first_number("/proc/sys/vm/max_map_count") else { return Ok(()) };
     let mut maps = BufReader::with_capacity(1 << 16, std::fs::File::open("/proc/self/maps")?);
     let mut used = 0;
     while maps.skip_until(b'\n')? > 0 {
