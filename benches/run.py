@@ -182,8 +182,8 @@ def copies() -> None:
     )
 
 
-def python() -> None:
-    """calls from Python, against tvm_ffi, nanobind, ctypes and custom_op"""
+def with_wheel(script: str, *arguments: object) -> str:
+    """What a script of benches/python prints, on a wheel that is built from this checkout."""
     interpreter, wheels, site = python_with_torch(), OUT / "wheel", OUT / "site"
     for stale in wheels, site:
         shutil.rmtree(stale, ignore_errors=True)
@@ -192,9 +192,23 @@ def python() -> None:
     [wheel] = wheels.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
+    program = Program([interpreter, HERE / "python" / script, *arguments], {"PYTHONPATH": site})
+    return program.output().stdout
+
+
+def python() -> None:
+    """calls from Python, against tvm_ffi, nanobind, ctypes and custom_op"""
     cc("empty", *SHARED)
-    program = Program([interpreter, HERE / "python/run.py", OUT], {"PYTHONPATH": site})
-    print(program.output().stdout)
+    print(with_wheel("run.py", OUT))
+
+
+def adapters() -> None:
+    """an op in PyTorch, JAX, ONNX Runtime and candle, against each one's own"""
+    cc("add", *SHARED)
+    manifest = REPO / "adapters/candle/Cargo.toml"
+    build(["cargo", "build", "--release", "--example=cost", "--manifest-path", manifest])
+    candle = Program([manifest.parent / "target/release/examples/cost", OUT / "add.so"], {})
+    print(with_wheel("adapters.py", OUT / "add.so") + candle.output().stdout)
 
 
 def launch() -> None:
@@ -329,6 +343,7 @@ PARTS: dict[str, Callable[[], None]] = {
         ops,
         copies,
         python,
+        adapters,
         launch,
         model,
         llm,

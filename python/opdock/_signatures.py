@@ -19,7 +19,7 @@ class _Text(str):
         return str(self)
 
 
-def _identifier(name: str | None, position: int) -> str:
+def identifier(name: str | None, position: int) -> str:
     if name and keyword.iskeyword(name):
         return f"{name}_"
     return name if name and name.isidentifier() else f"arg{position}"
@@ -28,7 +28,7 @@ def _identifier(name: str | None, position: int) -> str:
 def of_function(params: list[tuple[str | None, str]], returns: str) -> Signature:
     """From the names and types in a function's metadata."""
     parameters = [
-        Parameter(_identifier(name, at), Parameter.POSITIONAL_ONLY, annotation=_Text(annotation))
+        Parameter(identifier(name, at), Parameter.POSITIONAL_ONLY, annotation=_Text(annotation))
         for at, (name, annotation) in enumerate(params)
     ]
     return Signature(parameters, return_annotation=_Text(returns))
@@ -62,7 +62,7 @@ def of_op(op: Op) -> Signature:
     ]
     rows += [(param.name, _annotation(param, optional=True), None) for param in op.outputs]
     parameters = [
-        Parameter(_identifier(name, at), Parameter.POSITIONAL_OR_KEYWORD, default=d, annotation=a)
+        Parameter(identifier(name, at), Parameter.POSITIONAL_OR_KEYWORD, default=d, annotation=a)
         for at, (name, a, d) in enumerate(rows)
     ]
     outputs = [_annotation(param) for param in op.outputs] or [_Text("None")]

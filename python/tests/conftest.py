@@ -1,6 +1,8 @@
 """Builds the real plugins that the tests load."""
 
+import importlib
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -12,6 +14,12 @@ import pytest
 import opdock
 
 ROOT = Path(__file__).resolve().parents[2]
+# For `shard_map`. JAX reads this when it is imported.
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+KERNELS = """#include <opdock.h>
+#define F(at) ((float*)opdock_data(opdock_tensor(&args[at])))
+OPDOCK_EXPORT(kernel) { BODY; return 0; }
+"""
 
 
 def cargo_library(folder: str) -> Path:
@@ -54,6 +62,66 @@ def kernels() -> Iterator[opdock.Plugin]:
     plugin = opdock.install(cargo_library("tests/plugins/kernels"), name="kernels")
     yield plugin
     plugin.uninstall()
+
+
+@pytest.fixture(scope="session")
+def adapted_path(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    library = opdock.build(ROOT / "tests/fixtures/adapted.c")
+    manifest = tmp_path_factory.mktemp("adapted") / "adapted.toml"
+    text = (ROOT / "tests/fixtures/adapted.toml").read_text()
+    manifest.write_text(f"library = '{library}'\n{text}")
+    return manifest
+
+
+@pytest.fixture(scope="session")
+def adapted(adapted_path: Path) -> Iterator[opdock.Plugin]:
+    """Ops that are hard for a framework to get right."""
+    plugin = opdock.install(adapted_path)
+    yield plugin
+    plugin.uninstall()
+
+
+@pytest.fixture(scope="session")
+def ops(nn: opdock.Plugin):
+    """The operators of `nn`."""
+    return importlib.import_module("opdock.torch").register(nn)
+
+
+@pytest.fixture(scope="session")
+def hard(adapted: opdock.Plugin):
+    """The operators of `adapted`."""
+    with pytest.warns(UserWarning, match="adapted.opaque is left out: `w` is an object"):
+        return importlib.import_module("opdock.torch").register(adapted)
+
+
+@pytest.fixture
+def fresh_torch():
+    import torch
+
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+@pytest.fixture
+def rebuilt(tmp_path: Path) -> Iterator[Callable[..., opdock.Plugin]]:
+    """Installs a plugin whose ops all have one kernel, or reloads it if it has been installed."""
+    plugins: dict[str, opdock.Plugin] = {}
+
+    def build(name: str, schemas: list[str], body: str = "", extra: str = "") -> opdock.Plugin:
+        library = opdock.build_source(KERNELS.replace("BODY", body))
+        text = f"format = 1\nname = '{name}'\nversion = '1.0.0'\nlibrary = '{library}'\n"
+        for schema in schemas:
+            text += f"[[op]]\nschema = {json.dumps(schema)}\nkernels.cpu = 'kernel'\n{extra}\n"
+        (tmp_path / f"{name}.toml").write_text(text)
+        if name in plugins:
+            plugins[name].reload()
+        else:
+            plugins[name] = opdock.install(tmp_path / f"{name}.toml", reloadable=True)
+        return plugins[name]
+
+    yield build
+    for plugin in set(plugins.values()) & set(opdock.plugins()):
+        plugin.uninstall()
 
 
 @pytest.fixture(scope="session")

@@ -157,6 +157,15 @@ impl<'a> Arguments<'a> {
         self.writable &= !(1 << at);
     }
 
+    /// Puts an argument in place of what was there.
+    #[inline]
+    pub(crate) fn replace_with_arg(&mut self, at: usize, arg: Arg<'a>) {
+        self.release(at);
+        self.given &= !(1 << at);
+        self.writable &= !(1 << at);
+        self.pass(at, arg);
+    }
+
     /// Puts a new tensor, which the kernel may write, in place of what was there.
     #[inline]
     pub(crate) fn replace_with_new(&mut self, at: usize, mut tensor: Tensor) -> Result<()> {

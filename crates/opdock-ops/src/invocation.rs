@@ -3,11 +3,14 @@
 use crate::arguments::Arguments;
 use crate::instance::State;
 use crate::plan::Decisions;
-use crate::run::Run;
+use crate::run::{Run, Source};
 use crate::schema::Arity;
 use crate::{Executor, Op, Plan, TensorMeta, meta};
 use opdock_core::internal::did_you_mean;
-use opdock_core::{Args, Array, Call, Context, Error, IntoArg, Result, Value, ensure, error, fail};
+use opdock_core::{
+    Arg, Args, Array, Call, Context, DType, Device, Error, IntoArg, Result, Value, ensure, error,
+    fail,
+};
 use std::sync::Arc;
 
 /// A call that is being put together. An argument that cannot be passed fails the call.
@@ -68,6 +71,17 @@ impl<'a> Invocation<'a> {
             Err(error) => _ = self.failure.get_or_insert(error),
         }
         self
+    }
+
+    /// Passes the input or output at a position among the schema's `params`.
+    #[inline(always)]
+    pub fn set(&mut self, at: usize, value: impl IntoArg<'a>) {
+        let place =
+            if at < self.op.rules().slot_count { self.unfilled(at) } else { Err(too_many()) };
+        match place.and_then(|_| value.into_arg()) {
+            Ok(arg) => self.arguments.pass(at, arg),
+            Err(error) => _ = self.failure.get_or_insert(error),
+        }
     }
 
     /// Runs on a backend, and not simply wherever the inputs are.
@@ -153,6 +167,39 @@ impl<'a> Invocation<'a> {
     pub fn sizes(mut self) -> Result<Vec<usize>> {
         let mut sizes = Vec::new();
         self.run(Some(&mut sizes)).map(|()| sizes)
+    }
+
+    /// Like [`Invocation::sizes`], with each output that was not passed coming from `source`. That
+    /// gets the output's index, dtype, shape and device, and answers with `&mut` of such a tensor.
+    #[inline(always)]
+    pub fn sizes_with(
+        &mut self,
+        mut source: impl FnMut(usize, DType, &[usize], Device) -> Result<Arg<'a>>,
+    ) -> Result<Vec<usize>> {
+        let mut sizes = Vec::new();
+        let outcome = self.try_run_with(&mut source, &mut sizes);
+        outcome.map(|()| sizes).map_err(|error| self.op.blame(error))
+    }
+
+    fn try_run_with(&mut self, source: &mut Source<'_, 'a>, sizes: &mut Vec<usize>) -> Result<()> {
+        let Self { op, executor, ref mut arguments, .. } = *self;
+        self.failure.take().map_or(Ok(()), Err)?;
+        let mut own = Decisions::new();
+        let decisions = match self.plan {
+            Some(plan) => {
+                let decisions = plan.decisions_for(arguments, executor)?;
+                op.ask_for_outputs(&decisions.outputs, arguments, source, |_, _| Ok(()))?;
+                decisions
+            }
+            None => {
+                op.decide(arguments, executor, &mut own)?;
+                let note = |rule: &_, tensor: &_| own.footprints.add(rule, tensor);
+                op.ask_for_outputs(&own.outputs, arguments, source, note)?;
+                &own
+            }
+        };
+        let state = self.state.map(|state| &**state);
+        Run { op, decisions, executor, state }.run(arguments, Some(sizes))
     }
 
     /// Plans the call unless it has a plan, and runs it.

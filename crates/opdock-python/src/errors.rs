@@ -68,7 +68,7 @@ pub fn exception_for(py: Python<'_>, error: &Error, causes: usize) -> PyErr {
 }
 
 #[cold]
-fn to_exception(py: Python<'_>, error: &Error) -> PyErr {
+pub fn to_exception(py: Python<'_>, error: &Error) -> PyErr {
     // A kernel that was interrupted has left the signal handler's exception pending.
     attached(py, || PyErr::take(py).unwrap_or_else(|| exception_for(py, error, 0)))
 }

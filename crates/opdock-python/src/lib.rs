@@ -1,5 +1,6 @@
 //! The compiled part of the Python package. `python/opdock/_native.pyi` describes its interface.
 
+mod adapters;
 mod arrays;
 mod backend;
 mod callback;
@@ -18,6 +19,7 @@ mod pickling;
 mod plan;
 mod plugin;
 mod registry;
+mod symbolic;
 mod tensor;
 mod tools;
 mod torch;
@@ -39,6 +41,10 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        adapters::{
+            onnx_offering, onnx_refusal, torch_check_room, torch_connect, torch_exception,
+            torch_implement, torch_schema, xla_capsules,
+        },
         backend::{Backend, backends, create_backend},
         function::Function,
         module::{Module, load, system_lib},
@@ -54,6 +60,7 @@ mod _native {
         plugin::{Plugin, get_plugin, install, plugins},
         registry::{get_function, list_functions, set_function, unregister},
         runtime,
+        symbolic::{compute_shapes, given_outputs},
         tensor::{DType, Device, Tensor},
         tools::{build, cache_folder, include_dir, run_command},
     };

@@ -224,11 +224,7 @@ impl Op {
 
     /// The outputs' sizes, such as `2 * batch`, from sizes that are numbers or symbols.
     fn infer_symbolic(&self, inputs: BTreeMap<String, Vec<String>>) -> PyResult<Vec<Vec<String>>> {
-        let sizes: Vec<Vec<&str>> =
-            inputs.values().map(|sizes| sizes.iter().map(String::as_str).collect()).collect();
-        let inputs: Vec<_> = inputs.keys().zip(&sizes).map(|(k, v)| (&**k, &**v)).collect();
-        let shapes =
-            self.inner.schema().infer_symbolic(&inputs).map_err(opdock::Error::from).raise()?;
+        let shapes = crate::symbolic::infer_symbolic(self, &inputs)?;
         Ok(shapes.iter().map(|shape| shape.iter().map(ToString::to_string).collect()).collect())
     }
 

@@ -76,6 +76,18 @@ impl Param {
         self.inner().is_written()
     }
 
+    /// Whether it is a tensor that is in main memory, whatever device the op runs on.
+    #[getter]
+    fn on_cpu(&self) -> bool {
+        self.inner().tensor().is_some_and(|tensor| tensor.on_cpu)
+    }
+
+    /// When the op gives this output, if that follows from the inputs.
+    #[getter]
+    fn condition(&self) -> Option<String> {
+        self.inner().tensor()?.condition.as_ref().map(ToString::to_string)
+    }
+
     /// Whether the caller may leave out this input.
     #[getter]
     fn has_default(&self) -> bool {

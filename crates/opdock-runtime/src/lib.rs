@@ -29,10 +29,12 @@ pub use os::LibraryFile;
 pub use registry::{Owner, Registrations, transaction};
 pub use services::pool::{parallel_threads, set_thread_limit};
 
-/// What opdock's macros and its Python package use. It may change in any release.
+/// What opdock's macros, adapters and Python package use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::locks::LoaderLock;
+    pub use crate::registry::generation;
+    pub use crate::services::environment::answer_allocation;
     pub use linkme;
     pub use opdock_abi as abi;
 }

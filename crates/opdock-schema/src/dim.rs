@@ -56,7 +56,8 @@ impl Operator {
         }
     }
 
-    pub(crate) fn sign(self) -> &'static str {
+    /// How a schema writes it.
+    pub fn sign(self) -> &'static str {
         match self {
             Self::Add => "+",
             Self::Subtract => "-",

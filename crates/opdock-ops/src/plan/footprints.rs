@@ -1,6 +1,9 @@
 //! The memory of a call's tensors, if all are packed, from which a run's checks are quick.
 
 use crate::arguments::INLINE;
+use crate::layout;
+use crate::rules::TensorRule;
+use opdock_core::{DType, Result, TensorRef};
 use smallvec::SmallVec;
 
 /// The memory of a packed tensor, wherever it starts.
@@ -26,9 +29,19 @@ impl Footprints {
         Self { items: SmallVec::new(), suffice: true }
     }
 
+    /// Fails if the tensor's shape is malformed.
     #[inline(always)]
-    pub(super) fn push(&mut self, footprint: Footprint) {
-        if self.items.len() < INLINE { self.items.push(footprint) } else { self.give_up() }
+    pub(crate) fn add(&mut self, rule: &TensorRule, tensor: &TensorRef) -> Result<()> {
+        let is_written = rule.declared.written;
+        match layout::packed_bytes(tensor)?.filter(|_| self.items.len() < INLINE) {
+            // The bytes of bools that are both read and written must be checked.
+            Some(bytes) if !is_written || tensor.dtype() != DType::BOOL => {
+                let (at, alignment_mask) = (rule.at as u32, rule.alignment_mask(tensor) as u16);
+                self.items.push(Footprint { bytes, at, alignment_mask, is_written });
+            }
+            _ => self.give_up(),
+        }
+        Ok(())
     }
 
     /// Makes every run check its tensors in full.

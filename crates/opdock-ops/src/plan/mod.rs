@@ -13,7 +13,7 @@ pub(crate) use matching::{Shape, unchecked};
 use crate::arguments::Arguments;
 use crate::rules::TensorRule;
 use crate::schema::{Arity, ScalarType};
-use crate::{Executor, Op, TensorMeta, layout};
+use crate::{Executor, Op, TensorMeta};
 use bindings::CallFacts;
 use footprints::Footprints;
 use matching::Matcher;
@@ -179,16 +179,7 @@ impl<'a> Planner<'a> {
     /// This comes first, as it finds a malformed shape.
     #[inline(always)]
     fn add_footprint(&mut self, rule: &TensorRule, tensor: &TensorRef) -> Result<()> {
-        let is_written = rule.declared.written;
-        match layout::packed_bytes(tensor).context(|| self.op.quoted_name(rule.at))? {
-            // The bytes of bools that are both read and written must be checked.
-            Some(bytes) if !is_written || tensor.dtype() != DType::BOOL => {
-                let (at, alignment_mask) = (rule.at as u32, rule.alignment_mask(tensor) as u16);
-                self.footprints.push(Footprint { bytes, at, alignment_mask, is_written });
-            }
-            _ => self.footprints.give_up(),
-        }
-        Ok(())
+        self.footprints.add(rule, tensor).context(|| self.op.quoted_name(rule.at))
     }
 
     #[inline(never)]

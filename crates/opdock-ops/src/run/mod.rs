@@ -3,8 +3,11 @@
 mod bounded;
 mod elements;
 mod memory;
+mod sources;
 mod stand_ins;
 mod workspace;
+
+pub(crate) use sources::Source;
 
 use crate::arguments::{Arguments, ForKernel, INLINE};
 use crate::executor::InPlace;

@@ -5,8 +5,8 @@ use crate::interpreter::attached;
 use opdock::abi::{
     DLManagedTensorVersioned, DLPackManagedTensorAllocator, DLPackVersion, DLTensor,
 };
-use opdock::internal::{calls, status};
 use opdock::{Device, StreamGuard, Tensor};
+use opdock_adapter::AllocatorGuard;
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -112,26 +112,11 @@ impl Lender {
 
     /// Lets this thread's kernels use both, while the result lives.
     #[inline]
-    pub fn lend(self) -> opdock::Result<(LentAllocator, Option<StreamGuard>)> {
-        let mut previous = None;
+    pub fn lend(self) -> opdock::Result<(AllocatorGuard, Option<StreamGuard>)> {
         // SAFETY: the table's allocator keeps to DLPack's contract, and needs no GIL.
-        status(unsafe {
-            calls::TVMFFIEnvSetDLPackManagedTensorAllocator(self.allocate, 0, &mut previous)
-        }?)?;
-        let allocator = LentAllocator(previous);
+        let allocator = unsafe { AllocatorGuard::new(self.allocate) }?;
         // SAFETY: the library is using this stream for the device.
         let enter = || unsafe { StreamGuard::new(self.device, self.stream) };
         Ok((allocator, (!self.device.is_cpu()).then(enter).transpose()?))
-    }
-}
-
-/// Puts the thread's earlier allocator back when it is dropped.
-pub struct LentAllocator(Option<DLPackManagedTensorAllocator>);
-
-impl Drop for LentAllocator {
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: the runtime gave us this allocator.
-        _ = unsafe { calls::TVMFFIEnvSetDLPackManagedTensorAllocator(self.0, 0, null_mut()) };
     }
 }

@@ -22,6 +22,12 @@ use table::Table;
 
 static TABLE: LazyLock<Table<Entry>> = LazyLock::new(Table::new);
 
+/// A number that grows whenever any name comes to mean something else.
+#[inline]
+pub fn generation() -> u64 {
+    TABLE.generation()
+}
+
 /// Reads what a name holds, as this thread's open transaction would leave it. `read` is quick.
 #[inline]
 pub(crate) fn get<R>(space: Space, name: &[u8], read: impl FnOnce(&Entry) -> R) -> Option<R> {

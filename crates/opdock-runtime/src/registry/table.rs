@@ -152,6 +152,11 @@ impl<V: Send + Sync> Table<V> {
         }
     }
 
+    #[inline]
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
+    }
+
     /// `read` must be quick, since a writer may be waiting for it.
     #[inline]
     pub(super) fn get<R>(

@@ -98,13 +98,26 @@ unsafe extern "C" fn default_allocator(
     context: *mut c_void,
     set_error: DLPackSetError,
 ) -> c_int {
+    // SAFETY: these are the arguments of a DLPack allocator.
+    unsafe { answer_allocation(prototype, out, context, set_error, allocate_by_default) }
+}
+
+/// The body of a DLPack allocator that gets its tensors from `make`.
+///
+/// # Safety
+/// The other arguments are those that the allocator was called with.
+pub unsafe fn answer_allocation(
+    prototype: *mut DLTensor,
+    out: *mut *mut DLManagedTensorVersioned,
+    context: *mut c_void,
+    set_error: DLPackSetError,
+    make: impl FnOnce(DType, &[usize], Device) -> Result<Tensor>,
+) -> c_int {
     let outcome = status(guard(|| {
         // SAFETY: DLPack passes a valid prototype and a result slot. No element is read.
         unsafe {
             let like = TensorRef::borrow_raw(&*prototype)?;
-            out.write(
-                allocate_by_default(like.dtype(), like.shape(), like.device())?.into_dlpack(),
-            );
+            out.write(make(like.dtype(), like.shape(), like.device())?.into_dlpack());
         }
         Ok(())
     }));

@@ -1,0 +1,209 @@
+//! ONNX Runtime's table of functions, with its errors and its tensors.
+
+use opdock::{DType, Device, Error, Result, error};
+use opdock_adapter::Memory;
+use ort_sys::{
+    ONNXTensorElementDataType as ElementType, OrtApi, OrtApiBase, OrtErrorCode, OrtSessionOptions,
+    OrtStatusPtr, OrtValue,
+};
+use std::ffi::{CStr, CString};
+use std::ptr::{null, null_mut};
+
+/// The first that reads lists of strings.
+pub(crate) const VERSION: u32 = 25;
+
+/// It has no complex tensors, and packs those of under a byte in a way of its own.
+pub(crate) const DTYPES: [(DType, ElementType); 17] = {
+    use ElementType::*;
+    [
+        (DType::F32, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT),
+        (DType::I64, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64),
+        (DType::F16, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16),
+        (DType::F64, ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE),
+        (DType::BF16, ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16),
+        (DType::BOOL, ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL),
+        (DType::I8, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8),
+        (DType::I16, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16),
+        (DType::I32, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32),
+        (DType::U8, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8),
+        (DType::U16, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16),
+        (DType::U32, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT32),
+        (DType::U64, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT64),
+        (DType::new(10, 8, 1), ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FN),
+        (DType::new(11, 8, 1), ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FNUZ),
+        (DType::new(12, 8, 1), ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2),
+        (DType::new(13, 8, 1), ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2FNUZ),
+    ]
+};
+
+pub(crate) fn element_type(dtype: DType) -> Option<ElementType> {
+    DTYPES.iter().find(|(ours, _)| *ours == dtype).map(|(_, theirs)| *theirs)
+}
+
+/// From a number, since a newer release may have types that the enum lacks.
+#[inline]
+pub(crate) fn dtype_of(number: i64) -> Result<DType> {
+    let found = DTYPES.iter().find(|(_, theirs)| *theirs as i64 == number);
+    found
+        .map(|(ours, _)| *ours)
+        .ok_or_else(|| error!(TypeError, "ops do not take ONNX's element type {number}"))
+}
+
+pub(crate) fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
+/// Calls a function that returns a status.
+macro_rules! call {
+    ($api:expr, $name:ident($($argument:expr),*)) => { $api.check(($api.table().$name)($($argument),*)) };
+}
+/// Calls one whose last parameter receives its result.
+macro_rules! ask {
+    ($api:expr, $name:ident($($argument:expr),*)) => {{
+        let mut answer = std::mem::MaybeUninit::uninit();
+        $crate::api::call!($api, $name($($argument,)* answer.as_mut_ptr())).map(|()| answer.assume_init())
+    }};
+}
+pub(crate) use {ask, call};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Api(*const OrtApi);
+
+// SAFETY: the table never changes, and lasts as long as the sessions that call us.
+unsafe impl Send for Api {}
+// SAFETY: the table is only read.
+unsafe impl Sync for Api {}
+
+impl Api {
+    /// # Safety
+    /// The pointer is ONNX Runtime's.
+    pub(crate) unsafe fn new(base: *const OrtApiBase) -> Result<Self> {
+        // SAFETY: it gives a table or null, and its version as a C string.
+        unsafe {
+            let table = ((*base).GetApi)(VERSION);
+            let version = || CStr::from_ptr(((*base).GetVersionString)()).to_string_lossy();
+            let too_old = || {
+                error!(
+                    ImportError,
+                    "opdock needs ONNX Runtime 1.{VERSION} or later, not {}",
+                    version()
+                )
+            };
+            Some(Self(table)).filter(|_| !table.is_null()).ok_or_else(too_old)
+        }
+    }
+
+    /// A table that any release has. It serves only to make a status.
+    ///
+    /// # Safety
+    /// The pointer is ONNX Runtime's.
+    pub(crate) unsafe fn oldest(base: *const OrtApiBase) -> Self {
+        // SAFETY: every release has the first version.
+        Self(unsafe { ((*base).GetApi)(1) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn table(&self) -> &OrtApi {
+        // SAFETY: the table has all of `VERSION`, and lasts.
+        unsafe { &*self.0 }
+    }
+
+    /// # Safety
+    /// The status is the caller's to give.
+    #[inline(always)]
+    pub(crate) unsafe fn check(self, status: OrtStatusPtr) -> Result<()> {
+        // SAFETY: it is not null, and is ours.
+        if status.0.is_null() { Ok(()) } else { Err(unsafe { self.take(status) }) }
+    }
+
+    /// # Safety
+    /// The status is not null, and is the caller's to give.
+    #[cold]
+    unsafe fn take(self, status: OrtStatusPtr) -> Error {
+        // SAFETY: the message is a C string, and is copied before its status is released.
+        unsafe {
+            let error = error!(
+                RuntimeError,
+                "{}",
+                CStr::from_ptr((self.table().GetErrorMessage)(status.0)).to_string_lossy()
+            );
+            (self.table().ReleaseStatus)(status.0);
+            error
+        }
+    }
+
+    #[inline]
+    pub(crate) fn status(self, outcome: Result<()>) -> OrtStatusPtr {
+        let Err(error) = outcome else { return OrtStatusPtr::default() };
+        let code = match error.kind() {
+            "ValueError" | "TypeError" | "IndexError" => OrtErrorCode::ORT_INVALID_ARGUMENT,
+            _ => OrtErrorCode::ORT_FAIL,
+        };
+        let message = c_text(&format!("{}: {}", error.kind(), error.message()));
+        // SAFETY: every table starts with this function, which copies the message.
+        unsafe { ((*self.0).CreateStatus)(code, message.as_ptr()) }
+    }
+
+    /// Reads a string from a function that gives its size when it gets no buffer.
+    ///
+    /// # Safety
+    /// `read` is such a function.
+    pub(crate) unsafe fn text(
+        self,
+        read: impl Fn(*mut std::ffi::c_char, *mut usize) -> OrtStatusPtr,
+    ) -> Result<String> {
+        let mut size = 0;
+        // SAFETY: each status is ours, and the buffer has the size that was asked for.
+        let mut bytes = unsafe {
+            self.check(read(null_mut(), &mut size))?;
+            let mut bytes = vec![0_u8; size];
+            self.check(read(bytes.as_mut_ptr().cast(), &mut size))?;
+            bytes
+        };
+        bytes.pop();
+        String::from_utf8(bytes).map_err(|_| error!(ValueError, "it is not UTF-8"))
+    }
+
+    /// # Safety
+    /// The options are ONNX Runtime's.
+    pub(crate) unsafe fn config_entry(
+        self,
+        options: *mut OrtSessionOptions,
+        key: &CStr,
+    ) -> Result<Option<String>> {
+        // SAFETY: the options and the key are valid, and the entry is read as any string is.
+        unsafe {
+            let is_set = ask!(self, HasSessionConfigEntry(options, key.as_ptr()))? != 0;
+            let read = |text, size| {
+                (self.table().GetSessionConfigEntry)(options, key.as_ptr(), text, size)
+            };
+            is_set.then(|| self.text(read)).transpose()
+        }
+    }
+
+    /// # Safety
+    /// The value is a tensor in main memory, which outlives `'a`.
+    #[inline]
+    pub(crate) unsafe fn memory<'a>(self, value: *const OrtValue) -> Result<Memory<'a>> {
+        let (mut number, mut sizes, mut rank) = (0_i32, null(), 0);
+        // SAFETY: the value is a tensor, which has a size for each axis.
+        unsafe {
+            call!(
+                self,
+                GetTensorElementTypeAndShapeDataReference(
+                    value,
+                    (&raw mut number).cast(),
+                    &mut sizes,
+                    &mut rank
+                )
+            )?;
+            Ok(Memory {
+                dtype: dtype_of(number.into())?,
+                data: ask!(self, GetTensorMutableData(value.cast_mut()))?,
+                shape: if rank == 0 { &[] } else { std::slice::from_raw_parts(sizes.cast(), rank) },
+                strides: None,
+                device: Device::CPU,
+            })
+        }
+    }
+}

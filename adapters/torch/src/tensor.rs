@@ -1,0 +1,154 @@
+//! PyTorch's tensors.
+
+use crate::abi::{Handle, Torch, ask};
+use opdock_adapter::Memory;
+use opdock_core::{DType, Device, Result, TensorRef, Value, ensure};
+use smallvec::{SmallVec, smallvec};
+use std::ffi::c_void;
+
+/// One reference to a tensor.
+pub(crate) struct TorchTensor {
+    torch: &'static Torch,
+    handle: Handle,
+}
+
+// SAFETY: PyTorch counts references atomically, and any thread may drop one.
+unsafe impl Send for TorchTensor {}
+
+impl Drop for TorchTensor {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours.
+        unsafe { (self.torch.functions.aoti_torch_delete_tensor_object)(self.handle) };
+    }
+}
+
+impl TorchTensor {
+    /// # Safety
+    /// The handle is a tensor's, and is the caller's to give.
+    #[inline]
+    pub(crate) unsafe fn adopt(torch: &'static Torch, handle: Handle) -> Self {
+        Self { torch, handle }
+    }
+
+    #[inline]
+    pub(crate) fn into_raw(self) -> u64 {
+        std::mem::ManuallyDrop::new(self).handle as u64
+    }
+
+    /// A packed tensor from PyTorch's allocator. Its elements are not set.
+    #[inline]
+    pub(crate) fn empty(
+        torch: &'static Torch,
+        dtype: DType,
+        shape: &[usize],
+        device: Device,
+    ) -> Result<Self> {
+        let (number, (kind, index)) = (torch.number_of(dtype)?, torch.numbers_of(device)?);
+        let mut strides: SmallVec<[isize; 8]> = smallvec![1; shape.len()];
+        for axis in (1..shape.len()).rev() {
+            strides[axis - 1] = strides[axis].wrapping_mul(shape[axis].max(1).cast_signed());
+        }
+        let (rank, sizes, strides) = (shape.len() as i64, shape.as_ptr(), strides.as_ptr());
+        // SAFETY: there is a size and a stride for each axis.
+        let made = unsafe {
+            ask!(torch, aoti_torch_empty_strided(rank, sizes, strides, number, kind, index))
+        };
+        let out_of_memory = |cause| {
+            opdock_core::error!(MemoryError, "PyTorch cannot allocate {dtype}{shape:?} on {device}")
+                .caused_by(cause)
+        };
+        Ok(Self { torch, handle: made.map_err(out_of_memory)? })
+    }
+
+    /// Copies between any devices and strides, on PyTorch's current stream.
+    ///
+    /// # Safety
+    /// `target` may be written.
+    pub(crate) unsafe fn copy(
+        torch: &'static Torch,
+        source: &TensorRef,
+        target: &TensorRef,
+    ) -> Result<()> {
+        let over = |tensor: &TensorRef| {
+            let (number, (kind, index)) =
+                (torch.number_of(tensor.dtype())?, torch.numbers_of(tensor.device())?);
+            let (data, shape, strides) = (tensor.data_ptr(), tensor.shape(), tensor.strides());
+            let (rank, sizes, strides) = (shape.len() as i64, shape.as_ptr(), strides.as_ptr());
+            // SAFETY: the description is a valid tensor's, which outlives the result.
+            unsafe {
+                ask!(
+                    torch,
+                    aoti_torch_create_tensor_from_blob(
+                        data, rank, sizes, strides, 0, number, kind, index
+                    )
+                )
+            }
+            .map(|handle| Self { torch, handle })
+        };
+        let (source, target) = (over(source)?, over(target)?);
+        // SAFETY: both are tensors, and the target may be written.
+        match unsafe { (torch.functions.aoti_torch_copy_)(target.handle, source.handle, 0) } {
+            0 => Ok(()),
+            _ => Err(torch.failure("aoti_torch_copy_")),
+        }
+    }
+
+    /// Asking for a pointer to write through gives a lazy clone memory of its own.
+    #[inline]
+    pub(crate) fn data(&self, is_written: bool) -> Result<*mut c_void> {
+        // SAFETY: the handle is a tensor's.
+        unsafe {
+            match is_written {
+                true => ask!(self.torch, torch_get_mutable_data_ptr(self.handle)),
+                false => ask!(self.torch, torch_get_const_data_ptr(self.handle)),
+            }
+        }
+    }
+
+    /// The tensor as a frame takes it. Python's `None` is a tensor that is not defined.
+    ///
+    /// # Safety
+    /// As for [`Memory::lend`], for which `self` must be kept.
+    #[inline]
+    pub(crate) unsafe fn lend(&self, is_written: bool) -> Result<Value> {
+        let Self { torch, handle } = *self;
+        // SAFETY: the handle is a tensor's, which has a size and a stride for each axis if it is strided.
+        unsafe {
+            if !ask!(torch, aoti_torch_is_defined(handle))? {
+                return Ok(Value::NONE);
+            }
+            let is_dense = ask!(torch, aoti_torch_get_layout(handle))? == torch.strided;
+            ensure!(is_dense, TypeError, "it is sparse or nested: pass a dense tensor");
+            let dtype = torch.dtype_of(ask!(torch, aoti_torch_get_dtype(handle))?)?;
+            let kind = ask!(torch, aoti_torch_get_device_type(handle))?;
+            let device =
+                torch.device_of(kind, ask!(torch, aoti_torch_get_device_index(handle))?)?;
+            let (shape, strides): (&[usize], &[isize]) =
+                match ask!(torch, aoti_torch_get_dim(handle))? as usize {
+                    0 => (&[], &[]),
+                    rank => (
+                        std::slice::from_raw_parts(
+                            ask!(torch, aoti_torch_get_sizes(handle))?,
+                            rank,
+                        ),
+                        std::slice::from_raw_parts(
+                            ask!(torch, aoti_torch_get_strides(handle))?,
+                            rank,
+                        ),
+                    ),
+                };
+            if !shape.contains(&0) {
+                let reach =
+                    |(size, stride): (&usize, &isize)| (*size as i128 - 1) * *stride as i128;
+                let first = i128::from(ask!(torch, aoti_torch_get_storage_offset(handle))?);
+                let last = first + shape.iter().zip(strides).map(reach).sum::<i128>();
+                let bytes = i128::from(ask!(torch, aoti_torch_get_storage_size(handle))?);
+                let fits = (last + 1).saturating_mul(dtype.size() as i128) <= bytes;
+                ensure!(fits, BufferError, "its storage has been shrunk to {bytes} bytes");
+            }
+            Memory { data: self.data(is_written)?, shape, strides: Some(strides), dtype, device }
+                .lend()
+        }
+    }
+}

@@ -1,0 +1,52 @@
+"""What the adapters for PyTorch, JAX and ONNX Runtime share."""
+
+import warnings
+from typing import Any
+
+from opdock._native import Op, Param, Plugin, get_op
+
+
+def ops_of(plugin: Plugin) -> list[Op]:
+    if not isinstance(plugin, Plugin):
+        kind = type(plugin).__name__
+        raise TypeError(f"expected a Plugin, as `opdock.install` returns, but got {kind}")
+    if not plugin.ops:
+        raise ValueError(f"the plugin `{plugin.name}` declares no ops")
+    return plugin.ops
+
+
+def warn_left_out(op: Op, reason: object) -> None:
+    """Blames whoever called `register`."""
+    warnings.warn(f"{op.name} is left out: {reason}", stacklevel=3)
+
+
+def short_name(op: Op) -> str:
+    return op.name.removeprefix(f"{op.plugin}.")
+
+
+def requested_outputs(op: Op) -> list[Param]:
+    """The outputs that the op gives only if its caller asks."""
+    return [param for param in op.outputs if param.is_optional and param.condition is None]
+
+
+def items(param: Param, value: Any) -> list[Any]:
+    """The values of an argument that may be a list, or `None`."""
+    if value is None:
+        return []
+    return list(value) if param.is_list else [value]
+
+
+def backward_of(op: Op) -> Op:
+    """The op that gives the gradients of a call that `op` has run."""
+    if written := [param.name for param in op.inputs if param.is_written]:
+        raise RuntimeError(f"{op.name} has no gradient, as it writes `{written[0]}`")
+    if get_op(op.name) is not op:
+        raise RuntimeError(f"{op.name} has been reloaded since the forward pass")
+    if op.backward is None:
+        raise RuntimeError(f"{op.name} has no gradient, as it declares no `backward` op")
+    return op.backward
+
+
+def missing_gradient(op: Op, name: str) -> RuntimeError:
+    """A framework would take a gradient that is missing for zero."""
+    return RuntimeError(f"{op.name}: its backward op gives no `grad_{name}`")

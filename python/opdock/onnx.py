@@ -1,0 +1,27 @@
+"""Makes a plugin's ops into custom ops of ONNX Runtime."""
+
+from typing import Any
+
+from opdock import _native
+from opdock._adapters import ops_of, warn_left_out
+from opdock._native import Plugin
+
+__all__ = ["register"]
+
+
+def register(session_options: Any, plugin: Plugin) -> None:
+    """Adds each op to an `onnxruntime.SessionOptions`, at version 1 of the plugin's name as a domain.
+
+    A node's inputs are the op's tensors, and its attributes are the parameters. Its outputs are the
+    new values of the `mut` inputs, and then the op's own.
+    """
+    ops = ops_of(plugin)
+    if not hasattr(session_options, "register_custom_ops_library"):
+        kind = type(session_options).__name__
+        raise TypeError(f"expected an `onnxruntime.SessionOptions`, but got {kind}")
+    for op in ops:
+        if reason := _native.onnx_refusal(op):
+            warn_left_out(op, reason)
+    _native.onnx_offering(
+        ops, lambda: session_options.register_custom_ops_library(_native.__file__)
+    )
