@@ -10,7 +10,7 @@ __all__ = ["register"]
 
 
 def register(session_options: Any, plugin: Plugin) -> None:
-    """Adds each op to an `onnxruntime.SessionOptions`, at version 1 of the plugin's name as a domain.
+    """Adds each op to an `onnxruntime.SessionOptions`. Its domain is the plugin's name, version 1.
 
     A node's inputs are the op's tensors, and its attributes are the parameters. Its outputs are the
     new values of the `mut` inputs, and then the op's own.

@@ -5,8 +5,8 @@ use crate::locks::with_locks;
 use crate::storage::{self, Elements};
 use candle_core::{CpuStorage, Shape, Tensor};
 use opdock::ops::Op;
-use opdock::{Context, Device, Result, Value, ensure, error};
-use opdock_adapter::{Frame, Memory};
+use opdock::{Arg, Context, Device, Result, ensure, error};
+use opdock_adapter::{Memory, lending};
 use smallvec::SmallVec;
 
 /// Each with its position in the schema.
@@ -24,48 +24,50 @@ pub(crate) fn run(
         .flat_map(|(at, it)| it.tensors().iter().map(|it| (it, params[*at].is_written())));
     let mut outputs: Outputs<_> = op.schema().outputs().iter().map(|_| None).collect();
     with_locks(tensors, &mut |held| {
-        let (mut held, mut frame) = (held.iter(), Frame::default());
-        for (at, Argument(argument)) in arguments {
-            // SAFETY: it goes into the frame, which ends while the storage is held.
-            let mut lend = |tensor| unsafe { lend(tensor, held.next().copied().flatten()) };
-            let value = match argument {
-                Kind::One(tensor) => lend(*tensor),
-                Kind::Many(tensors) => {
-                    tensors.iter().map(lend).collect::<Result<Vec<_>>>().map(Value::from)
-                }
-                // A frame may write its tensors, and would take these away from their owner.
-                Kind::Plain(value) => match value.tensors().next() {
-                    Some(_) => Err(error!(TypeError, "it must be one of candle's tensors")),
-                    None => Ok(value.clone()),
-                },
+        lending(op, |loans| {
+            let (mut held, mut invocation) = (held.iter(), op.invoke());
+            for (at, Argument(argument)) in arguments {
+                let mut next = |tensor| memory(tensor, held.next().copied().flatten());
+                // SAFETY: the storage is held past the loans, and for writing where the op writes.
+                let lent = unsafe {
+                    match argument {
+                        Kind::One(tensor) => next(*tensor).and_then(|it| loans.lend(*at, it)),
+                        Kind::Many(tensors) => tensors
+                            .iter()
+                            .map(next)
+                            .collect::<Result<Vec<_>>>()
+                            .and_then(|it| loans.lend_all(*at, &it)),
+                        Kind::Plain(value) => Arg::new(value),
+                    }
+                };
+                invocation
+                    .set(*at, lent.context(|| format!("{}: `{}`", op.name(), params[*at].name))?);
+            }
+            let allocate = |index: usize, dtype, shape: &[usize], device: Device| {
+                ensure!(
+                    device.is_cpu(),
+                    ValueError,
+                    "it is on {device}, but ops run only on candle's CPU"
+                );
+                let shape = Shape::from_dims(shape);
+                let (storage, first) = storage::reserve(dtype, shape.elem_count())?;
+                outputs[index] = Some((storage, shape));
+                Ok(first)
             };
-            frame.push(*at, value.context(|| format!("{}: `{}`", op.name(), params[*at].name))?);
-        }
-        let allocate = |index: usize, dtype, shape: &[usize], device: Device| {
-            ensure!(
-                device.is_cpu(),
-                ValueError,
-                "it is on {device}, but ops run only on candle's CPU"
-            );
-            let shape = Shape::from_dims(shape);
-            let (storage, first) = storage::reserve(dtype, shape.elem_count())?;
-            outputs[index] = Some((storage, shape));
-            Ok(first)
-        };
-        // SAFETY: what the op writes is locked for writing, and each output is a new vector's room.
-        unsafe { frame.run(op, op.invoke(), None, allocate) }
+            // SAFETY: each output is a new vector's room.
+            unsafe { loans.run(op, &mut invocation, None, allocate) }
+        })
     })?;
     for (storage, shape) in outputs.iter_mut().flatten() {
-        // SAFETY: a frame sets every element of an output in main memory.
+        // SAFETY: each output was cleared before it was lent.
         unsafe { storage::set_len(storage, shape.elem_count()) };
     }
     Ok(outputs)
 }
 
-/// # Safety
-/// As for [`Memory::lend`]. The elements are the tensor's storage.
-#[inline]
-unsafe fn lend(tensor: &Tensor, elements: Option<Elements>) -> Result<Value> {
+/// The elements are the tensor's storage.
+#[inline(always)]
+fn memory(tensor: &Tensor, elements: Option<Elements>) -> Result<Memory<'_>> {
     let Elements { first, count, dtype } =
         elements.ok_or_else(|| error!(ValueError, "it is not on the CPU"))?;
     let (shape, strides, start) = (tensor.dims(), tensor.stride(), tensor.layout().start_offset());
@@ -81,9 +83,8 @@ unsafe fn lend(tensor: &Tensor, elements: Option<Elements>) -> Result<Value> {
         "its shape reaches outside its storage"
     );
     let data = first.wrapping_byte_add(start.wrapping_mul(dtype.size()));
-    // SAFETY: the types are of one size. The elements lie in the storage, which the caller holds.
-    unsafe {
-        let strides = Some(std::slice::from_raw_parts(strides.as_ptr().cast(), strides.len()));
-        Memory { data, shape, strides, dtype, device: Device::CPU }.lend()
-    }
+    // SAFETY: the two types are of one size, and any bits are valid in both.
+    let strides =
+        Some(unsafe { std::slice::from_raw_parts(strides.as_ptr().cast(), strides.len()) });
+    Ok(Memory { data, shape, strides, dtype, device: Device::CPU })
 }

@@ -12,8 +12,6 @@ pub(crate) struct Elements {
     pub(crate) dtype: DType,
 }
 
-const F8E4M3: DType = DType::new(10, 8, 1);
-
 /// candle's others are placeholders that it cannot compute with.
 macro_rules! dtypes {
     ($($variant:ident = $dtype:path),*) => {
@@ -74,7 +72,7 @@ dtypes!(
     I16 = DType::I16,
     I32 = DType::I32,
     I64 = DType::I64,
-    F8E4M3 = F8E4M3
+    F8E4M3 = DType::F8_E4M3FN
 );
 
 #[inline]

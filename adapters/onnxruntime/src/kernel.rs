@@ -5,8 +5,8 @@ use crate::definition::Definition;
 use crate::{attributes, ports};
 use opdock::ops::schema::Arity;
 use opdock::ops::{self, Instance, Op};
-use opdock::{Context, DType, Device, Result, Tensor, Value, ensure};
-use opdock_adapter::{Following, Frame, Memory};
+use opdock::{Arg, Context, DType, Device, Result, Tensor, Value, ensure, error};
+use opdock_adapter::{Following, Memory, lending};
 use ort_sys::{OrtKernelContext, OrtKernelInfo};
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -16,6 +16,8 @@ pub(crate) struct Kernel {
     params: Vec<(&'static str, Value)>,
     /// The positions in the schema of the optional outputs that the node names.
     wanted: Vec<usize>,
+    /// The position in the schema of each tensor input, its arity, and whether it is written.
+    inputs: Vec<(usize, Arity, bool)>,
     input_count: usize,
     instance: Following<Instance>,
 }
@@ -52,8 +54,15 @@ impl Kernel {
             }
             ask!(api, KernelInfo_GetInputCount(info))?
         };
-        let kernel =
-            Self { definition, params, wanted, input_count, instance: Following::default() };
+        let inputs = ports::inputs(schema).map(|(at, it)| (at, it.arity, it.written)).collect();
+        let kernel = Self {
+            definition,
+            params,
+            wanted,
+            inputs,
+            input_count,
+            instance: Following::default(),
+        };
         kernel.instance().map(|_| kernel)
     }
 
@@ -76,40 +85,54 @@ impl Kernel {
     #[inline]
     pub(crate) unsafe fn compute(&self, context: *mut OrtKernelContext) -> Result<()> {
         let Definition { api, name, schema, .. } = self.definition;
-        let (instance, mut frame) = (self.instance()?, Frame::default());
-        let mut outputs = Outputs { api: *api, context, unnamed: Vec::new() };
-        let mut written = 0;
-        for (port, (at, declared)) in ports::inputs(schema).enumerate() {
-            // SAFETY: the run's tensors outlive the frame, and one that is written is an output's copy.
-            let mut lend = |port: usize| unsafe {
+        let (instance, mut outputs) =
+            (self.instance()?, Outputs { api: *api, context, unnamed: Vec::new() });
+        let input = |port: usize| {
+            // SAFETY: the node has this input, which is absent or a tensor that outlives the run.
+            unsafe {
                 let value = ask!(api, KernelContext_GetInput(context, port))?;
-                let Some(memory) = (!value.is_null()).then(|| api.memory(value)).transpose()?
-                else {
-                    return Ok(Value::NONE);
-                };
-                if declared.written { outputs.copy_of(written, memory)? } else { memory }.lend()
-            };
-            let value = match declared.arity {
-                Arity::Variadic => {
-                    (port..self.input_count).map(lend).collect::<Result<Vec<_>>>().map(Value::from)
-                }
-                _ if port < self.input_count => lend(port),
-                _ => Ok(Value::NONE),
-            };
-            frame.push(at, value.context(|| format!("{name}: `{}`", schema.params()[at].name))?);
-            written += usize::from(declared.written);
-        }
-        self.wanted.iter().for_each(|at| frame.push(*at, true.into()));
-        let allocate = |index, dtype, shape: &[usize], device: Device| {
-            ensure!(
-                device.is_cpu(),
-                ValueError,
-                "it is on {device}, but ops run only on the CPU in ONNX Runtime"
-            );
-            outputs.allocate(written + index, dtype, shape)
+                (!value.is_null()).then(|| api.memory(value)).transpose()
+            }
         };
-        // SAFETY: each output is packed main memory of its own, which outlives the run.
-        unsafe { frame.run(instance.op(), instance.invoke(), None, allocate) }
+        lending(instance.op(), |loans| {
+            let (mut invocation, mut written) = (instance.invoke(), 0);
+            for (port, &(at, arity, is_written)) in self.inputs.iter().enumerate() {
+                // SAFETY: the run's tensors outlive the loans, and one that is written is a copy.
+                let mut lend = || unsafe {
+                    if arity == Arity::Variadic {
+                        let present = |port| {
+                            input(port)?
+                                .ok_or_else(|| error!(TypeError, "one of its tensors is absent"))
+                        };
+                        return loans.lend_all(
+                            at,
+                            &(port..self.input_count).map(present).collect::<Result<Vec<_>>>()?,
+                        );
+                    }
+                    match if port < self.input_count { input(port)? } else { None } {
+                        Some(memory) if is_written => {
+                            loans.lend(at, outputs.copy_of(written, memory)?)
+                        }
+                        Some(memory) => loans.lend(at, memory),
+                        None => Arg::new(()),
+                    }
+                };
+                invocation
+                    .set(at, lend().context(|| format!("{name}: `{}`", schema.params()[at].name))?);
+                written += usize::from(is_written);
+            }
+            self.wanted.iter().for_each(|at| invocation.set(*at, true));
+            let allocate = |index, dtype, shape: &[usize], device: Device| {
+                ensure!(
+                    device.is_cpu(),
+                    ValueError,
+                    "it is on {device}, but ops run only on the CPU in ONNX Runtime"
+                );
+                outputs.allocate(written + index, dtype, shape)
+            };
+            // SAFETY: each output is packed main memory of its own, which outlives the loans.
+            unsafe { loans.run(instance.op(), &mut invocation, None, allocate) }
+        })
     }
 }
 

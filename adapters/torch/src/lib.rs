@@ -3,6 +3,7 @@
 
 mod abi;
 mod call;
+mod place;
 mod signature;
 mod slots;
 mod stack;

@@ -61,7 +61,7 @@ unsafe fn enter(stack: *mut u64, arguments: usize, results: usize, slot: usize) 
         // SAFETY: the stack has room for the arguments and for the results, and is the signature's.
         unsafe {
             let stack = std::slice::from_raw_parts_mut(stack, arguments.max(results));
-            crate::call::call(signature, op.get(|| owner.op(), Ok), stack)
+            crate::call::call(torch, signature, op.get(|| owner.op(), Ok), stack)
         }
     });
     if let Err(error) = outcome {

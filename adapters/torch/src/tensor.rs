@@ -2,7 +2,7 @@
 
 use crate::abi::{Handle, Torch, ask};
 use opdock_adapter::Memory;
-use opdock_core::{DType, Device, Result, TensorRef, Value, ensure};
+use opdock_core::{DType, Device, Result, TensorRef, ensure};
 use smallvec::{SmallVec, smallvec};
 use std::ffi::c_void;
 
@@ -106,17 +106,14 @@ impl TorchTensor {
         }
     }
 
-    /// The tensor as a frame takes it. Python's `None` is a tensor that is not defined.
-    ///
-    /// # Safety
-    /// As for [`Memory::lend`], for which `self` must be kept.
-    #[inline]
-    pub(crate) unsafe fn lend(&self, is_written: bool) -> Result<Value> {
+    /// Python's `None` is a tensor that is not defined, and has no memory.
+    #[inline(always)]
+    pub(crate) fn memory(&self, is_written: bool) -> Result<Option<Memory<'_>>> {
         let Self { torch, handle } = *self;
         // SAFETY: the handle is a tensor's, which has a size and a stride for each axis if it is strided.
         unsafe {
             if !ask!(torch, aoti_torch_is_defined(handle))? {
-                return Ok(Value::NONE);
+                return Ok(None);
             }
             let is_dense = ask!(torch, aoti_torch_get_layout(handle))? == torch.strided;
             ensure!(is_dense, TypeError, "it is sparse or nested: pass a dense tensor");
@@ -147,8 +144,13 @@ impl TorchTensor {
                 let fits = (last + 1).saturating_mul(dtype.size() as i128) <= bytes;
                 ensure!(fits, BufferError, "its storage has been shrunk to {bytes} bytes");
             }
-            Memory { data: self.data(is_written)?, shape, strides: Some(strides), dtype, device }
-                .lend()
+            Ok(Some(Memory {
+                data: self.data(is_written)?,
+                shape,
+                strides: Some(strides),
+                dtype,
+                device,
+            }))
         }
     }
 }

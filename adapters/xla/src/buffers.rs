@@ -1,46 +1,41 @@
 //! Which of a call's buffers is which tensor of its op.
 
 use crate::abi::{Buffer, CallFrame};
-use opdock_adapter::{Frame, Memory};
-use opdock_core::{Context, DType, Device, Result, Value, ensure, error, fail};
-use opdock_ops::Schema;
+use opdock_adapter::{Loans, Memory};
+use opdock_core::{Context, DType, Device, Result, ensure, error, fail};
 use opdock_ops::schema::Arity;
+use opdock_ops::{Invocation, Schema};
 use std::collections::BTreeMap;
-use std::ffi::c_void;
 
-/// XLA's numbers. It does not say how it packs a type narrower than a byte, so those are left out.
-const DTYPES: [(i32, &str); 23] = [
-    (1, "bool"),
-    (2, "int8"),
-    (3, "int16"),
-    (4, "int32"),
-    (5, "int64"),
-    (6, "uint8"),
-    (7, "uint16"),
-    (8, "uint32"),
-    (9, "uint64"),
-    (10, "float16"),
-    (11, "float32"),
-    (12, "float64"),
-    (15, "complex64"),
-    (16, "bfloat16"),
-    (18, "complex128"),
-    (19, "float8_e5m2"),
-    (20, "float8_e4m3fn"),
-    (23, "float8_e4m3b11fnuz"),
-    (24, "float8_e5m2fnuz"),
-    (25, "float8_e4m3fnuz"),
-    (28, "float8_e4m3"),
-    (29, "float8_e3m4"),
-    (33, "float8_e8m0fnu"),
-];
-
+#[inline(always)]
 fn dtype_of(buffer: &Buffer) -> Result<DType> {
-    let found = DTYPES.iter().find(|(number, _)| *number == buffer.dtype);
-    found
-        .ok_or_else(|| error!(TypeError, "a dtype narrower than a byte cannot come from XLA"))?
-        .1
-        .parse()
+    Ok(match buffer.dtype {
+        1 => DType::BOOL,
+        2 => DType::I8,
+        3 => DType::I16,
+        4 => DType::I32,
+        5 => DType::I64,
+        6 => DType::U8,
+        7 => DType::U16,
+        8 => DType::U32,
+        9 => DType::U64,
+        10 => DType::F16,
+        11 => DType::F32,
+        12 => DType::F64,
+        15 => DType::COMPLEX64,
+        16 => DType::BF16,
+        18 => DType::COMPLEX128,
+        19 => DType::F8_E5M2,
+        20 => DType::F8_E4M3FN,
+        23 => DType::F8_E4M3B11FNUZ,
+        24 => DType::F8_E5M2FNUZ,
+        25 => DType::F8_E4M3FNUZ,
+        28 => DType::F8_E4M3,
+        29 => DType::F8_E3M4,
+        33 => DType::F8_E8M0FNU,
+        // XLA does not say how it packs those.
+        _ => fail!(TypeError, "a dtype narrower than a byte cannot come from XLA"),
+    })
 }
 
 /// A buffer's position among the operands, among the results, or among both if it is aliased.
@@ -106,43 +101,53 @@ impl Buffers {
         Ok(())
     }
 
-    /// The buffers of a call that has been checked, in the order of the tensors.
+    /// Passes the tensors of a call that has been checked.
+    ///
+    /// # Safety
+    /// The call outlives the loans, which are to the op that has this schema.
     #[inline(always)]
-    fn of<'a>(&'a self, call: &'a CallFrame) -> impl Iterator<Item = &'a Buffer> {
-        self.tensors.iter().map(|position| match *position {
-            Position::Read(at) => call.operands()[at],
-            Position::Written(_, at) | Position::Output(at) => call.results()[at],
-        })
-    }
-
-    #[inline(always)]
-    pub(crate) fn addresses<'a>(
-        &'a self,
-        call: &'a CallFrame,
-    ) -> impl Iterator<Item = *mut c_void> {
-        self.of(call).map(|buffer| buffer.data)
-    }
-
-    /// The call's tensors, with no data yet.
-    pub(crate) fn frame(&self, schema: &Schema, call: &CallFrame, device: Device) -> Result<Frame> {
-        let mut tensors = self.of(call).map(|buffer| {
-            let (shape, dtype) = (buffer.shape(), dtype_of(buffer)?);
-            // SAFETY: it has no memory, and goes into the frame.
-            unsafe {
-                Memory { data: std::ptr::null_mut(), shape, strides: None, dtype, device }.lend()
-            }
-        });
-        let mut frame = Frame::default();
-        for &(at, count) in &self.params {
-            let value = match count {
-                Some(count) => {
-                    tensors.by_ref().take(count).collect::<Result<Vec<_>>>().map(Value::from)
-                }
-                None => tensors.next().transpose().map(Value::from),
+    pub(crate) unsafe fn lend<'a>(
+        &self,
+        schema: &Schema,
+        call: &CallFrame,
+        device: Device,
+        loans: &'a Loans,
+        invocation: &mut Invocation<'a>,
+    ) -> Result<()> {
+        let memory = |position: &Position| {
+            let buffer = match *position {
+                Position::Read(at) => call.operands()[at],
+                Position::Written(_, at) | Position::Output(at) => call.results()[at],
             };
-            frame.push(at, value.context(|| format!("`{}`", schema.params()[at].name))?);
+            Ok(Memory {
+                data: buffer.data,
+                shape: buffer.shape(),
+                strides: None,
+                dtype: dtype_of(buffer)?,
+                device,
+            })
+        };
+        let mut rest = &self.tensors[..];
+        for &(at, count) in &self.params {
+            let own;
+            (own, rest) = rest.split_at(count.unwrap_or(1));
+            // SAFETY: XLA's buffers are packed, and it gives each result memory of its own.
+            let lent = unsafe {
+                match (count, own) {
+                    (None, [it @ Position::Output(_)]) => {
+                        memory(it).and_then(|it| loans.lend_output(at, it))
+                    }
+                    (None, [it]) => memory(it).and_then(|it| loans.lend(at, it)),
+                    _ => own
+                        .iter()
+                        .map(memory)
+                        .collect::<Result<Vec<_>>>()
+                        .and_then(|it| loans.lend_all(at, &it)),
+                }
+            };
+            invocation.set(at, lent.context(|| format!("`{}`", schema.params()[at].name))?);
         }
-        Ok(frame)
+        Ok(())
     }
 
     /// Fills the result that follows the tensors, which is in main memory.
@@ -152,10 +157,10 @@ impl Buffers {
         let result =
             result.ok_or_else(|| error!(ValueError, "the call has no result for its sizes"))?;
         for (at, &size) in sizes.iter().enumerate() {
-            // SAFETY: the result has an element of this dtype for each size.
             match (dtype_of(result)?, i32::try_from(size)) {
+                // SAFETY: the result has an `int64` for each size.
                 (DType::I64, _) => unsafe { result.data.cast::<i64>().add(at).write(size as i64) },
-                // SAFETY: likewise, of this dtype.
+                // SAFETY: the result has an `int32` for each size.
                 (DType::I32, Ok(size)) => unsafe { result.data.cast::<i32>().add(at).write(size) },
                 (dtype, _) => fail!(OverflowError, "the size {size} does not fit in {dtype}"),
             }

@@ -3,11 +3,10 @@
 use crate::abi::CallFrame;
 use crate::buffers::Buffers;
 use crate::cuda::on_gpu;
-use opdock_adapter::{Following, Frame};
+use opdock_adapter::{Following, lending};
 use opdock_core::{Context, Device, FromValue, Map, Result, Value, ensure, error, registry};
 use opdock_ops::{Executor, Op, Plan, Schema};
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 const FORMAT: i64 = 1;
 const MOST_DEVICES: usize = 16;
@@ -19,13 +18,7 @@ pub(crate) struct Site {
     params: BTreeMap<String, Value>,
     buffers: Buffers,
     /// One program runs on each of a mesh's devices.
-    by_device: [Following<Planned>; MOST_DEVICES],
-}
-
-struct Planned {
-    plan: Plan,
-    /// The tensors of the last run, which the next one points at its own buffers.
-    spare: Mutex<Option<Frame>>,
+    by_device: [Following<Plan>; MOST_DEVICES],
 }
 
 fn field<T: FromValue>(call: &Map, key: &str) -> Result<T> {
@@ -74,31 +67,22 @@ impl Site {
         let following = self.by_device.get(device.index() as usize);
         let following = following
             .ok_or_else(|| error!(ValueError, "a process can use {MOST_DEVICES} devices"))?;
-        let planned =
+        let plan =
             following.get(|| opdock_ops::get(&self.name), |op| self.plan(&op, call, device))?;
-        let Planned { plan, spare } = &*planned;
-
-        // Another thread may be running the same program.
-        let (mut held, mut own) = (spare.try_lock().ok(), None);
-        let place = held.as_deref_mut().unwrap_or(&mut own);
-        let frame = match place {
-            Some(frame) => frame,
-            None => place.insert(self.buffers.frame(&self.schema, call, device)?),
-        };
-        let start = executor.into_iter().fold(plan.invoke(), |it, executor| it.on(executor));
-        // SAFETY: a site's buffers are always alike and packed, and XLA gives a result memory of its own.
-        match unsafe { frame.run_again(plan.op(), start, self.buffers.addresses(call)) } {
-            Ok(sizes) if sizes.is_empty() => Ok(()),
-            Ok(sizes) => self.buffers.write_sizes(call, &sizes),
-            Err(error) => {
-                *place = None;
-                Err(error)
+        let sizes = lending(plan.op(), |loans| {
+            let mut invocation = plan.invoke();
+            if let Some(executor) = executor {
+                invocation = invocation.on(executor);
             }
-        }
+            // SAFETY: the call outlives the loans, and the plan's op has this schema.
+            unsafe { self.buffers.lend(&self.schema, call, device, loans, &mut invocation) }?;
+            invocation.sizes()
+        })?;
+        if sizes.is_empty() { Ok(()) } else { self.buffers.write_sizes(call, &sizes) }
     }
 
     #[cold]
-    fn plan(&self, op: &Op, call: &CallFrame, device: Device) -> Result<Planned> {
+    fn plan(&self, op: &Op, call: &CallFrame, device: Device) -> Result<Plan> {
         ensure!(
             op.schema().to_string() == self.schema.to_string() && op.is_pure() == self.is_pure,
             RuntimeError,
@@ -106,10 +90,13 @@ impl Site {
             self.name,
             self.schema
         );
-        let frame = self.buffers.frame(&self.schema, call, device).context(|| &self.name)?;
-        let mut invocation =
-            self.params.iter().fold(op.invoke(), |it, (name, value)| it.named(name, value));
-        frame.describe(&mut invocation);
-        Ok(Planned { plan: invocation.plan()?, spare: Mutex::new(None) })
+        lending(op, |loans| {
+            let mut invocation =
+                self.params.iter().fold(op.invoke(), |it, (name, value)| it.named(name, value));
+            // SAFETY: the call outlives the loans, and the op has this schema.
+            unsafe { self.buffers.lend(&self.schema, call, device, loans, &mut invocation) }
+                .context(|| &self.name)?;
+            invocation.plan()
+        })
     }
 }

@@ -1,12 +1,14 @@
-//! What opdock's adapters share. An adapter turns a framework's call into a [`Frame`], and runs it.
+//! What opdock's adapters share. An adapter lends a framework's tensors to an op: see [`lending`].
 
 mod allocator;
 mod following;
-mod frame;
+mod loans;
+mod memory;
 
 pub use allocator::{AllocatorGuard, with_allocator};
 pub use following::Following;
-pub use frame::{Frame, Memory};
+pub use loans::{Loans, lending};
+pub use memory::Memory;
 
 use opdock::Result;
 use opdock::internal::{guard, status};

@@ -11,7 +11,7 @@ use std::fmt;
 pub struct DType(DLDataType);
 
 macro_rules! named_dtypes {
-    ($($name:ident = $code:ident $bits:literal $text:literal;)*) => {$(
+    ($($name:ident = $code:tt $bits:literal $text:literal;)*) => {$(
         #[doc = concat!("`", $text, "`.")]
         pub const $name: Self = Self::new($code, $bits, 1);
     )*};
@@ -34,6 +34,14 @@ impl DType {
         F64 = FLOAT 64 "float64";
         COMPLEX64 = COMPLEX 64 "complex64";
         COMPLEX128 = COMPLEX 128 "complex128";
+        F8_E3M4 = 7 8 "float8_e3m4";
+        F8_E4M3 = 8 8 "float8_e4m3";
+        F8_E4M3B11FNUZ = 9 8 "float8_e4m3b11fnuz";
+        F8_E4M3FN = 10 8 "float8_e4m3fn";
+        F8_E4M3FNUZ = 11 8 "float8_e4m3fnuz";
+        F8_E5M2 = 12 8 "float8_e5m2";
+        F8_E5M2FNUZ = 13 8 "float8_e5m2fnuz";
+        F8_E8M0FNU = 14 8 "float8_e8m0fnu";
     }
 
     /// From DLPack's three numbers.

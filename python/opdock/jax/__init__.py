@@ -28,8 +28,8 @@ def register(plugin: Plugin) -> SimpleNamespace:
     """An object with a function for each op. They follow reloads.
 
     A function takes the op's tensors, and then its parameters by keyword. It returns the new values
-    of the `mut` inputs, the outputs, and the sizes that the data decides: one alone, or several in a
-    named tuple.
+    of the `mut` inputs, the outputs, and the sizes that the data decides: one alone, or several in
+    a named tuple.
     """
     ops = ops_of(plugin)
     register_handlers()

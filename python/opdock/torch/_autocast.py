@@ -18,7 +18,7 @@ def call(operator: Operator, device: str, *values: Any) -> Any:
 
 def cast(operator: Operator, device: str, values: Sequence[Any]) -> list[Any]:
     """Casts the tensors that the op would refuse: to float32 if it takes that, and otherwise to
-    autocast's dtype. A tensor that the op writes is never cast, and decides for those tied to it."""
+    autocast's dtype. One that the op writes is never cast, and decides for those tied to it."""
     groups: dict[str, list[int]] = {}
     for at, param in enumerate(operator.inputs[: len(values)]):
         if param.type == "tensor":

@@ -1,4 +1,4 @@
-"""Gradients. PyTorch would take any that an operator does not give for zero, so each has a guard."""
+"""Gradients. PyTorch takes any that an operator does not give for zero, so each has a guard."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

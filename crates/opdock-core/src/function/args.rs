@@ -42,12 +42,16 @@ impl<'a> Arg<'a> {
     }
 
     /// An argument that was kept may have been cloned since, through `value` or by a callee.
-    #[inline]
+    #[inline(always)]
     fn check_still_exclusive(&self) -> Result<()> {
-        match (self.needs_sole_owner, self.value().downcast_ref::<Tensor>()) {
-            (false, _) => {}
-            (true, Some(tensor)) => tensor.check_writable()?,
-            (true, None) => ensure!(
+        if self.needs_sole_owner { self.check_sole_owner() } else { Ok(()) }
+    }
+
+    #[inline]
+    fn check_sole_owner(&self) -> Result<()> {
+        match self.value().downcast_ref::<Tensor>() {
+            Some(tensor) => tensor.check_writable()?,
+            None => ensure!(
                 self.value().downcast_ref().is_some_and(is_sole_way_to_items),
                 ValueError,
                 "cannot write to the tensors: one of them is shared"
@@ -115,7 +119,7 @@ impl<'a, T: Into<Value>> IntoArg<'a> for T {
 }
 
 impl<'a> IntoArg<'a> for Arg<'a> {
-    #[inline]
+    #[inline(always)]
     fn into_arg(self) -> Result<Arg<'a>> {
         self.check_still_exclusive()?;
         Ok(self)
