@@ -57,6 +57,14 @@ def nn(nn_path: Path) -> Iterator[opdock.Plugin]:
 
 
 @pytest.fixture(scope="session")
+def llm() -> Iterator[opdock.Plugin]:
+    """The ops of a language model."""
+    plugin = opdock.install(opdock.build(ROOT / "examples/llm/plugin"), name="llm")
+    yield plugin
+    plugin.uninstall()
+
+
+@pytest.fixture(scope="session")
 def kernels() -> Iterator[opdock.Plugin]:
     """Ops with ranges, bounds, seeds and several kernels."""
     plugin = opdock.install(cargo_library("tests/plugins/kernels"), name="kernels")

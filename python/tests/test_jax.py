@@ -1,7 +1,11 @@
 """Ops as custom calls of XLA."""
 
+import ctypes
+import json
 import math
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -257,3 +261,23 @@ def test_a_call_of_format_1_still_runs(nn):
         run(x, call=f'{{"format": 2, {call}}}').block_until_ready()
     with pytest.raises(FAILED, match="not those that its attribute lists"):
         run(x, x, call=f'{{"format": 1, {call}}}').block_until_ready()
+
+
+def test_a_call_on_a_gpu_has_xlas_stream_and_allocator(adapted, tmp_path):
+    source, library = Path(__file__).with_name("xla_gpu.c"), tmp_path / "xla_gpu.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-I", jax.ffi.include_dir(), source, "-o", library], check=True
+    )
+    xla = ctypes.CDLL(str(library))
+    xla.run.restype = ctypes.c_char_p
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    handler = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(
+        opdock._native.xla_capsules()["CUDA"], None
+    )
+
+    op, results = opdock.ops.adapted.where_am_i, (ctypes.c_uint64 * 3)()
+    call = {"format": 1, "op": op.name, "schema": op.schema, "pure": True, "params": {}}
+    call = json.dumps(call | {"tensors": {"x": 1, "y": 1}}).encode()
+    assert xla.run(ctypes.c_void_p(handler), call, results) is None
+    *blocks, given, live = (ctypes.c_uint64 * 10).in_dll(xla, "gpu")
+    assert (list(results), given, live) == ([0x5700, *blocks[:2]], 2, 0)

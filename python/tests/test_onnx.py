@@ -1,12 +1,15 @@
 """Ops as custom ops of ONNX Runtime, and PyTorch models that are exported to them."""
 
 import math
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy
 import onnxruntime
 import pytest
 import torch
+from conftest import cargo_library
 from numpy.testing import assert_allclose
 from onnx import TensorProto, helper
 
@@ -198,6 +201,29 @@ def test_sessions_follow_reloads(rebuilt):
     with pytest.raises(Exception, match="has changed since it was registered"):
         held.run(None, inputs)
     assert run(plugin, "add", inputs) == [[0, 3]]
+
+
+def test_a_program_without_python_loads_the_adapter(nn_path, adapted_path, tmp_path):
+    nodes = [
+        helper.make_node("softmax", ["x"], ["shares"], domain="nn"),
+        helper.make_node("running_sum", ["shares"], ["y"], domain="adapted"),
+    ]
+    x, y = (helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["n"]) for name in "xy")
+    versions = [helper.make_opsetid(*it) for it in [("", 21), ("nn", 1), ("adapted", 1)]]
+    graph = helper.make_graph(nodes, "test", [x], [y])
+    model = helper.make_model(graph, opset_imports=versions, ir_version=10)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    adapter = cargo_library("adapters/onnxruntime")
+    [runtime] = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*")
+
+    def run(plugins):
+        program = adapter.parent / "examples/session"
+        command = [program, runtime, adapter, plugins, tmp_path / "model.onnx", *"7777"]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    assert run(f"{nn_path}:{adapted_path}").stdout == "[0.25, 0.5, 0.75, 1.0]\n"
+    assert "first set the session's config entry `opdock.plugins`" in run("").stderr
+    assert "missing.so" in run(f"{nn_path}:{tmp_path}/missing.so").stderr
 
 
 class Model(torch.nn.Module):

@@ -3,6 +3,7 @@
 
 use crate::storage::Elements;
 use candle_core::{CpuStorage, InplaceOp1, Layout, Storage, Tensor};
+use opdock::ops::Op;
 use opdock::{Error, Result, error, fail};
 use smallvec::SmallVec;
 use std::cell::RefCell;
@@ -18,6 +19,7 @@ struct Wanted<'a> {
 /// Runs `body` with the storage of each tensor, which it may write where the tensor's flag says so.
 #[inline]
 pub(crate) fn with_locks<'a>(
+    op: &Op,
     tensors: impl Iterator<Item = (&'a Tensor, bool)>,
     body: &mut dyn FnMut(&[Option<Elements>]) -> Result<()>,
 ) -> Result<()> {
@@ -28,11 +30,12 @@ pub(crate) fn with_locks<'a>(
     let mut wanted: SmallVec<[Wanted<'_>; 6]> = wanted.collect();
     wanted.sort_unstable_by_key(|it| (it.address, !it.is_written));
     let mut held: SmallVec<[_; 6]> = SmallVec::from_elem(None, wanted.len());
-    lock(&wanted, &mut held, body)
+    lock(op, &wanted, &mut held, body)
 }
 
 /// candle lends storage for writing only to a callback, so this goes one level deeper for each.
 fn lock(
+    op: &Op,
     mut wanted: &[Wanted<'_>],
     held: &mut [Option<Elements>],
     body: &mut dyn FnMut(&[Option<Elements>]) -> Result<()>,
@@ -44,7 +47,8 @@ fn lock(
         if !first.tensor.device().is_cpu() {
             fail!(
                 ValueError,
-                "a tensor is on {:?}, but ops run only on candle's CPU",
+                "{}: a tensor is on {:?}, but ops run only on candle's CPU",
+                op.name(),
                 first.tensor.device().location()
             );
         } else if first.is_written {
@@ -53,11 +57,17 @@ fn lock(
                 first.tensor.inplace_op1(&Writing(RefCell::new(|storage: &mut CpuStorage| {
                     outcome = Elements::of_mut(storage).and_then(|elements| {
                         views.iter().for_each(|view| held[view.at] = Some(elements));
-                        lock(rest, held, body)
+                        lock(op, rest, held, body)
                     });
                 })));
             return locked
-                .map_err(|error| -> Error { error!(RuntimeError, "{error}") })
+                .map_err(|error| -> Error {
+                    error!(
+                        ValueError,
+                        "{}: candle will not have a `mut` input written: {error}",
+                        op.name()
+                    )
+                })
                 .and(outcome);
         }
         let guard = first.tensor.storage_and_layout().0;

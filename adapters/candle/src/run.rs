@@ -23,7 +23,7 @@ pub(crate) fn run(
         .iter()
         .flat_map(|(at, it)| it.tensors().iter().map(|it| (it, params[*at].is_written())));
     let mut outputs: Outputs<_> = op.schema().outputs().iter().map(|_| None).collect();
-    with_locks(tensors, &mut |held| {
+    with_locks(op, tensors, &mut |held| {
         lending(op, |loans| {
             let (mut held, mut invocation) = (held.iter(), op.invoke());
             for (at, Argument(argument)) in arguments {

@@ -2,7 +2,7 @@
 
 use crate::{allocations, counting, floats, nothing, op, op_with, unreachable, vector};
 use opdock::ops::{Op, TensorMeta};
-use opdock::{DType, Function, Tensor, Value};
+use opdock::{DType, Function, IntoArg, Tensor, Value};
 use opdock_testkit::assert_fails;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -36,6 +36,35 @@ fn a_plan_is_made_without_data_and_runs_on_new_data() {
         assert_eq!(run([4, 5, 6], [1, 1]).unwrap(), [15, 15]);
     });
     assert_fails(run([1, 2, 3], [0, 3]), &["test.gather: `at[1]` is 3", "`x` makes N = 3"]);
+}
+
+#[test]
+fn outputs_come_from_a_source_that_is_checked() {
+    let (op, x, at) = (gather(), vector(&[1_u8, 2, 3]), vector(&[2, 0]));
+    let plan = op.plan((&x, &at)).unwrap();
+    let run = |is_planned: bool, y: &mut Tensor| {
+        let (mut invocation, mut y) =
+            (if is_planned { plan.invoke() } else { op.invoke() }, Some(y));
+        invocation.set(1, &at);
+        invocation.set(0, &x);
+        invocation.sizes_with(|index, dtype, shape, _| {
+            assert_eq!((index, dtype, shape), (0, DType::U8, &[2][..]));
+            y.take().unwrap().into_arg()
+        })
+    };
+    for is_planned in [false, true] {
+        let mut y = vector(&[0_u8; 2]);
+        run(is_planned, &mut y).unwrap();
+        assert_eq!(y.to_vec::<u8>().unwrap(), [3, 1]);
+        assert_fails(
+            run(is_planned, &mut vector(&[0_u8])),
+            &["`y` must be a packed uint8[2] on cpu:0"],
+        );
+    }
+
+    let mut twice = op.invoke().arg(&x);
+    twice.set(0, &x);
+    assert_fails(twice.outputs(), &["`x`", "twice"]);
 }
 
 #[test]
