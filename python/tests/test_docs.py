@@ -1,7 +1,12 @@
-"""The Python examples in the README and in docs/python.md run, and print what they say."""
+"""The Python examples in the README and the manual run, and print what they say."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -25,3 +30,17 @@ def test_the_guide(python, nn_path, tmp_path, monkeypatch):
     (tmp_path / "libnn.so").symlink_to(nn_path)
     monkeypatch.chdir(tmp_path)
     assert python(script).splitlines() == promised
+
+
+def test_the_page_on_frameworks(nn_path, llm, tmp_path):
+    script, promised = examples((ROOT / "docs/frameworks.md").read_text())
+    (tmp_path / "libnn.so").symlink_to(nn_path)
+    (tmp_path / "libllm.so").symlink_to(llm.path)
+    env = os.environ | {"PYTHONPATH": f"{sys.prefix}/transformers"}
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=env, capture_output=True, text=True, check=False
+    )
+    if "couldn't connect" in done.stderr and not os.environ.get("CI"):
+        pytest.skip("it needs SmolLM2 from Hugging Face")
+    assert done.stdout.splitlines() == promised, done.stderr

@@ -42,6 +42,7 @@ def test_a_clash_is_refused_before_anything_is_defined(rebuilt):
     with pytest.raises(ValueError, match="another library has defined `torch.ops.taken.add`"):
         opdock.torch.register(second, namespace="taken")
     assert not hasattr(torch.ops.taken, "another")
+    theirs._destroy()
 
     first.uninstall()
     assert opdock.torch.register(second).add(ZERO) == 2

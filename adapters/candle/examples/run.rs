@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let arrays = Tensor::read_npz(inputs)?.into_iter();
         let variables = arrays.map(|(name, array)| Ok((name, Var::from_tensor(&array)?)));
         let variables: HashMap<String, Var> = variables.collect::<candle_core::Result<_>>()?;
-        let inputs = variables.iter().filter(|(name, _)| !name.starts_with("grad_"));
+        let inputs = variables.iter().filter(|(name, _)| op.schema().position(name).is_some());
 
         let call = inputs
             .clone()
