@@ -29,7 +29,8 @@ def register_handlers() -> None:
 
 def split(op: Op, arguments: Values) -> tuple[Values, Values]:
     """The tensors as JAX's arrays, and the rest as plain values."""
-    tensors, plain = {}, dict(arguments)
+    tensors: Values = {}
+    plain = dict(arguments)
     for param in op.inputs:
         convert = _array if param.type == "tensor" else _plain
         value = plain.pop(param.name)

@@ -1,6 +1,7 @@
 """Under autocast, tensors come in whichever precision their last operator chose."""
 
 from collections.abc import Sequence
+from operator import methodcaller
 from typing import Any
 
 import torch
@@ -38,5 +39,5 @@ def cast(operator: Operator, device: str, values: Sequence[Any]) -> list[Any]:
         wanted = wanted[:1] or [torch.float32, torch.get_autocast_dtype(device)]
         for dtype in [it for it in wanted if it in usable][:1]:
             for at in set(group) - set(operator.written):
-                result[at] = map_tensors(lambda it, dtype=dtype: it.to(dtype), values[at])
+                result[at] = map_tensors(methodcaller("to", dtype), values[at])
     return result

@@ -21,7 +21,8 @@ def node(operator: Operator, values: Sequence[Any]) -> Any:
 
     if reason := _native.onnx_refusal(op) or (op.bounds and "the data decides its sizes"):
         raise refuse(str(reason))
-    inputs, attributes = [], {}
+    inputs: list[Any] = []
+    attributes = {}
     for param in operator.inputs:
         value = arguments[param.name]
         if param.type == "tensor":
@@ -36,7 +37,7 @@ def node(operator: Operator, values: Sequence[Any]) -> Any:
         inputs.pop()
 
     written = [arguments[operator.inputs[at].name] for at in operator.written]
-    described = [None if it is None else (it.shape, it.dtype) for it in written]
+    described: list[Any] = [None if it is None else (it.shape, it.dtype) for it in written]
     described += _fake.describe(operator, arguments)
     given = [it for it in described if it]
     if None in described[: len(given)] or not given:

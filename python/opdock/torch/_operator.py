@@ -40,10 +40,10 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 def _default(param: Param) -> Any:
     """As PyTorch would pass it."""
-    convert = {"dtype": as_dtype, "device": lambda it: torch.device(str(it))}.get(param.type)
-    if convert is None or param.default is None:
+    if param.type not in ("dtype", "device") or param.default is None:
         return param.default
-    converted = [convert(item) for item in items(param, param.default)]
+    convert = as_dtype if param.type == "dtype" else torch.device
+    converted = [convert(str(item)) for item in items(param, param.default)]
     return converted if param.is_list else converted[0]
 
 

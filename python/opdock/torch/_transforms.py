@@ -71,7 +71,7 @@ def _none(call: Call, batch: _Batch) -> tuple[Any, ...]:
 
     outputs = call.operator(call.values([item(*pair) for pair in batch]))
     # Any gradient through them is zero, but the graph must still reach the inputs.
-    zero = sum(tensor.flatten()[:0].sum() for tensor, _ in batch)
+    zero: Any = sum(tensor.flatten()[:0].sum() for tensor, _ in batch)
     return tuple(
         None if it is None else zero.to(it.dtype).expand(0, *it.shape).clone() for it in outputs
     )
