@@ -152,6 +152,7 @@ def test_a_written_input_comes_back_as_a_new_value(hard):
     assert_close((result.totals, result.y), ([1 + x, 2 + x], x))
     assert total.tolist() == [1, 1, 1]
 
+    total = jnp.ones(3)
     address = total.unsafe_buffer_pointer()
     assert jax.jit(hard.add_to, donate_argnums=0)(total, x).unsafe_buffer_pointer() == address
 
