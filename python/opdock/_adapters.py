@@ -50,3 +50,14 @@ def backward_of(op: Op) -> Op:
 def missing_gradient(op: Op, name: str) -> RuntimeError:
     """A framework would take a gradient that is missing for zero."""
     return RuntimeError(f"{op.name}: its backward op gives no `grad_{name}`")
+
+
+def check_gradients_taken(op: Op, outputs: list[str]) -> None:
+    """Fails if the backward op would drop the gradient that has reached one of these outputs."""
+    taken = [param.name for param in backward_of(op).inputs]
+    for name in outputs:
+        if f"grad_{name}" not in taken:
+            raise RuntimeError(
+                f"{op.name} has no gradient through `{name}`, as its backward op takes no "
+                f"`grad_{name}`: detach that output"
+            )

@@ -115,11 +115,15 @@ def rebuilt(tmp_path: Path) -> Iterator[Callable[..., opdock.Plugin]]:
     """Installs a plugin whose ops all have one kernel, or reloads it if it has been installed."""
     plugins: dict[str, opdock.Plugin] = {}
 
-    def build(name: str, schemas: list[str], body: str = "", extra: str = "") -> opdock.Plugin:
+    def build(
+        name: str, schemas: list[str], body: str = "", extra: str = "", first: str = ""
+    ) -> opdock.Plugin:
+        """`extra` goes in each op's table, and `first` in only the first."""
         library = opdock.build_source(KERNELS.replace("BODY", body))
         text = f"format = 1\nname = '{name}'\nversion = '1.0.0'\nlibrary = '{library}'\n"
         for schema in schemas:
             text += f"[[op]]\nschema = {json.dumps(schema)}\nkernels.cpu = 'kernel'\n{extra}\n"
+            text += f"{first}\n" * (schema == schemas[0])
         (tmp_path / f"{name}.toml").write_text(text)
         if name in plugins:
             plugins[name].reload()

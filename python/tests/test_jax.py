@@ -282,3 +282,19 @@ def test_a_call_on_a_gpu_has_xlas_stream_and_allocator(adapted, tmp_path):
     assert xla.run(ctypes.c_void_p(handler), call, results) is None
     *blocks, given, live = (ctypes.c_uint64 * 10).in_dll(xla, "gpu")
     assert (list(results), given, live) == ([0x5700, *blocks[:2]], 2, 0)
+
+
+def test_a_gradient_that_would_be_wrong_is_refused(hard):
+    x = jnp.array([2.0, -1.0, 4.0])
+    assert_close(jax.grad(lambda x: hard.sine(x).sin.sum())(x), jnp.cos(x))
+    with pytest.raises(RuntimeError, match="no gradient through `cos`"):
+        jax.grad(lambda x: hard.sine(x).cos.sum())(x)
+    with pytest.raises(RuntimeError, match="would take the padding for data"):
+        jax.grad(lambda x: hard.positives(x).value.sum())(x)
+
+
+def test_slips_name_their_cure(ops):
+    with pytest.raises(AttributeError, match="no op `rmsnorm` in JAX; there are: .*rms_norm"):
+        _ = ops.rmsnorm
+    with pytest.raises(TypeError, match="call an op through `opdock.jax.register`"):
+        jax.jit(opdock.ops.nn.softmax)(jnp.ones(2))

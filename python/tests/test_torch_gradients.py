@@ -241,3 +241,34 @@ def test_autocast_changes_only_what_the_op_would_refuse(ops, hard, rebuilt):
             ops.rms_norm(x.double(), x)
         with pytest.raises(TypeError, match="float16"):
             mix(x.half(), x)
+
+
+def test_a_gradient_that_the_backward_op_would_drop_is_refused(hard):
+    x = torch.tensor([2.0, -1.0, 4.0], dtype=torch.float64, requires_grad=True)
+
+    def through(output):
+        return lambda x: hard.sine(x)[output].sum()
+
+    def compiled(function):
+        return torch.compile(function, backend="aot_eager", fullgraph=True)
+
+    for gradient in (
+        lambda function: torch.autograd.grad(function(x), x)[0],
+        lambda function: func.grad(function)(x),
+        lambda function: torch.autograd.grad(compiled(function)(x), x)[0],
+    ):
+        assert_close(gradient(through(0)), x.cos())
+        with pytest.raises(RuntimeError, match="no gradient through `cos`"):
+            gradient(through(1))
+    assert torch.autograd.grad(hard.positives(x)[1].sum(), x)[0].tolist() == [1, 0, 1]
+
+
+def test_a_gradient_with_more_axes_is_not_summed(rebuilt):
+    schemas = [
+        "f(x: float32[N, D], w: float32[D]) -> (y: float32[N, D])",
+        "b(grad_y: float32[N, D]) -> (grad_w: float32[N, D])",
+    ]
+    plugin = rebuilt("summed", schemas, first="backward = 'b'")
+    y = opdock.torch.register(plugin).f(torch.ones(2, 3), torch.ones(3, requires_grad=True))
+    with pytest.raises(RuntimeError, match="`grad_w` must have 1 axes"):
+        y.sum().backward()

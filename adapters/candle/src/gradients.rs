@@ -25,7 +25,7 @@ pub(crate) fn call(op: &Op, arguments: &[(usize, Argument<'_>)]) -> Result<Outpu
 #[inline(never)]
 fn call_tracked(op: &Op, arguments: &[(usize, Argument<'_>)]) -> Result<Outputs<Tensor>> {
     if let Some(Param { name, .. }) = op.schema().inputs().iter().find(|it| it.is_written()) {
-        let cure = "pass tensors that are detached";
+        let cure = "detach each of its inputs, gradients too";
         return Err(Error::wrap(error!(
             RuntimeError,
             "{} has no gradient, as it writes `{name}`: {cure}",
@@ -141,6 +141,17 @@ impl Backward for Formula {
     ) -> Result<Vec<Result<Tensor>>> {
         let backward = self.backward.clone().map_err(Error::wrap)?;
         let (schema, name_of) = (backward.schema(), |input: &Param| format!("grad_{}", input.name));
+        let mut reached =
+            self.op.schema().outputs().iter().zip(&gradients).filter(|(_, it)| it.is_some());
+        if let Some((Param { name, .. }, _)) =
+            reached.find(|(it, _)| schema.position(&name_of(it)).is_none())
+        {
+            let (op, cause) = (self.op.name(), format!("its backward op takes no `grad_{name}`"));
+            return Err(Error::wrap(error!(
+                RuntimeError,
+                "{op} has no gradient through `{name}`, as {cause}: detach that output"
+            )));
+        }
         let mut values = Vec::new();
         for (at, param) in schema.params().iter().enumerate() {
             let is_requested = param

@@ -56,9 +56,9 @@ impl<'a> Call<'a> {
         let (schema, value) = (self.op.schema(), value.into());
         let place = || {
             let hint = || did_you_mean(name, schema.params().iter().map(|it| &it.name));
-            let at = schema
-                .position(name)
-                .ok_or_else(|| error!(TypeError, "it has no input `{name}`{}", hint()))?;
+            let at = schema.position(name).ok_or_else(|| {
+                error!(TypeError, "it has no input `{name}`{}\n  {schema}", hint())
+            })?;
             ensure!(!self.has(at), TypeError, "`{name}` is given twice");
             let is_flag = value.tensors().is_empty();
             ensure!(

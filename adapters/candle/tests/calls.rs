@@ -197,6 +197,10 @@ fn a_gradient_that_is_not_given_is_an_error() -> Result<()> {
         gradient(&invoke(&op("checked")).arg(&x).call()?, &x),
         "declares no `backward` op",
     );
+    let outputs = invoke(&op("sine")).arg(&x).outputs()?;
+    let [Some(sin), Some(cos), None] = &outputs[..] else { panic!("{outputs:?}") };
+    assert_eq!(gradient(sin, &x)?, values(cos));
+    assert_fails(gradient(cos, &x), "takes no `grad_cos`");
     let more = [x.as_tensor().clone()];
     let y = invoke(&op("sum_of")).arg(&constant).arg(()).arg(&more).call()?;
     assert_fails(gradient(&y, &x), "gives no `grad_more`");

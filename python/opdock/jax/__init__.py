@@ -24,6 +24,11 @@ from opdock.jax._gradients import differentiable_call  # noqa: E402
 __all__ = ["register"]
 
 
+class _Functions(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"there is no op `{name}` in JAX; there are: {', '.join(vars(self))}")
+
+
 def register(plugin: Plugin) -> SimpleNamespace:
     """An object with a function for each op. They follow reloads.
 
@@ -39,7 +44,7 @@ def register(plugin: Plugin) -> SimpleNamespace:
             warn_left_out(op, f"`{objects[0]}` is an object")
         else:
             functions[short_name(op)] = _function(op)
-    return SimpleNamespace(**functions)
+    return _Functions(**functions)
 
 
 def _signature(op: Op) -> tuple[inspect.Signature, list[str]]:

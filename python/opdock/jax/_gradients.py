@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from opdock._adapters import backward_of, missing_gradient, requested_outputs
+from opdock._adapters import backward_of, check_gradients_taken, missing_gradient, requested_outputs
 from opdock._native import Op
 from opdock.jax._call import Values, call, result_names, split, vary, varying_axes
 
@@ -34,11 +34,15 @@ def differentiable_call(op: Op, arguments: Values) -> Values:
 
     def backward(saved: tuple[Values, Values], cotangents: Values) -> tuple[Values]:
         kept, needed = saved
-        is_used = any(
-            _is_inexact(it) and not isinstance(it, SymbolicZero)
-            for it in jax.tree.leaves(cotangents)
-        )
-        found = _gradients(op, plain | kept, cotangents, list(needed)) if is_used and needed else {}
+        reached = [
+            name
+            for name, cotangent in cotangents.items()
+            if any(map(_is_reached, jax.tree.leaves(cotangent)))
+        ]
+        found = {}
+        if reached and needed:
+            check_gradients_taken(op, reached)
+            found = _gradients(op, plain | kept, cotangents, list(needed))
         return ({name: found.get(name) for name in names},)
 
     names = list(tensors)
@@ -52,13 +56,18 @@ def _is_inexact(array: Any) -> bool:
     return bool(jnp.issubdtype(array.dtype, jnp.inexact))
 
 
+def _is_reached(cotangent: Any) -> bool:
+    return _is_inexact(cotangent) and not isinstance(cotangent, SymbolicZero)
+
+
 def _gradients(op: Op, known: Values, cotangents: Values, needed: list[str]) -> Values:
-    backward, axes = (
-        backward_of(op),
-        varying_axes(
-            [it for it in jax.tree.leaves(cotangents) if not isinstance(it, SymbolicZero)]
-        ),
-    )
+    if op.bounds:
+        raise RuntimeError(
+            f"{op.name} has no gradient in JAX: the data decides its sizes, and its backward op "
+            "would take the padding for data"
+        )
+    backward = backward_of(op)
+    axes = varying_axes(list(filter(_is_reached, jax.tree.leaves(cotangents))))
     taken = [param.name for param in backward.inputs]
     grads = {f"grad_{name}": it for name, it in cotangents.items() if f"grad_{name}" in taken}
     known = known | jax.tree.map(_as_array, grads)

@@ -7,7 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from opdock import _native
-from opdock._adapters import backward_of, missing_gradient
+from opdock._adapters import backward_of, check_gradients_taken, missing_gradient
 from opdock.torch import _onnx
 from opdock.torch._operator import Operator, map_tensors, tensors_in
 
@@ -132,7 +132,10 @@ def save(ctx: Any, call: Call, tensors: Sequence[torch.Tensor], outputs: Sequenc
     taken = {param.name for param in backward.inputs} if backward and not operator.written else ()
     params = call.owners() + operator.outputs
     kept = zip(params, [*tensors[: len(params) - len(outputs)], *outputs], strict=True)
-    ctx.call = call
+    ctx.call, ctx.ranks = call, [tensor.dim() for tensor in tensors]
+    ctx.described = [None if it is None else (it.shape, it.dtype, it.device) for it in outputs]
+    # Zeros would hide which outputs the gradient has come through.
+    ctx.set_materialize_grads(False)
     ctx.has_derivative = any(map(_is_differentiable, outputs))
     ctx.save_for_backward(*(tensor if param.name in taken else None for param, tensor in kept))
 
@@ -145,7 +148,14 @@ def gradients(ctx: Any, *grads: torch.Tensor | None) -> tuple[Any, ...]:
     needed = [p if it else None for p, it in zip(owners, ctx.needs_input_grad[1:], strict=False)]
 
     known = operator.bind(call.values(saved))
-    for param, output, grad in zip(operator.outputs, saved[len(owners) :], grads, strict=True):
+    reached = {p.name: it for p, it in zip(operator.outputs, grads, strict=True) if it is not None}
+    check_gradients_taken(call.op, list(reached))
+    taken = [param.name for param in backward.inputs]
+    outputs = zip(operator.outputs, saved[len(owners) :], ctx.described, strict=True)
+    for param, output, like in outputs:
+        grad = reached.get(param.name)
+        if grad is None and like and f"grad_{param.name}" in taken:
+            grad = torch.zeros(like[0], dtype=like[1], device=like[2])
         known |= {param.name: output, f"grad_{param.name}": grad}
     values = [known[param.name] for param in backward.inputs]
     for at in backward.written:
@@ -154,9 +164,12 @@ def gradients(ctx: Any, *grads: torch.Tensor | None) -> tuple[Any, ...]:
     values += [flag.name in wanted for flag in backward.flags]
     found = {p.name: it for p, it in zip(backward.outputs, backward(values), strict=True)}
 
-    for param in filter(None, needed):
-        if param.is_list or found.get(f"grad_{param.name}") is None:
+    for param, rank in zip(needed, ctx.ranks, strict=False):
+        if param and (param.is_list or found.get(f"grad_{param.name}") is None):
             raise missing_gradient(call.op, param.name)
+        # PyTorch would sum over the axes that are too many.
+        if param and found[f"grad_{param.name}"].dim() != rank:
+            raise RuntimeError(f"{backward.op.name}: `grad_{param.name}` must have {rank} axes")
     rest = [None] * (len(ctx.needs_input_grad) - 1 - len(needed))
     return None, *(param and found[f"grad_{param.name}"] for param in needed), *rest
 

@@ -194,7 +194,11 @@ impl<'py> Converter<'py> {
         let class = object.get_type();
         // SAFETY: the object is alive.
         let is_buffer = unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } != 0;
-        Ok(if class.hasattr("__dlpack__")? {
+        Ok(if is_from(object, "jax.core", "Tracer")? {
+            return Err(PyTypeError::new_err(
+                "JAX cannot trace a direct call: call an op through `opdock.jax.register`",
+            ));
+        } else if class.hasattr("__dlpack__")? {
             self.family.get_or_insert_with(|| Family::Other(object.clone()));
             protocols::read_dlpack(object)?.into()
         } else if is_buffer {

@@ -55,7 +55,7 @@ fn check_free(name: &str) -> Result<()> {
     match super::find(name) {
         Some(other) => fail!(
             ValueError,
-            "the name `{name}` is taken by the plugin from {}: uninstall that, or choose another name",
+            "the name `{name}` is taken by the plugin from {}: reload or uninstall that, or choose another name",
             other.path().display()
         ),
         None => Ok(()),
