@@ -82,8 +82,6 @@ functions! {
     torch_get_mutable_data_ptr(Handle, *mut *mut c_void);
     aoti_torch_delete_tensor_object(Handle);
     aoti_torch_empty_strided(i64, *const usize, *const isize, i32, i32, i32, *mut Handle);
-    aoti_torch_create_tensor_from_blob(*mut c_void, i64, *const usize, *const isize, i64, i32, i32, i32, *mut Handle);
-    aoti_torch_copy_(Handle, Handle, i32);
     aoti_torch_get_current_device_index(*mut i32);
     aoti_torch_create_device_guard(i32, *mut Handle);
     aoti_torch_delete_device_guard(Handle);

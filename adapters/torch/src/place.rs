@@ -2,9 +2,7 @@
 
 use crate::abi::{Handle, Torch, ask};
 use crate::tensor::TorchTensor;
-use opdock_core::{
-    DType, Device, Result, StreamGuard, Tensor, TensorRef, TensorViewMut, ensure, error,
-};
+use opdock_core::{DType, Device, Result, StreamGuard, Tensor, ensure, error};
 use opdock_ops::Executor;
 use std::cell::OnceCell;
 
@@ -69,16 +67,5 @@ impl Executor for Place {
         let owner = TorchTensor::empty(self.torch, dtype, shape, device)?;
         // SAFETY: the memory is new and packed, and lasts as long as its owner.
         unsafe { Tensor::from_raw_parts(owner.data(true)?, shape, None, dtype, device, owner) }
-    }
-
-    fn copy(&self, source: &TensorRef, target: &mut TensorViewMut<'_>) -> Result<()> {
-        if source.device().is_cpu() && target.device().is_cpu() {
-            return target.copy_from(source);
-        }
-        if source.is_empty() {
-            return Ok(());
-        }
-        // SAFETY: a mutable view may be written.
-        unsafe { TorchTensor::copy(self.torch, source, target) }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::abi::{Handle, Torch, ask};
 use opdock_adapter::Memory;
-use opdock_core::{DType, Device, Result, TensorRef, ensure};
+use opdock_core::{DType, Device, Result, ensure};
 use smallvec::{SmallVec, smallvec};
 use std::ffi::c_void;
 
@@ -59,39 +59,6 @@ impl TorchTensor {
                 .caused_by(cause)
         };
         Ok(Self { torch, handle: made.map_err(out_of_memory)? })
-    }
-
-    /// Copies between any devices and strides, on PyTorch's current stream.
-    ///
-    /// # Safety
-    /// `target` may be written.
-    pub(crate) unsafe fn copy(
-        torch: &'static Torch,
-        source: &TensorRef,
-        target: &TensorRef,
-    ) -> Result<()> {
-        let over = |tensor: &TensorRef| {
-            let (number, (kind, index)) =
-                (torch.number_of(tensor.dtype())?, torch.numbers_of(tensor.device())?);
-            let (data, shape, strides) = (tensor.data_ptr(), tensor.shape(), tensor.strides());
-            let (rank, sizes, strides) = (shape.len() as i64, shape.as_ptr(), strides.as_ptr());
-            // SAFETY: the description is a valid tensor's, which outlives the result.
-            unsafe {
-                ask!(
-                    torch,
-                    aoti_torch_create_tensor_from_blob(
-                        data, rank, sizes, strides, 0, number, kind, index
-                    )
-                )
-            }
-            .map(|handle| Self { torch, handle })
-        };
-        let (source, target) = (over(source)?, over(target)?);
-        // SAFETY: both are tensors, and the target may be written.
-        match unsafe { (torch.functions.aoti_torch_copy_)(target.handle, source.handle, 0) } {
-            0 => Ok(()),
-            _ => Err(torch.failure("aoti_torch_copy_")),
-        }
     }
 
     /// Asking for a pointer to write through gives a lazy clone memory of its own.

@@ -1,35 +1,16 @@
 //! The driver's devices, and their primary contexts.
 
-use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult, CUstream};
+use crate::driver::*;
+use crate::memory::Memory;
+use crate::status::{ask, call, text};
 use opdock_backend::{DeviceInfo, claim_driver};
 use opdock_core::internal::lock;
-use opdock_core::{Device, Result, ensure, fail};
-use std::ffi::CStr;
+use opdock_core::{Device, Result, ensure};
 use std::ptr::null_mut;
 use std::sync::{LazyLock, Mutex};
 
-/// Turns the driver's status codes into errors.
-pub(crate) trait Status {
-    fn of(self, call: &str) -> Result<()>;
-}
-
-impl Status for CUresult {
-    fn of(self, call: &str) -> Result<()> {
-        match self {
-            Self::CUDA_SUCCESS => Ok(()),
-            Self::CUDA_ERROR_OUT_OF_MEMORY => fail!(MemoryError, "out of device memory in {call}"),
-            _ => fail!(RuntimeError, "{call} failed with {self:?}"),
-        }
-    }
-}
-
-/// The text that the driver wrote into a buffer.
-pub(crate) fn text(buffer: &[u8]) -> String {
-    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().trim().to_owned()
-}
-
 pub(crate) struct Found {
+    driver: &'static Driver,
     device: Device,
     id: CUdevice,
     context: Mutex<Option<&'static Context>>,
@@ -37,78 +18,72 @@ pub(crate) struct Found {
 
 /// A primary context. It is never released, as that could destroy memory that others still use.
 pub(crate) struct Context {
+    pub(crate) driver: &'static Driver,
     pub(crate) device: Device,
-    /// Such as `sm_90`.
-    pub(crate) architecture: String,
-    /// New memory is cleared here, so that allocating does not wait for kernels.
-    pub(crate) zeroing: CUstream,
+    /// Such as 90 for 9.0.
+    pub(crate) capability: i32,
+    /// The most shared memory that a block may ask for, in bytes.
+    pub(crate) max_shared: i32,
+    pub(crate) memory: Mutex<Memory>,
     raw: CUcontext,
 }
 
-// SAFETY: contexts and streams may be used from any thread.
+// SAFETY: a context may be current on any number of threads, and the rest is behind a lock.
 unsafe impl Sync for Context {}
 
 /// Every device. There is at least one.
 pub(crate) fn devices() -> Result<&'static [Found]> {
     static DEVICES: LazyLock<Result<Vec<Found>>> = LazyLock::new(find_devices);
     // Without a driver, the reason is the same in the child of a `fork`.
-    if !LazyLock::get(&DEVICES).is_some_and(Result::is_err) {
-        claim_driver(Device::cuda(0))?;
-    }
+    driver()?;
+    claim_driver(Device::cuda(0))?;
     DEVICES.as_deref().map_err(Clone::clone)
 }
 
 fn find_devices() -> Result<Vec<Found>> {
-    // SAFETY: this loads the system's driver, and each call is given room for its result.
+    let driver = driver()?;
+    // SAFETY: each call is given room for its result.
     unsafe {
-        let is_present = sys::is_culib_present();
-        ensure!(is_present, RuntimeError, "no NVIDIA driver is installed: libcuda was not found");
-        let mut count = 0;
-        match sys::cuInit(0) {
-            CUresult::CUDA_ERROR_NO_DEVICE => {}
+        let count = match (driver.cuInit)(0) {
+            CUDA_ERROR_NO_DEVICE => 0,
             status => {
-                status.of("starting the NVIDIA driver")?;
-                sys::cuDeviceGetCount(&mut count).of("cuDeviceGetCount")?;
+                driver.check(status, "cuInit").and_then(|()| ask!(driver, cuDeviceGetCount()))?
             }
-        }
+        };
         ensure!(count > 0, RuntimeError, "the NVIDIA driver has no devices");
         let find = |index| {
-            let mut id = 0;
-            sys::cuDeviceGet(&mut id, index).of("cuDeviceGet")?;
-            Ok(Found { device: Device::cuda(index), id, context: None.into() })
+            let id = ask!(driver, cuDeviceGet(index))?;
+            Ok(Found { driver, device: Device::cuda(index), id, context: None.into() })
         };
         (0..count).map(find).collect()
     }
 }
 
 impl Found {
-    fn attribute(&self, which: sys::CUdevice_attribute) -> Result<i32> {
-        let mut value = 0;
-        // SAFETY: the device exists, and there is room for the result.
-        unsafe { sys::cuDeviceGetAttribute(&mut value, which, self.id) }
-            .of("cuDeviceGetAttribute")?;
-        Ok(value)
+    fn attribute(&self, which: CUdevice_attribute) -> Result<i32> {
+        // SAFETY: the device exists.
+        unsafe { ask!(self.driver, cuDeviceGetAttribute(which, self.id)) }
     }
 
-    fn architecture(&self) -> Result<String> {
+    fn capability(&self) -> Result<i32> {
         let major = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        Ok(format!("sm_{major}{}", self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?))
+        Ok(10 * major + self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
     }
 
     pub(crate) fn info(&self) -> Result<DeviceInfo> {
-        let (mut name, mut memory) = ([0_u8; 256], 0);
-        // SAFETY: the device exists, and there is room for the results.
-        unsafe {
-            sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.id).of("cuDeviceGetName")?;
-            sys::cuDeviceTotalMem_v2(&mut memory, self.id).of("cuDeviceTotalMem")?;
-        }
+        let mut name = [0_u8; 256];
+        // SAFETY: the device exists, and there is room for its name.
+        let memory: usize = unsafe {
+            call!(self.driver, cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.id))?;
+            ask!(self.driver, cuDeviceTotalMem_v2(self.id))?
+        };
         let max_threads = self.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
         Ok(DeviceInfo::new(self.device, text(&name))
             .with("type", "gpu")
             .with("memory_bytes", memory)
             .with("compute_units", self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?)
             .with("max_threads_per_block", max_threads)
-            .with("architecture", self.architecture()?))
+            .with("architecture", format!("sm_{}", self.capability()?)))
     }
 
     pub(crate) fn context(&self) -> Result<&'static Context> {
@@ -116,48 +91,82 @@ impl Found {
         if let Some(context) = *slot {
             return Ok(context);
         }
-        let (architecture, mut raw) = (self.architecture()?, null_mut());
-        // SAFETY: the device exists, and there is room for the result.
-        unsafe { sys::cuDevicePrimaryCtxRetain(&mut raw, self.id) }
-            .of("cuDevicePrimaryCtxRetain")?;
-        let mut context = Context { device: self.device, architecture, zeroing: null_mut(), raw };
-        context.zeroing = context.new_stream()?;
+        let context = Context {
+            driver: self.driver,
+            device: self.device,
+            capability: self.capability()?,
+            max_shared: self.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            memory: Mutex::default(),
+            // SAFETY: the device exists.
+            raw: unsafe { ask!(self.driver, cuDevicePrimaryCtxRetain(self.id)) }?,
+        };
         Ok(slot.insert(Box::leak(Box::new(context))))
     }
-}
-
-/// Brings back the context that was current before.
-///
-/// # Safety
-/// This undoes the thread's last [`Context::push`].
-pub(crate) unsafe fn pop() {
-    // SAFETY: the caller's promise.
-    unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
 }
 
 impl Context {
     pub(crate) fn push(&self) -> Result<()> {
         // SAFETY: the context is retained.
-        unsafe { sys::cuCtxPushCurrent_v2(self.raw) }.of("cuCtxPushCurrent")
+        unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw)) }
     }
 
-    /// Runs driver calls with this context current.
+    /// Brings back the context that was current before.
+    ///
+    /// # Safety
+    /// This undoes the thread's last [`Context::push`].
+    pub(crate) unsafe fn pop(&self) {
+        // SAFETY: the context that it takes off the thread's stack is ours.
+        unsafe { (self.driver.cuCtxPopCurrent_v2)(&mut null_mut()) };
+    }
+
+    /// Runs driver calls that only queue work, with this context current.
+    #[inline]
     pub(crate) fn run<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        // SAFETY: it writes only its result.
+        if unsafe { ask!(self.driver, cuCtxGetCurrent()) }? == self.raw {
+            return body();
+        }
         self.push()?;
         let result = body();
         // SAFETY: it was just pushed.
-        unsafe { pop() };
+        unsafe { self.pop() };
         result
     }
 
-    pub(crate) fn current_stream(&self) -> CUstream {
-        self.device.current_stream().cast()
+    /// Like [`Context::run`], for calls that allocate or wait. By default, those would spoil a
+    /// capture on any thread, even one that they have nothing to do with.
+    pub(crate) fn run_beside_captures<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the mode is a valid one, both times.
+        let mut exchange =
+            || unsafe { call!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)) };
+        self.run(|| {
+            exchange()?;
+            let result = body();
+            exchange().and(result)
+        })
     }
 
-    pub(crate) fn new_stream(&self) -> Result<CUstream> {
-        let (mut stream, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
-        // SAFETY: the context is current, and there is room for the result.
-        self.run(|| unsafe { sys::cuStreamCreate(&mut stream, flags) }.of("cuStreamCreate"))?;
-        Ok(stream)
+    /// Null is the legacy stream.
+    #[inline]
+    pub(crate) fn current_stream(&self) -> CUstream {
+        let stream = self.device.current_stream();
+        if stream.addr() == CU_STREAM_LEGACY { null_mut() } else { stream }
+    }
+
+    #[inline]
+    pub(crate) fn is_capturing(&self) -> Result<bool> {
+        let (stream, mut status) = (self.current_stream(), CU_STREAM_CAPTURE_STATUS_NONE);
+        if !stream.is_null() {
+            // SAFETY: whoever made the stream current vouched for it.
+            self.run(|| unsafe { call!(self.driver, cuStreamIsCapturing(stream, &mut status)) })?;
+        }
+        Ok(status != CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// The driver would refuse too, but would spoil the capture, and not say why.
+    pub(crate) fn refuse_capture(&self, what: &str) -> Result<()> {
+        ensure!(!self.is_capturing()?, RuntimeError, "a graph cannot capture {what}");
+        Ok(())
     }
 }

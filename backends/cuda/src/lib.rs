@@ -5,16 +5,30 @@
 //! and leaves the thread's current context as it found it, so it mixes with PyTorch and cudarc.
 
 mod context;
+mod driver;
+mod event;
+mod graph;
+mod memory;
 mod nvrtc;
+mod pool;
 mod program;
+mod status;
+mod toolkit;
 
 pub use nvrtc::compile;
+#[doc(hidden)]
+pub use toolkit::search_packages_in;
 
-use context::{Context, Status};
-use cudarc::driver::sys::{self, CUdeviceptr};
-use opdock_backend::{Backend, DeviceInfo, Options, Program};
+use context::Context;
+use driver::{CU_STREAM_NON_BLOCKING, CUdeviceptr};
+use event::Event;
+use opdock_backend::{Backend, DeviceInfo, Options, Program, Replay};
+use opdock_core::internal::lock;
 use opdock_core::{Device, Result, TensorRef};
+use status::{ask, call};
+use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 
 opdock_backend::export_backend!(opdock_backend_cuda, Cuda::new);
 
@@ -45,62 +59,172 @@ unsafe impl Backend for Cuda {
     }
 
     fn allocate(&self, bytes: usize) -> Result<*mut c_void> {
-        // SAFETY: the context is current, and only the new memory is written.
-        self.0.run(|| unsafe {
-            let mut start = 0;
-            sys::cuMemAlloc_v2(&mut start, bytes).of("cuMemAlloc")?;
-            sys::cuMemsetD8Async(start, 0, bytes, self.0.zeroing)
-                .of("cuMemsetD8Async")
-                .and_then(|()| sys::cuStreamSynchronize(self.0.zeroing).of("cuStreamSynchronize"))
-                .inspect_err(|_| _ = sys::cuMemFree_v2(start))?;
-            Ok(std::ptr::without_provenance_mut(start as usize))
-        })
+        let data = self.allocate_queued(bytes, true)?;
+        let ready = self
+            .is_capturing()
+            .and_then(|is_capturing| if is_capturing { Ok(()) } else { self.synchronize() });
+        // SAFETY: nothing else has the memory.
+        ready.inspect_err(|_| unsafe { self.free(data, bytes) }).map(|()| data)
+    }
+
+    fn allocate_queued(&self, bytes: usize, cleared: bool) -> Result<*mut c_void> {
+        let start = self.0.allocate(bytes)?;
+        let data = std::ptr::without_provenance_mut(start as usize);
+        if cleared {
+            let stream = self.0.current_stream();
+            // SAFETY: the memory is this stream's to write, and nothing else has it if that fails.
+            unsafe {
+                self.0
+                    .run(|| call!(self.0.driver, cuMemsetD8Async(start, 0, bytes, stream)))
+                    .inspect_err(|_| self.free(data, bytes))
+            }?;
+        }
+        Ok(data)
     }
 
     unsafe fn free(&self, data: *mut c_void, _bytes: usize) {
-        // SAFETY: the caller's promise, and the driver waits for work that is queued.
-        _ = self.0.run(|| unsafe { sys::cuMemFree_v2(address(data)) }.of("cuMemFree"));
+        let (stream, pool) = (self.0.current_stream(), &mut lock(&self.0.memory).pool);
+        pool.note_use(stream.addr());
+        pool.free(address(data));
     }
 
     unsafe fn copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()> {
-        let (source, target) = (from.data_ptr(), to.data_ptr());
-        let (size, stream) = (from.byte_len(), self.0.current_stream());
-        // SAFETY: the caller's promise, and a copy of main memory is waited for.
+        let waits = from.device().is_cpu() || to.device().is_cpu();
+        if waits {
+            self.0.refuse_capture("a copy to or from main memory, as that waits for the device")?;
+        }
+        // SAFETY: the contract is the same, and a copy of main memory is waited for.
+        unsafe { self.start_copy(from, to) }?;
+        if waits { self.synchronize() } else { Ok(()) }
+    }
+
+    unsafe fn start_copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()> {
+        let (driver, source, target) = (self.0.driver, from.data_ptr(), to.data_ptr());
+        let (size, stream) = (from.byte_len(), self.0.stream_for_work());
+        // SAFETY: both have that many bytes, where their devices say.
         self.0.run(|| unsafe {
-            if from.device().is_cpu() {
-                sys::cuMemcpyHtoDAsync_v2(address(target), source, size, stream).of("a copy")?;
-            } else if to.device().is_cpu() {
-                sys::cuMemcpyDtoHAsync_v2(target, address(source), size, stream).of("a copy")?;
-            } else {
-                let (target, source) = (address(target), address(source));
-                return sys::cuMemcpyDtoDAsync_v2(target, source, size, stream).of("a copy");
+            match (from.device().is_cpu(), to.device().is_cpu()) {
+                (true, _) => {
+                    call!(driver, cuMemcpyHtoDAsync_v2(address(target), source, size, stream))
+                }
+                (_, true) => {
+                    call!(driver, cuMemcpyDtoHAsync_v2(target, address(source), size, stream))
+                }
+                _ => call!(
+                    driver,
+                    cuMemcpyDtoDAsync_v2(address(target), address(source), size, stream)
+                ),
             }
-            sys::cuStreamSynchronize(stream).of("a copy")
         })
     }
 
+    fn allocate_pinned(&self, bytes: usize) -> Result<*mut c_void> {
+        self.0.allocate_pinned(bytes)
+    }
+
+    unsafe fn free_pinned(&self, data: *mut c_void, bytes: usize) {
+        lock(&self.0.memory).free_pinned(data, bytes);
+    }
+
+    fn memory(&self) -> Result<BTreeMap<String, u64>> {
+        Ok(lock(&self.0.memory).stats())
+    }
+
+    fn empty_cache(&self) -> Result<()> {
+        self.0.release_idle(&mut lock(&self.0.memory), true)
+    }
+
+    fn share(&self, data: *mut c_void) {
+        lock(&self.0.memory).pool.expose(address(data));
+    }
+
     fn synchronize(&self) -> Result<()> {
+        self.0.refuse_capture("a wait for the device")?;
         let stream = self.0.current_stream();
+        lock(&self.0.memory).pool.publish(Some(stream.addr()));
         // SAFETY: whoever made the stream current vouched for it.
-        self.0.run(|| unsafe { sys::cuStreamSynchronize(stream) }.of("cuStreamSynchronize"))
+        self.0.run_beside_captures(|| unsafe { call!(self.0.driver, cuStreamSynchronize(stream)) })
+    }
+
+    fn synchronize_device(&self) -> Result<()> {
+        self.0.wait_for_device(&mut lock(&self.0.memory))
     }
 
     fn create_stream(&self) -> Result<*mut c_void> {
-        self.0.new_stream().map(<*mut _>::cast)
+        // SAFETY: the context is current.
+        self.0.run_beside_captures(|| unsafe {
+            ask!(self.0.driver, cuStreamCreate(CU_STREAM_NON_BLOCKING))
+        })
     }
 
     unsafe fn destroy_stream(&self, stream: *mut c_void) {
-        // SAFETY: the caller's promise.
-        _ = self.0.run(|| unsafe { sys::cuStreamDestroy_v2(stream.cast()) }.of("cuStreamDestroy"));
+        lock(&self.0.memory).pool.forget(stream.addr());
+        // SAFETY: the stream is ours, and is not used again.
+        _ = self
+            .0
+            .run_beside_captures(|| unsafe { call!(self.0.driver, cuStreamDestroy_v2(stream)) });
+    }
+
+    unsafe fn open_scope(&self, stream: *mut c_void) {
+        lock(&self.0.memory).pool.open_scope(stream.expose_provenance());
+    }
+
+    unsafe fn close_scope(&self, stream: *mut c_void) {
+        let outer = self.0.current_stream();
+        lock(&self.0.memory).pool.close_scope(stream.addr(), outer.addr());
+    }
+
+    fn record_event(&self) -> Result<*mut c_void> {
+        let stream = self.0.stream_for_work();
+        lock(&self.0.memory).pool.publish(Some(stream.addr()));
+        // SAFETY: whoever made the stream current vouched for it.
+        unsafe { Event::record(self.0, stream) }.map(Event::into_raw)
+    }
+
+    unsafe fn wait_event(&self, event: *mut c_void) -> Result<()> {
+        self.0.stream_for_work();
+        // SAFETY: the event is from `record_event`, and is live.
+        unsafe { Event::borrow_raw(self.0, event) }.wait()
+    }
+
+    unsafe fn synchronize_event(&self, event: *mut c_void) -> Result<()> {
+        // SAFETY: the event is from `record_event`, and is live.
+        unsafe { Event::borrow_raw(self.0, event) }.synchronize()
+    }
+
+    unsafe fn is_event_done(&self, event: *mut c_void) -> Result<bool> {
+        // SAFETY: the event is from `record_event`, and is live.
+        unsafe { Event::borrow_raw(self.0, event) }.is_done()
+    }
+
+    unsafe fn destroy_event(&self, event: *mut c_void) {
+        // SAFETY: the event is from `record_event`, and is not used again.
+        drop(ManuallyDrop::into_inner(unsafe { Event::borrow_raw(self.0, event) }));
+    }
+
+    fn is_capturing(&self) -> Result<bool> {
+        self.0.is_capturing()
+    }
+
+    unsafe fn begin_capture(&self) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { graph::begin(self.0) }
+    }
+
+    unsafe fn end_capture(&self) -> Result<Replay> {
+        // SAFETY: the contract is the same.
+        let graph = unsafe { graph::end(self.0) }?;
+        Ok(Box::new(move || graph.replay()))
     }
 
     fn enter(&self) -> Result<()> {
+        self.0.stream_for_work();
         self.0.push()
     }
 
     unsafe fn leave(&self) {
-        // SAFETY: the caller's promise.
-        unsafe { context::pop() }
+        // SAFETY: `enter` pushed the context.
+        unsafe { self.0.pop() }
     }
 
     fn code_formats(&self) -> Vec<String> {
@@ -108,8 +232,9 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn load_code(&self, format: &str, code: &[u8]) -> Result<Box<dyn Program>> {
+        self.0.refuse_capture("the loading of code: run the same work once before the capture")?;
         let image = match format {
-            "cuda" => &compile(&String::from_utf8_lossy(code), &self.0.architecture)?,
+            "cuda" => &nvrtc::compile_for(&String::from_utf8_lossy(code), self.0.capability)?,
             _ => code,
         };
         // SAFETY: the caller's promise.

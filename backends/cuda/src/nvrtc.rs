@@ -1,61 +1,163 @@
-//! Compiles CUDA C++ at run time.
+//! Compiles CUDA C++ at run time. A test checks each declaration against `nvrtc.h`.
 
-use crate::context::text;
-use cudarc::nvrtc::{result, sys};
-use opdock_core::{Error, Result, ensure, error, fail};
-use std::ffi::CString;
+#![allow(non_camel_case_types, non_snake_case, reason = "C names")]
+
+use crate::driver::{driver, functions};
+use crate::status::{ask, call, text};
+use crate::toolkit;
+use opdock_core::{Result, ensure, error, fail};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::PathBuf;
+use std::ptr::null;
+use std::sync::OnceLock;
 
-struct Compilation(sys::nvrtcProgram);
+type nvrtcResult = c_int;
+type nvrtcProgram = *mut c_void;
+
+const NVRTC_SUCCESS: nvrtcResult = 0;
+
+functions! { Nvrtc -> nvrtcResult {
+    nvrtcGetNumSupportedArchs(*mut c_int);
+    nvrtcGetSupportedArchs(*mut c_int);
+    nvrtcCreateProgram(*mut nvrtcProgram, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char);
+    nvrtcDestroyProgram(*mut nvrtcProgram);
+    nvrtcCompileProgram(nvrtcProgram, c_int, *const *const c_char);
+    nvrtcGetProgramLogSize(nvrtcProgram, *mut usize);
+    nvrtcGetProgramLog(nvrtcProgram, *mut c_char);
+    nvrtcGetCUBINSize(nvrtcProgram, *mut usize);
+    nvrtcGetCUBIN(nvrtcProgram, *mut c_char);
+    nvrtcGetPTXSize(nvrtcProgram, *mut usize);
+    nvrtcGetPTX(nvrtcProgram, *mut c_char);
+}}
+
+impl Nvrtc {
+    fn check(&self, status: nvrtcResult, function: &str) -> Result<()> {
+        ensure!(status == NVRTC_SUCCESS, RuntimeError, "{function} failed with error {status}");
+        Ok(())
+    }
+}
+
+struct Compiler {
+    nvrtc: Nvrtc,
+    includes: Vec<PathBuf>,
+}
+
+/// The newest NVRTC whose code the driver can load. A failure is not kept, so one may be installed later.
+fn compiler() -> Result<&'static Compiler> {
+    static FOUND: OnceLock<Compiler> = OnceLock::new();
+    if let Some(compiler) = FOUND.get() {
+        return Ok(compiler);
+    }
+    let newest = driver().map_or(13, |it| it.major_version());
+    let open = |(major, file): (i32, PathBuf)| {
+        // SAFETY: this is NVIDIA's library, whose functions keep their types.
+        let nvrtc = unsafe { Nvrtc::of(libloading::Library::new(&file).ok()?) }.ok()?;
+        Some(Compiler { nvrtc, includes: toolkit::include_folders(major, &file) })
+    };
+    let mut files = (12..=newest)
+        .rev()
+        .flat_map(|major| toolkit::nvrtc_files(major).into_iter().map(move |it| (major, it)));
+    let package = if newest == 12 {
+        "cuda-toolkit[nvrtc,cudart,cccl]==12.*"
+    } else {
+        "cuda-toolkit[nvrtc,cudart,cccl]==13.*"
+    };
+    let found = files.find_map(open).ok_or_else(|| {
+        error!(RuntimeError, "CUDA source needs NVRTC, of CUDA 12 to {newest}: set CUDA_HOME to a toolkit, or `pip install '{package}'`")
+    })?;
+    Ok(FOUND.get_or_init(|| found))
+}
+
+struct Compilation(&'static Nvrtc, nvrtcProgram);
 
 impl Drop for Compilation {
     fn drop(&mut self) {
         // SAFETY: the program is ours.
-        _ = unsafe { result::destroy_program(self.0) };
+        unsafe { (self.0.nvrtcDestroyProgram)(&mut self.1) };
     }
 }
 
-fn failed(status: result::NvrtcError) -> Error {
-    error!(RuntimeError, "NVRTC failed with {:?}", status.0)
-}
+type Getter<T> = unsafe extern "system" fn(nvrtcProgram, *mut T) -> nvrtcResult;
 
-/// TVM's kernels include the toolkit's headers, which NVRTC does not look for by itself.
-fn include_options() -> impl Iterator<Item = String> {
-    let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os);
-    let roots = named.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
-    let folders = roots.flat_map(|root| [root.join("include"), root.join("include/cccl")]);
-    folders.filter(|folder| folder.is_dir()).map(|folder| format!("-I{}", folder.display()))
+impl Compilation {
+    fn new(source: &str, architecture: &str) -> Result<Self> {
+        let Compiler { nvrtc, includes } = compiler()?;
+        let c_text = |text: &str| {
+            CString::new(text).map_err(|_| {
+                error!(ValueError, "the CUDA source or architecture has a NUL character")
+            })
+        };
+        let options = [format!("-arch={architecture}"), "-std=c++17".to_owned()];
+        let options =
+            options.into_iter().chain(includes.iter().map(|it| format!("-I{}", it.display())));
+        let (source, options) =
+            (c_text(source)?, options.map(|it| c_text(&it)).collect::<Result<Vec<_>>>()?);
+        let pointers: Vec<_> = options.iter().map(|it| it.as_ptr()).collect();
+        // SAFETY: the strings outlive the calls, and the program is then ours.
+        unsafe {
+            let program = Self(
+                nvrtc,
+                ask!(
+                    nvrtc,
+                    nvrtcCreateProgram(source.as_ptr(), c"source.cu".as_ptr(), 0, null(), null())
+                )?,
+            );
+            if (nvrtc.nvrtcCompileProgram)(program.1, pointers.len() as c_int, pointers.as_ptr())
+                != NVRTC_SUCCESS
+            {
+                let log = program.read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)?;
+                fail!(RuntimeError, "the CUDA compiler failed:\n{}", text(&log));
+            }
+            Ok(program)
+        }
+    }
+
+    /// # Safety
+    /// `get` writes as many bytes as `get_size` says.
+    unsafe fn read(&self, get_size: Getter<usize>, get: Getter<c_char>) -> Result<Vec<u8>> {
+        let mut size = 0;
+        // SAFETY: the program is live, and the buffer has that size.
+        unsafe {
+            self.0.check(get_size(self.1, &mut size), "NVRTC")?;
+            let mut bytes = vec![0_u8; size];
+            self.0.check(get(self.1, bytes.as_mut_ptr().cast()), "NVRTC").map(|()| bytes)
+        }
+    }
 }
 
 /// Compiles CUDA C++ to a cubin for an architecture such as `sm_90`. This needs NVRTC, but no GPU.
-///
-/// Headers come from the toolkit in `CUDA_HOME`, `CUDA_PATH` or `/usr/local/cuda`.
 pub fn compile(source: &str, architecture: &str) -> Result<Vec<u8>> {
+    let program = Compilation::new(source, architecture)?;
+    // SAFETY: the two are a pair.
+    let cubin = unsafe { program.read(program.0.nvrtcGetCUBINSize, program.0.nvrtcGetCUBIN) }?;
     ensure!(
-        // SAFETY: this loads NVIDIA's library, if the system has it.
-        unsafe { sys::is_culib_present() },
-        RuntimeError,
-        "CUDA source needs NVRTC, but libnvrtc was not found; add its folder to LD_LIBRARY_PATH"
+        !cubin.is_empty(),
+        ValueError,
+        "`{architecture}` is not a real architecture like `sm_90`"
     );
-    let has_nul = source.contains('\0') || architecture.contains('\0');
-    ensure!(!has_nul, ValueError, "the CUDA source or architecture has a NUL character");
-    let source = CString::new(source).unwrap_or_default();
-    let program = Compilation(result::create_program(&source, None).map_err(failed)?);
-    // Unlike PTX, a cubin also loads in a driver that is older than NVRTC.
-    let options = [format!("-arch={architecture}"), "-std=c++17".to_owned()];
-    let options: Vec<String> = options.into_iter().chain(include_options()).collect();
-    // SAFETY: the program and its source are live, and the buffer has the size that NVRTC gave.
-    unsafe {
-        if let Err(status) = result::compile_program(program.0, &options) {
-            let log = result::get_program_log(program.0).unwrap_or_default();
-            let log: Vec<u8> = log.into_iter().map(|byte| byte.to_ne_bytes()[0]).collect();
-            fail!(RuntimeError, "the CUDA compiler gave {:?}:\n{}", status.0, text(&log));
+    Ok(cubin)
+}
+
+/// Code for a device of a compute capability, such as 90.
+pub(crate) fn compile_for(source: &str, capability: i32) -> Result<Vec<u8>> {
+    let nvrtc = &compiler()?.nvrtc;
+    // SAFETY: there is room for as many as it says.
+    let known = unsafe {
+        let count: c_int = ask!(nvrtc, nvrtcGetNumSupportedArchs())?;
+        let mut known = vec![0; count as usize];
+        call!(nvrtc, nvrtcGetSupportedArchs(known.as_mut_ptr())).map(|()| known)?
+    };
+    match known.into_iter().filter(|it| *it <= capability).max() {
+        // The device is newer than NVRTC, so the driver must finish the work.
+        Some(older) if older < capability => {
+            let program = Compilation::new(source, &format!("compute_{older}"))?;
+            // SAFETY: the two are a pair.
+            unsafe { program.read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX) }
         }
-        let mut size = 0;
-        sys::nvrtcGetCUBINSize(program.0, &mut size).result().map_err(failed)?;
-        ensure!(size > 0, ValueError, "`{architecture}` is not a real architecture like `sm_90`");
-        let mut cubin = vec![0_u8; size];
-        sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast()).result().map_err(failed)?;
-        Ok(cubin)
+        // Unlike PTX, a cubin also loads in a driver that is older than NVRTC. The `a` adds the
+        // instructions of that one architecture, such as `wgmma`.
+        _ => {
+            compile(source, &format!("sm_{capability}{}", if capability >= 90 { "a" } else { "" }))
+        }
     }
 }

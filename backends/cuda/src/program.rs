@@ -1,95 +1,164 @@
 //! PTX, a cubin or a fatbin, loaded on one device.
 
-use crate::context::{Context, Status, text};
-use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-use cudarc::driver::sys::CUjit_option::*;
-use cudarc::driver::sys::{self, CUfunction, CUmodule, CUresult};
+use crate::context::Context;
+use crate::driver::*;
+use crate::status::{ask, call, text};
 use opdock_backend::{KernelArg, Launch, Program};
-use opdock_core::{Result, error, fail};
+use opdock_core::internal::lock;
+use opdock_core::{Result, ensure, error, fail};
+use smallvec::SmallVec;
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
-
-/// A kernel must ask for more dynamic shared memory than this.
-const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) struct Loaded {
     context: &'static Context,
     module: CUmodule,
+    kernels: Mutex<BTreeMap<String, Kernel>>,
+    /// Another library's graph may then run its kernels at any time, so it is never unloaded.
+    was_captured: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+struct Kernel {
+    function: CUfunction,
+    /// The bytes of dynamic shared memory that it may have.
+    max_shared: i32,
 }
 
 // SAFETY: a module may be used from any thread.
 unsafe impl Send for Loaded {}
-// SAFETY: as above.
+// SAFETY: a launch changes nothing in a kernel, and the table of them is behind a lock.
 unsafe impl Sync for Loaded {}
 
 impl Loaded {
     /// # Safety
     /// The image is text, or a well-formed binary: the driver is not told its size.
     pub(crate) unsafe fn new(context: &'static Context, image: &[u8]) -> Result<Self> {
-        let (image, mut log, mut module) = ([image, &[0]].concat(), vec![0_u8; 16384], null_mut());
+        let (image, mut log) = ([image, &[0]].concat(), vec![0_u8; 16384]);
         let mut keys = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len() - 1)];
         let (image, keys, values) = (image.as_ptr().cast(), keys.as_mut_ptr(), values.as_mut_ptr());
-        // SAFETY: the caller's promise, and the log has the size that is given.
-        let loaded = context.run(|| unsafe {
-            sys::cuModuleLoadDataEx(&mut module, image, 2, keys, values).of("loading the code")
-        });
-        match loaded {
-            Ok(()) => Ok(Self { context, module }),
+        // SAFETY: the image is well formed, and the log has the size that is given.
+        match context.run_beside_captures(|| unsafe {
+            ask!(context.driver, cuModuleLoadDataEx(image, 2, keys, values))
+        }) {
+            Ok(module) => {
+                Ok(Self { context, module, kernels: Mutex::default(), was_captured: false.into() })
+            }
             Err(error) if log[0] == 0 => Err(error),
             Err(error) => Err(error.with_note(text(&log))),
         }
     }
 
-    fn function(&self, name: &str) -> Result<CUfunction> {
-        let (mut function, symbol) = (null_mut(), CString::new(name).unwrap_or_default());
-        // SAFETY: the module is loaded, and there is room for the result.
-        match unsafe { sys::cuModuleGetFunction(&mut function, self.module, symbol.as_ptr()) } {
-            CUresult::CUDA_ERROR_NOT_FOUND => {
-                fail!(AttributeError, "the code has no kernel `{name}`; is it `extern \"C\"`?")
-            }
-            status => status.of("cuModuleGetFunction").map(|()| function),
+    #[inline]
+    fn kernel(&self, name: &str) -> Result<Kernel> {
+        let mut kernels = lock(&self.kernels);
+        match kernels.get(name) {
+            Some(kernel) => Ok(*kernel),
+            None => self.find(name).inspect(|kernel| _ = kernels.insert(name.to_owned(), *kernel)),
         }
     }
+
+    /// Also lets the kernel have all the shared memory that the device can give.
+    #[cold]
+    fn find(&self, name: &str) -> Result<Kernel> {
+        let (driver, symbol, mut function) =
+            (self.context.driver, CString::new(name).unwrap_or_default(), null_mut());
+        // SAFETY: the module is loaded, and no other thread has the kernel yet.
+        self.context.run_beside_captures(|| unsafe {
+            let status = (driver.cuModuleGetFunction)(&mut function, self.module, symbol.as_ptr());
+            ensure!(
+                status != CUDA_ERROR_NOT_FOUND,
+                AttributeError,
+                "the code has no kernel `{name}`; is it `extern \"C\"`?"
+            );
+            driver.check(status, "cuModuleGetFunction")?;
+            let fixed: i32 =
+                ask!(driver, cuFuncGetAttribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))?;
+            let max_shared = self.context.max_shared - fixed;
+            call!(
+                driver,
+                cuFuncSetAttribute(
+                    function,
+                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                    max_shared
+                )
+            )?;
+            Ok(Kernel { function, max_shared })
+        })
+    }
+}
+
+fn narrow(sizes: [usize; 3]) -> Result<[u32; 3]> {
+    let fits = sizes.iter().all(|size| u32::try_from(*size).is_ok());
+    fits.then(|| sizes.map(|size| size as u32))
+        .ok_or_else(|| error!(ValueError, "{sizes:?} is too large"))
 }
 
 impl Program for Loaded {
     unsafe fn launch(&self, name: &str, launch: Launch, args: &[KernelArg<'_>]) -> Result<()> {
-        let narrow = |size: usize| {
-            u32::try_from(size).map_err(|_| error!(ValueError, "{size} is too large"))
-        };
-        let [gx, gy, gz] = launch.grid.map(narrow);
-        let [bx, by, bz] = launch.block.map(narrow);
-        let (shared, stream) = (narrow(launch.shared_bytes)?, self.context.current_stream());
-        let bytes_of = |arg: &KernelArg<'_>| match arg {
-            KernelArg::Tensor(tensor) => Ok(tensor.data_ptr().addr().to_ne_bytes().into()),
-            KernelArg::Memory(data) => Ok(data.addr().to_ne_bytes().into()),
-            KernelArg::Bytes(bytes) => Ok(bytes.clone()),
-            _ => fail!(NotImplementedError, "CUDA cannot take {arg:?}"),
-        };
-        let mut values: Vec<Vec<u8>> = args.iter().map(bytes_of).collect::<Result<_>>()?;
-        let mut params: Vec<*mut c_void> =
-            values.iter_mut().map(|value| value.as_mut_ptr().cast()).collect();
-        // SAFETY: the caller's promise, and the driver copies the parameters before it returns.
-        self.context.run(|| unsafe {
-            let (kernel, params, extra) = (self.function(name)?, params.as_mut_ptr(), null_mut());
-            if shared > DEFAULT_SHARED_BYTES {
-                let limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-                sys::cuFuncSetAttribute(kernel, limit, shared.cast_signed())
-                    .of("asking for more shared memory")?;
+        let (context, Kernel { function, max_shared }) = (self.context, self.kernel(name)?);
+        let ([gx, gy, gz], [bx, by, bz], shared) =
+            (narrow(launch.grid)?, narrow(launch.block)?, launch.shared_bytes);
+        ensure!(
+            shared <= max_shared as usize,
+            ValueError,
+            "it asks for {shared} bytes of dynamic shared memory, but may have {max_shared}"
+        );
+        let mut addresses: SmallVec<[*mut c_void; 16]> =
+            SmallVec::from_elem(null_mut(), args.len());
+        let mut params = addresses.clone();
+        for ((arg, address), param) in args.iter().zip(&mut addresses).zip(&mut params) {
+            *param = std::ptr::from_mut(address).cast();
+            match arg {
+                KernelArg::Tensor(tensor) => *address = tensor.data_ptr(),
+                KernelArg::Memory(data) => *address = *data,
+                KernelArg::Bytes(bytes) => *param = bytes.as_ptr().cast_mut().cast(),
+                _ => fail!(NotImplementedError, "CUDA cannot take {arg:?}"),
             }
-            sys::cuLaunchKernel(kernel, gx?, gy?, gz?, bx?, by?, bz?, shared, stream, params, extra)
-                .of("cuLaunchKernel")
+        }
+        let (stream, params) = (context.stream_for_work(), params.as_mut_ptr());
+        context.run(|| {
+            if !stream.is_null() && !self.was_captured.load(Relaxed) && context.is_capturing()? {
+                self.was_captured.store(true, Relaxed);
+            }
+            // SAFETY: the arguments are the kernel's, and the driver copies them before it returns.
+            unsafe {
+                call!(
+                    context.driver,
+                    cuLaunchKernel(
+                        function,
+                        gx,
+                        gy,
+                        gz,
+                        bx,
+                        by,
+                        bz,
+                        shared as u32,
+                        stream,
+                        params,
+                        null_mut()
+                    )
+                )
+            }
+            .map_err(|error| {
+                error.with_note(format_args!(
+                    "the grid was {:?}, and a block {:?}",
+                    launch.grid, launch.block
+                ))
+            })
         })
     }
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        // SAFETY: the module is ours, and none of its kernels is still running.
-        _ = self.context.run(|| unsafe {
-            sys::cuCtxSynchronize().of("cuCtxSynchronize")?;
-            sys::cuModuleUnload(self.module).of("cuModuleUnload")
-        });
+        if !*self.was_captured.get_mut() {
+            lock(&self.context.memory).retire(self.module);
+        }
     }
 }

@@ -31,6 +31,12 @@ impl<T> Status<T> for Result<T, i32> {
     }
 }
 
+/// Some drivers say that they are out of resources when a buffer does not fit. From a kernel, the
+/// same code may mean a stray access.
+pub(crate) fn as_lack_of_memory(code: i32) -> i32 {
+    if code == CL_OUT_OF_RESOURCES { CL_MEM_OBJECT_ALLOCATION_FAILURE } else { code }
+}
+
 /// Lets go of a command's event, which the bindings always ask for.
 ///
 /// # Safety
@@ -105,6 +111,10 @@ impl Found {
             bits if bits & CL_DEVICE_TYPE_GPU != 0 => "gpu",
             _ => "accelerator",
         }
+    }
+
+    pub(crate) fn has_compiler(&self) -> bool {
+        self.ask::<u32>(CL_DEVICE_COMPILER_AVAILABLE).is_ok_and(|it| it != 0)
     }
 
     pub(crate) fn info(&self) -> Result<DeviceInfo> {

@@ -7,8 +7,9 @@ mod context;
 mod program;
 
 use cl3::command_queue as queue;
+use cl3::event::{CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, get_event_info, wait_for_events};
 use cl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
-use cl3::types::CL_TRUE;
+use cl3::types::{CL_FALSE, cl_event};
 use context::{Context, Status, release};
 use opdock_backend::{Backend, DeviceInfo, Options, Program};
 use opdock_core::{Device, Result, TensorRef, ensure};
@@ -21,12 +22,35 @@ opdock_backend::export_backend!(opdock_backend_opencl, OpenCl::new);
 pub struct OpenCl(&'static Context);
 
 impl OpenCl {
-    /// The one option is the device's index. The default is the first that is not a processor.
+    /// The one option is the device's index. The default is the first that can compile code, and if
+    /// possible is not a processor.
     pub fn new(options: &str) -> Result<Self> {
         let options = Options::parse(options, &["device"])?;
         let devices = context::devices()?;
-        let best = || devices.iter().position(|device| device.kind() != "cpu").unwrap_or(0);
+        let rank = |at: &usize| (!devices[*at].has_compiler(), devices[*at].kind() == "cpu");
+        let best = || (0..devices.len()).min_by_key(rank).unwrap_or(0);
         devices[options.device(devices.len())?.unwrap_or_else(best)].context().map(Self)
+    }
+
+    /// # Safety
+    /// As for [`Backend::start_copy`].
+    unsafe fn queue_copy(&self, from: &TensorRef, to: &TensorRef) -> Result<cl_event, i32> {
+        let place =
+            |tensor: &TensorRef| (tensor.as_raw().data, tensor.as_raw().byte_offset as usize);
+        let ((source, start), (target, offset)) = (place(from), place(to));
+        let (on, size, no_events) = (self.0.current_queue(), from.byte_len(), null());
+        // SAFETY: both have that many bytes, where their devices say.
+        unsafe {
+            if from.device().is_cpu() {
+                let host = from.data_ptr();
+                queue::enqueue_write_buffer(on, target, CL_FALSE, offset, size, host, 0, no_events)
+            } else if to.device().is_cpu() {
+                let host = to.data_ptr();
+                queue::enqueue_read_buffer(on, source, CL_FALSE, start, size, host, 0, no_events)
+            } else {
+                queue::enqueue_copy_buffer(on, source, target, start, offset, size, 0, no_events)
+            }
+        }
     }
 }
 
@@ -49,13 +73,15 @@ unsafe impl Backend for OpenCl {
         );
         // SAFETY: the handles are live, and the pattern is copied before the call returns.
         unsafe {
-            let buffer =
-                create_buffer(raw, CL_MEM_READ_WRITE, bytes, null_mut()).of("clCreateBuffer")?;
+            let buffer = create_buffer(raw, CL_MEM_READ_WRITE, bytes, null_mut())
+                .map_err(context::as_lack_of_memory)
+                .of("clCreateBuffer")?;
             // Drivers allocate at first use, so this is also where memory runs out.
             let (zero, width) = (0_u32, if bytes.is_multiple_of(4) { 4 } else { 1 });
             let pattern = (&raw const zero).cast();
             queue::enqueue_fill_buffer(zeroing, buffer, pattern, width, 0, bytes, 0, null())
                 .and_then(|event| release(event).and(queue::finish(zeroing)))
+                .map_err(context::as_lack_of_memory)
                 .of("clEnqueueFillBuffer")
                 .inspect_err(|_| self.free(buffer, bytes))?;
             Ok(buffer)
@@ -68,24 +94,54 @@ unsafe impl Backend for OpenCl {
     }
 
     unsafe fn copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()> {
-        let place =
-            |tensor: &TensorRef| (tensor.as_raw().data, tensor.as_raw().byte_offset as usize);
-        let ((source, start), (target, offset)) = (place(from), place(to));
-        let (on, size, no_events) = (self.0.current_queue(), from.byte_len(), null());
-        // SAFETY: the caller's promise, and copies of main memory block.
+        let waits = from.device().is_cpu() || to.device().is_cpu();
+        // SAFETY: a copy of main memory is waited for, and the event is ours.
         unsafe {
-            if from.device().is_cpu() {
-                let host = from.data_ptr();
-                queue::enqueue_write_buffer(on, target, CL_TRUE, offset, size, host, 0, no_events)
-            } else if to.device().is_cpu() {
-                let host = to.data_ptr();
-                queue::enqueue_read_buffer(on, source, CL_TRUE, start, size, host, 0, no_events)
-            } else {
-                queue::enqueue_copy_buffer(on, source, target, start, offset, size, 0, no_events)
-            }
-            .and_then(|event| release(event))
-            .of("a copy")
+            let event = self.queue_copy(from, to).of("a copy")?;
+            // A blocking write would promise only that main memory is free again.
+            let done = if waits { wait_for_events(&[event]) } else { Ok(()) };
+            done.and(release(event)).of("a copy")
         }
+    }
+
+    unsafe fn start_copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()> {
+        // SAFETY: the contract is the same, and the event is ours.
+        unsafe { self.queue_copy(from, to).and_then(|event| release(event)) }.of("a copy")
+    }
+
+    fn record_event(&self) -> Result<*mut c_void> {
+        let on = self.0.current_queue();
+        // SAFETY: the queue is live, and the event is ours.
+        unsafe {
+            let event =
+                queue::enqueue_marker_with_wait_list(on, 0, null()).of("clEnqueueMarker")?;
+            // Another queue may wait only for work that has been flushed.
+            queue::flush(on).of("clFlush").inspect_err(|_| _ = release(event)).map(|()| event)
+        }
+    }
+
+    unsafe fn wait_event(&self, event: *mut c_void) -> Result<()> {
+        // SAFETY: the queue and the event are live, and the barrier's own event is ours.
+        unsafe {
+            queue::enqueue_barrier_with_wait_list(self.0.current_queue(), 1, &event)
+                .and_then(|it| release(it))
+        }
+        .of("clEnqueueBarrier")
+    }
+
+    unsafe fn synchronize_event(&self, event: *mut c_void) -> Result<()> {
+        wait_for_events(&[event]).of("clWaitForEvents")
+    }
+
+    unsafe fn is_event_done(&self, event: *mut c_void) -> Result<bool> {
+        let status = get_event_info(event, CL_EVENT_COMMAND_EXECUTION_STATUS).map(i32::from);
+        // A command that has failed has its error for a status.
+        status.and_then(|it| if it < 0 { Err(it) } else { Ok(it == CL_COMPLETE) }).of("the work")
+    }
+
+    unsafe fn destroy_event(&self, event: *mut c_void) {
+        // SAFETY: the event is ours, and is not used again.
+        _ = unsafe { release(event) };
     }
 
     fn synchronize(&self) -> Result<()> {

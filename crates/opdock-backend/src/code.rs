@@ -62,12 +62,8 @@ impl Code {
             if launch.grid.contains(&0) {
                 return Ok(());
             }
-            let sizes = launch.grid.into_iter().chain(launch.block).chain([launch.shared_bytes]);
-            let all = [Arg::new(kernel)].into_iter().chain(sizes.map(Arg::new));
-            let all: Vec<_> =
-                all.chain(args.iter().map(KernelArg::to_arg)).collect::<Result<_>>()?;
             // SAFETY: the caller's promise.
-            unsafe { launcher.call_unchecked(all) }.map(drop)
+            unsafe { call_launcher(&launcher, kernel, launch, args) }
         };
         run().context(|| format!("cannot launch `{kernel}` on {device}"))
     }
@@ -86,6 +82,28 @@ impl Code {
         launchers.push((device, launcher.clone()));
         Ok(launcher)
     }
+}
+
+/// Calls what a backend's `load_code` has returned.
+///
+/// # Safety
+/// As for [`Code::launch`].
+pub(crate) unsafe fn call_launcher(
+    launcher: &Function,
+    kernel: &str,
+    launch: Launch,
+    args: &[KernelArg<'_>],
+) -> Result<()> {
+    let mut all = Vec::with_capacity(8 + args.len());
+    all.push(Arg::new(kernel)?);
+    for size in launch.grid.into_iter().chain(launch.block).chain([launch.shared_bytes]) {
+        all.push(Arg::new(size)?);
+    }
+    for arg in args {
+        all.push(arg.to_arg()?);
+    }
+    // SAFETY: the arguments are the kernel's, as this function's contract says.
+    unsafe { launcher.call_unchecked(all) }.map(drop)
 }
 
 /// How many threads a kernel runs on.

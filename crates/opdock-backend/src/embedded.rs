@@ -91,7 +91,8 @@ fn unpack<'a>(kernel: &Kernel, args: &'a [Value]) -> Result<(Launch, Vec<KernelA
             tag if tag.ends_with(".use_dyn_shared_memory") => &mut launch.shared_bytes,
             _ => fail!(NotImplementedError, "the launch tag `{tag}` is not supported"),
         };
-        *size = sizes.next().map_or(Ok(0), Value::get).context(|| tag)?;
+        // TVM's host code counts on an extent of 0 being taken for 1.
+        *size = sizes.next().map_or(Ok(0), Value::get::<usize>).context(|| tag)?.max(*size);
     }
     let wanted = kernel.params.len() + kernel.launch_tags.len();
     ensure!(args.len() == wanted, TypeError, "expected {wanted} arguments, got {}", args.len());

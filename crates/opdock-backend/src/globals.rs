@@ -6,6 +6,7 @@ use crate::{Backend, Handle, claim_driver};
 use opdock_core::internal::lock;
 use opdock_core::registry::{self, FALLBACK, Global};
 use opdock_core::{Bytes, DType, Device, Function, Map, Module, Result, Value, ensure, error};
+use opdock_core::{TensorView, TensorViewMut};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
@@ -28,12 +29,25 @@ pub(crate) unsafe fn load_code(device: Device, format: &str, code: &[u8]) -> Res
     unsafe { load.call_unchecked((device, format, Bytes::new(code))) }?.get()
 }
 
+/// The backend that serves a device, if one does.
+pub fn serving(device: Device) -> Result<Option<Handle>> {
+    static KNOWN: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
+    if let Some(known) = crate::fork::lock(&KNOWN).iter().find(|it| it.device() == device) {
+        return Ok(Some(known.clone()));
+    }
+    let Ok(open) = service("open_backend", device) else { return Ok(None) };
+    // SAFETY: the name is reserved, so the table is a backend's.
+    let handle = unsafe { Handle::from_table(&open.call_as((device,))?) }?;
+    crate::fork::lock(&KNOWN).push(handle.clone());
+    Ok(Some(handle))
+}
+
 fn offer(name: &str, function: Function) -> Result<()> {
     // Another runtime knows no fallbacks, and would report a clash.
     if registry::find(name).is_some() {
         return Ok(());
     }
-    // SAFETY: the one reserved name gets a backend's own `load_code`.
+    // SAFETY: each reserved name gets the backend's own function.
     unsafe { Global::from_function(name, function).allow_reserved() }.metadata(FALLBACK).register()
 }
 
@@ -49,6 +63,10 @@ pub unsafe fn serve_devices(device: Device, constructor: &Function) -> Result<()
         return Ok(());
     }
     let (kind, name, constructor) = (device.kind(), kind_name(device), constructor.clone());
+    let create = constructor.clone();
+    let table = move |device: Device| create.call((device.index().to_string(),));
+    offer(&format!("opdock.open_backend.{name}"), Function::new(table))?;
+
     let opened = Mutex::new(HashMap::<Device, Handle>::new());
     let open = Arc::new(move |device: Device| -> Result<Handle> {
         // Before the lock, which the child of a `fork` could find taken.
@@ -81,8 +99,24 @@ pub unsafe fn serve_devices(device: Device, constructor: &Function) -> Result<()
         })
     };
     offer(&format!("opdock.architecture.{name}"), Function::new(architecture))?;
-    let allocate =
-        move |shape: Vec<usize>, dtype: DType, device: Device| open(device)?.zeros(dtype, &shape);
+    let open_to_copy = open.clone();
+    let copy = move |from: TensorView<'_>, mut to: TensorViewMut<'_>| {
+        let device = if to.device().is_cpu() { from.device() } else { to.device() };
+        open_to_copy(device)?.copy(&from, &mut to)
+    };
+    offer(&format!("opdock.copy.{name}"), Function::new(copy))?;
+    let open_to_write = open.clone();
+    let write_changes =
+        move |before: TensorView<'_>, after: TensorView<'_>, mut to: TensorViewMut<'_>| {
+            open_to_write(to.device())?.write_changes(&before, &after, &mut to)
+        };
+    offer(&format!("opdock.write_changes.{name}"), Function::new(write_changes))?;
+    let open_to_watch = open.clone();
+    let is_capturing = move |device: Device| open_to_watch(device)?.is_capturing();
+    offer(&format!("opdock.is_capturing.{name}"), Function::new(is_capturing))?;
+    let allocate = move |shape: Vec<usize>, dtype: DType, device: Device| {
+        open(device)?.queued_zeros(dtype, &shape)
+    };
     offer(&format!("opdock.allocate.{name}"), Function::new(allocate))?;
 
     // Backends in different files share `__tvm_set_device`, but each has its own thread-locals.

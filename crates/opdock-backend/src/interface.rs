@@ -27,10 +27,16 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// If there is no room, the error is a `MemoryError`.
     fn allocate(&self, bytes: usize) -> Result<*mut c_void>;
 
+    /// Like [`Backend::allocate`], but ready only in the current stream's order. Unless it is
+    /// `cleared`, the memory may hold anything.
+    fn allocate_queued(&self, bytes: usize, _cleared: bool) -> Result<*mut c_void> {
+        self.allocate(bytes)
+    }
+
     /// Frees memory, once the work that is queued has finished with it.
     ///
     /// # Safety
-    /// `data` came from `allocate(bytes)`, and is not used again.
+    /// `data` came from `allocate(bytes)` or `allocate_queued(bytes, _)`, and is not used again.
     unsafe fn free(&self, data: *mut c_void, bytes: usize);
 
     /// Copies to the device, from it, or within it. Main memory is not used after this returns.
@@ -40,9 +46,45 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// on the CPU unless that is this device. The caller may write `to`, which is apart from `from`.
     unsafe fn copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()>;
 
+    /// Like [`Backend::copy`], but main memory may be used until the stream's work is done.
+    ///
+    /// # Safety
+    /// As for `copy`, and the caller leaves that memory alone until then.
+    unsafe fn start_copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()> {
+        // SAFETY: that contract is part of this one.
+        unsafe { self.copy(from, to) }
+    }
+
+    /// Main memory for `start_copy`, full of zeros and aligned to 64 bytes. Null means that any will do.
+    fn allocate_pinned(&self, _bytes: usize) -> Result<*mut c_void> {
+        Ok(std::ptr::null_mut())
+    }
+
+    /// # Safety
+    /// `data` came from `allocate_pinned(bytes)`, and neither the host nor a copy uses it again.
+    unsafe fn free_pinned(&self, _data: *mut c_void, _bytes: usize) {}
+
+    /// The statistics of its pool of memory.
+    fn memory(&self) -> Result<BTreeMap<String, u64>> {
+        Ok(BTreeMap::new())
+    }
+
+    /// Gives the pool's idle memory back to the driver.
+    fn empty_cache(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Learns that other libraries may use the memory at `data`, on any stream. It may not be its own.
+    fn share(&self, _data: *mut c_void) {}
+
     /// Waits for the work on the current stream.
     fn synchronize(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Waits for the work on every stream.
+    fn synchronize_device(&self) -> Result<()> {
+        self.synchronize()
     }
 
     /// A new stream. A backend that has only the default one returns null.
@@ -53,6 +95,75 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// # Safety
     /// `stream` came from `create_stream`, is not null, and is not used again.
     unsafe fn destroy_stream(&self, _stream: *mut c_void) {}
+
+    /// Learns that one of its streams will get work, until `close_scope` or `destroy_stream`.
+    ///
+    /// # Safety
+    /// `stream` came from `create_stream`, and has not been destroyed.
+    unsafe fn open_scope(&self, _stream: *mut c_void) {}
+
+    /// Learns that the current stream now waits for all the work of a scope.
+    ///
+    /// # Safety
+    /// That is so, and the scope was opened and has not been closed.
+    unsafe fn close_scope(&self, _stream: *mut c_void) {}
+
+    /// An event after the work that is on the current stream. Null means that the work is done.
+    fn record_event(&self) -> Result<*mut c_void> {
+        self.synchronize().map(|()| std::ptr::null_mut())
+    }
+
+    /// Makes later work on the current stream wait for an event.
+    ///
+    /// # Safety
+    /// `event` came from `record_event`, is not null, and has not been destroyed.
+    unsafe fn wait_event(&self, event: *mut c_void) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.synchronize_event(event) }
+    }
+
+    /// Makes the calling thread wait for an event.
+    ///
+    /// # Safety
+    /// As for [`Backend::wait_event`].
+    unsafe fn synchronize_event(&self, _event: *mut c_void) -> Result<()> {
+        fail!(NotImplementedError, "the backend records events, but cannot wait for them")
+    }
+
+    /// Whether the work before an event has finished.
+    ///
+    /// # Safety
+    /// As for [`Backend::wait_event`].
+    unsafe fn is_event_done(&self, event: *mut c_void) -> Result<bool> {
+        // SAFETY: the contract is the same.
+        unsafe { self.synchronize_event(event) }.map(|()| true)
+    }
+
+    /// # Safety
+    /// As for [`Backend::wait_event`], and it is not used again.
+    unsafe fn destroy_event(&self, _event: *mut c_void) {}
+
+    /// Whether work on the current stream goes into a graph.
+    fn is_capturing(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Starts to record the current stream's work, in place of running it.
+    ///
+    /// # Safety
+    /// The stream came from `create_stream`, and is the calling thread's alone.
+    unsafe fn begin_capture(&self) -> Result<()> {
+        fail!(NotImplementedError, "the backend cannot capture graphs")
+    }
+
+    /// Ends the capture, even if it fails. The memory and the code that the work uses stay valid
+    /// for as long as the result does.
+    ///
+    /// # Safety
+    /// This thread has begun a capture, on the stream that is current.
+    unsafe fn end_capture(&self) -> Result<Replay> {
+        fail!(NotImplementedError, "the backend cannot capture graphs")
+    }
 
     /// Lets a backend refuse an op, by name, though the op has a kernel for its kind of device.
     fn accepts(&self, _op: &str) -> Result<bool> {
@@ -83,6 +194,9 @@ pub unsafe trait Backend: Send + Sync + 'static {
         fail!(NotImplementedError, "the backend cannot load `{format}` code")
     }
 }
+
+/// Queues a graph's work on the current stream.
+pub type Replay = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
 /// Code that is ready to run on one device.
 pub trait Program: Send + Sync + 'static {

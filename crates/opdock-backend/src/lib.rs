@@ -7,27 +7,35 @@
 
 mod code;
 pub mod conformance;
+mod copies;
 mod embedded;
 mod fork;
 mod globals;
+mod graph;
 mod handle;
 mod interface;
+mod memory;
 mod options;
 #[doc(hidden)]
 pub mod payload;
+mod stream;
+mod strided;
 mod table;
 
 pub use code::{Code, KernelArg, Launch};
+pub use copies::Transfer;
 pub use fork::claim_driver;
-pub use handle::{Handle, Stream};
-pub use interface::{Backend, DeviceInfo, INTERFACE_VERSION, Program};
+pub use graph::Graph;
+pub use handle::Handle;
+pub use interface::{Backend, DeviceInfo, INTERFACE_VERSION, Program, Replay};
 pub use options::Options;
+pub use stream::{Event, Scope, Stream};
 
 /// What the macro and the backend manager use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::fork::lock;
-    pub use crate::globals::{create_exported, serve_devices};
+    pub use crate::globals::{create_exported, serve_devices, serving};
     pub use crate::table::constructor;
 }
 

@@ -37,63 +37,62 @@ fn launcher(program: Box<dyn Program>, device: Device) -> Function {
     })
 }
 
+fn size(call: &Call<'_>) -> Result<usize> {
+    Ok(NonZero::new(call.arg(0)?).ok_or("cannot allocate 0 bytes")?.get())
+}
+
 fn table<B: Backend>(backend: B) -> Map {
     let backend = Arc::new(backend);
     let method = |body: fn(&B, Call<'_>) -> Result<Value>| {
         let backend = backend.clone();
         Value::from(unsafe_function(move |call| body(&backend, call)))
     };
+    macro_rules! entries {
+        (|$it:ident, $call:ident| $($name:literal: $value:expr,)*) => {
+            [$(($name, method(|$it, $call| {
+                let _ = &$call;
+                Ok(Value::from($value))
+            }))),*]
+        };
+    }
     // SAFETY: each function has the contract of its method, and refuses safe callers.
-    let entries = unsafe {
-        [
-            ("version", INTERFACE_VERSION.into()),
-            ("device", backend.device().into()),
-            ("code_formats", backend.code_formats().into()),
-            ("devices", method(|it, _| it.devices().map(Value::from))),
-            (
-                "allocate",
-                method(|it, call| {
-                    let bytes = NonZero::new(call.arg(0)?).ok_or("cannot allocate 0 bytes")?;
-                    it.allocate(bytes.get()).map(Value::from)
-                }),
-            ),
-            (
-                "free",
-                method(|it, call| {
-                    it.free(call.arg(0)?, call.arg(1)?);
-                    Ok(Value::NONE)
-                }),
-            ),
-            (
-                "copy",
-                method(|it, call| it.copy(tensor(&call, 0)?, tensor(&call, 1)?).map(Value::from)),
-            ),
-            ("synchronize", method(|it, _| it.synchronize().map(Value::from))),
-            ("create_stream", method(|it, _| it.create_stream().map(Value::from))),
-            (
-                "destroy_stream",
-                method(|it, call| {
-                    it.destroy_stream(call.arg(0)?);
-                    Ok(Value::NONE)
-                }),
-            ),
-            ("accepts", method(|it, call| it.accepts(&call.arg::<String>(0)?).map(Value::from))),
-            ("enter", method(|it, _| it.enter().map(Value::from))),
-            (
-                "leave",
-                method(|it, _| {
-                    it.leave();
-                    Ok(Value::NONE)
-                }),
-            ),
-            (
-                "load_code",
-                method(|it, call| {
-                    let program = it.load_code(&call.arg::<String>(0)?, &call.arg::<Bytes>(1)?)?;
-                    Ok(launcher(program, it.device()).into())
-                }),
-            ),
-        ]
+    let methods = unsafe {
+        entries! { |it, call|
+            "devices": it.devices()?,
+            "allocate": it.allocate(size(&call)?)?,
+            "allocate_queued": it.allocate_queued(size(&call)?, call.arg(1)?)?,
+            "free": it.free(call.arg(0)?, call.arg(1)?),
+            "copy": it.copy(tensor(&call, 0)?, tensor(&call, 1)?)?,
+            "start_copy": it.start_copy(tensor(&call, 0)?, tensor(&call, 1)?)?,
+            "allocate_pinned": it.allocate_pinned(size(&call)?)?,
+            "free_pinned": it.free_pinned(call.arg(0)?, call.arg(1)?),
+            "memory": it.memory()?,
+            "empty_cache": it.empty_cache()?,
+            "share": it.share(call.arg(0)?),
+            "synchronize": it.synchronize()?,
+            "synchronize_device": it.synchronize_device()?,
+            "create_stream": it.create_stream()?,
+            "destroy_stream": it.destroy_stream(call.arg(0)?),
+            "open_scope": it.open_scope(call.arg(0)?),
+            "close_scope": it.close_scope(call.arg(0)?),
+            "record_event": it.record_event()?,
+            "wait_event": it.wait_event(call.arg(0)?)?,
+            "synchronize_event": it.synchronize_event(call.arg(0)?)?,
+            "is_event_done": it.is_event_done(call.arg(0)?)?,
+            "destroy_event": it.destroy_event(call.arg(0)?),
+            "is_capturing": it.is_capturing()?,
+            "begin_capture": it.begin_capture()?,
+            "end_capture": it.end_capture().map(|replay| unsafe_function(move |_| replay().map(Value::from)))?,
+            "accepts": it.accepts(&call.arg::<String>(0)?)?,
+            "enter": it.enter()?,
+            "leave": it.leave(),
+            "load_code": launcher(it.load_code(&call.arg::<String>(0)?, &call.arg::<Bytes>(1)?)?, it.device()),
+        }
     };
-    entries.into_iter().collect()
+    let facts = [
+        ("version", INTERFACE_VERSION.into()),
+        ("device", backend.device().into()),
+        ("code_formats", backend.code_formats().into()),
+    ];
+    facts.into_iter().chain(methods).collect()
 }

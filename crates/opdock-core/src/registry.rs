@@ -15,9 +15,10 @@ pub const FALLBACK: &str = r#"{"fallback":true}"#;
 /// Fails for the name of a function whose results unsafe code relies on, such as an address.
 #[doc(hidden)]
 pub fn check_not_reserved(name: &str) -> Result<()> {
-    const RESERVED: [&str; 7] = [
+    const RESERVED: [&str; 8] = [
         "ffi.",
         "opdock.load_code.",
+        "opdock.open_backend.",
         "opdock.ModuleGetKindAddress",
         "opdock.ModuleSaveToBytes",
         "opdock.VisitContextSymbols",

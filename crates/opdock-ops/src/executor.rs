@@ -3,9 +3,16 @@
 use crate::{Isa, Op};
 use opdock_core::internal::{calls, status};
 use opdock_core::{
-    Context, DType, Device, Object, Result, Tensor, TensorRef, TensorViewMut, Value, abi, error,
-    registry,
+    Context, DType, Device, Function, Object, Result, Tensor, TensorRef, TensorViewMut, Value, abi,
+    error, registry,
 };
+
+/// A global function of the backend that serves a kind of device.
+fn service(name: &str, device: Device) -> Result<Function> {
+    let kind = device.kind_name().map_or_else(|| format!("device{}", device.kind()), str::to_owned);
+    registry::find(&format!("opdock.{name}.{kind}"))
+        .ok_or_else(|| error!(RuntimeError, "no backend serves {device}; create one first"))
+}
 
 /// The place where ops run, and the source of their outputs. A backend is one.
 ///
@@ -24,9 +31,7 @@ pub trait Executor {
 
     /// That of a CUDA device, as 90 for 9.0.
     fn compute_capability(&self, device: Device) -> Result<u32> {
-        let name = format!("opdock.architecture.{}", device.kind_name().unwrap_or_default());
-        let ask = registry::find(&name)
-            .ok_or_else(|| error!(RuntimeError, "no backend serves it; create one first"));
+        let ask = service("architecture", device);
         let name: String = ask.and_then(|ask| ask.call_as((device,))).context(|| {
             format!("its kernels depend on the architecture of {device}, which is unknown")
         })?;
@@ -66,7 +71,28 @@ pub trait Executor {
 
     /// Copies between tensors of one dtype and shape.
     fn copy(&self, source: &TensorRef, target: &mut TensorViewMut<'_>) -> Result<()> {
-        target.copy_from(source)
+        match [source.device(), target.device()].into_iter().find(|it| !it.is_cpu()) {
+            Some(device) => service("copy", device)?.call_as((source, target)),
+            None => target.copy_from(source),
+        }
+    }
+
+    /// Writes each element of `after` that differs from `before`, and leaves the others.
+    fn write_changes(
+        &self,
+        before: &TensorRef,
+        after: &TensorRef,
+        target: &mut TensorViewMut<'_>,
+    ) -> Result<()> {
+        match target.device() {
+            device if device.is_cpu() => target.write_changes(before, after),
+            device => service("write_changes", device)?.call_as((before, after, target)),
+        }
+    }
+
+    /// Whether the work on a device's current stream goes into a graph.
+    fn is_capturing(&self, device: Device) -> Result<bool> {
+        service("is_capturing", device).map_or(Ok(false), |ask| ask.call_as((device,)))
     }
 
     /// Calls `kernel` once, which runs one of `op`'s kernels on its arguments.

@@ -83,15 +83,18 @@ pub fn native_plugin(source: &str, output: impl AsRef<Path>, flags: &[&str]) -> 
     output.as_ref().to_owned()
 }
 
-/// Like [`native_plugin`], but the library is kept under `target/` until its source or flags change.
+/// Like [`native_plugin`], but the library is kept under `target/` until its source, its flags or a
+/// file that they name changes.
 /// Every caller gets the same file, so it must not be changed.
 #[track_caller]
 pub fn cached_plugin(source: &str, flags: &[&str]) -> PathBuf {
     let inputs = [source, "crates/opdock-abi/include/opdock.h"].map(|file| {
         std::fs::read(repo(file)).unwrap_or_else(|error| panic!("cannot read {file}: {error}"))
     });
+    let named: Vec<_> = flags.iter().filter_map(|flag| std::fs::read(flag).ok()).collect();
     let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((
         inputs,
+        named,
         flags,
         std::env::consts::ARCH,
     ));

@@ -1,4 +1,4 @@
-#define THREADS 128
+#define THREADS 256
 
 // One work-group for each row.
 kernel void rms_norm(global const float *x, global const float *weight, global float *y,

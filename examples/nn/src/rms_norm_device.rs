@@ -7,7 +7,7 @@ static OPENCL: Code = Code::new("cl", include_bytes!("rms_norm.cl"));
 static CUDA: Code = Code::new("cuda", include_bytes!("rms_norm.cu"));
 
 /// The size of a block, which both kernels assume.
-const THREADS: usize = 128;
+const THREADS: usize = 256;
 
 /// `rms_norm` for an OpenCL or CUDA device, on its current stream.
 #[export]

@@ -3,6 +3,7 @@
 //! From the shell, `opdock backends --test CONFIG` runs them.
 
 mod kernels;
+mod serving;
 
 use crate::{Handle, Launch};
 use opdock_core::{DType, Device, Result, Tensor, TensorRef, ensure, error, fail};
@@ -20,6 +21,10 @@ pub const CASES: &[(&str, Case)] = &[
     ("running out of memory is a MemoryError", runs_out_of_memory),
     ("freed memory can be used again", reuses_memory),
     ("work on a stream keeps its order", orders_streams),
+    ("strided tensors are copied on the device", serving::copies_strided_tensors),
+    ("events order streams", serving::orders_by_events),
+    ("transfers arrive", serving::transfers),
+    ("graphs replay on new values", serving::replays_graphs),
     ("threads can share it", serves_threads),
     ("device code runs", runs_code),
     ("bad device code is an error", refuses_bad_code),

@@ -1,5 +1,6 @@
 //! Compiles and links C, C++ and CUDA, through the cache.
 
+mod gpus;
 mod headers;
 mod linker;
 mod plan;

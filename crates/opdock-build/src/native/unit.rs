@@ -62,7 +62,10 @@ impl<'a> Unit<'a> {
             Language::Cuda => ("NVCCFLAGS", &["-O2", "-Xcompiler=-fPIC", "-std=c++17", METADATA]),
         };
         let flags = defaults.iter().map(Into::into).chain(tool::words(variable)?);
-        let flags = flags.chain(build.flags.iter().cloned()).collect();
+        let mut flags: Vec<_> = flags.chain(build.flags.iter().cloned()).collect();
+        if *language == Language::Cuda {
+            flags.extend(super::gpus::flags(&flags));
+        }
         Ok(Self { file, language: *language, compiler: compiler(*language)?, flags, includes })
     }
 

@@ -84,6 +84,7 @@ impl Run {
         let outputs = self.out.as_ref().map(plan).transpose()?;
 
         let results = invocation().outputs()?;
+        backend.synchronize()?;
         let made = op.schema().outputs().iter().zip(&results).filter(|(_, it)| !it.is_none());
         let made = made.map(|(param, it)| (param.name.clone(), param, it));
         let fetch = |(name, _, value): (String, _, &Value)| {

@@ -8,6 +8,17 @@ use crate::schema::join;
 use opdock_core::{Context, Result, Tensor, TensorView, Value, abi, ensure, error};
 
 impl Run<'_> {
+    /// A graph would replay the kernel, but keep the sizes that it gave with no data.
+    #[inline(never)]
+    pub(super) fn check_not_captured(&self) -> Result<()> {
+        ensure!(
+            !self.executor().is_capturing(self.decisions.caller_device)?,
+            RuntimeError,
+            "it cannot be captured in a graph: the data decides its sizes, so it must wait for the device"
+        );
+        Ok(())
+    }
+
     /// Checks the sizes that the kernel returned. They go to `wanted`, or else cut the outputs.
     #[inline(never)]
     pub(super) fn take_sizes(

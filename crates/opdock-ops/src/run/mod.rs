@@ -40,6 +40,9 @@ impl Run<'_> {
         if !is_plain {
             self.check_memory(arguments)?;
         }
+        if !self.decisions.caller_device.is_cpu() && !self.op.schema().bounds().is_empty() {
+            self.check_not_captured()?;
+        }
         if self.op.rules().checks_elements {
             self.check_elements(arguments.values())?;
         }

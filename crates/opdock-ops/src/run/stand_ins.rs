@@ -7,10 +7,8 @@ use crate::layout::without_offset;
 use crate::rules::TensorRule;
 use crate::schema::Arity;
 use opdock_core::abi::DLTensor;
-use opdock_core::internal::lock;
-use opdock_core::{Arg, Context, Device, Result, Tensor, TensorRef, TensorViewMut, Value, ensure};
+use opdock_core::{Arg, Context, Result, Tensor, TensorRef, TensorViewMut, Value, ensure};
 use smallvec::SmallVec;
-use std::sync::Mutex;
 
 /// What the kernel gets for the input or output at a position.
 enum StandIn {
@@ -19,7 +17,7 @@ enum StandIn {
     Lent(DLTensor),
     Owned {
         value: Value,
-        /// For each tensor that is copied and written, what it held before, in main memory. Only
+        /// For each tensor that is copied and written, what it held before. Only
         /// what differs from that is brought back, so that other threads' writes stay.
         before: Vec<Option<Tensor>>,
     },
@@ -115,7 +113,8 @@ impl Run<'_> {
             unset.copy_from(&*Tensor::zeros_of(tensor.dtype(), tensor.shape())?)?;
         }
         let copy = self.copy_of(tensor, self.place(tensor.device()))?;
-        let before = rule.declared.written.then(|| self.copy_of(&copy, Device::CPU)).transpose()?;
+        let before =
+            rule.declared.written.then(|| self.copy_of(&copy, copy.device())).transpose()?;
         Ok((copy, before))
     }
 
@@ -124,21 +123,9 @@ impl Run<'_> {
         for (((_, original), (_, copy)), before) in given.tensors().zip(value.tensors()).zip(before)
         {
             let Some(before) = before else { continue };
-            let downloaded =
-                (!copy.device().is_cpu()).then(|| self.copy_of(copy, Device::CPU)).transpose()?;
-            let after = downloaded.as_deref().unwrap_or(copy);
             // SAFETY: the caller lets it be written, and it overlaps no other argument.
             let mut target = unsafe { TensorViewMut::from_ref(original) }?;
-            if original.device().is_cpu() {
-                target.write_changes(before, after)?;
-                continue;
-            }
-            // A device's memory is copied whole, so two of these must not interleave.
-            static DEVICE_COPIES: Mutex<()> = Mutex::new(());
-            let _alone = lock(&DEVICE_COPIES);
-            let mut current = self.copy_of(original, Device::CPU)?;
-            current.view_mut()?.write_changes(before, after)?;
-            self.executor().copy(&current, &mut target)?;
+            self.executor().write_changes(before, copy, &mut target)?;
         }
         Ok(())
     }

@@ -72,7 +72,7 @@ pub(crate) fn allocator() -> DLPackManagedTensorAllocator {
 }
 
 /// Zeros on the CPU. Another device needs the global function that its backend registers.
-pub(super) fn allocate_by_default(dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
+fn allocate_by_default(dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
     if device.is_cpu() {
         return Tensor::zeros_of(dtype, shape);
     }

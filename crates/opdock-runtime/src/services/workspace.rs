@@ -1,6 +1,6 @@
 //! Scratch memory for kernels. Main memory is reused within each thread.
 
-use super::environment::allocate_by_default;
+use super::environment;
 use crate::locks::lock;
 use opdock_abi::c_void;
 use opdock_core::internal::PerThread;
@@ -71,11 +71,12 @@ pub(crate) unsafe fn free(space: *mut c_void) {
     });
 }
 
-/// The workspaces in use that came from a device's backend.
+/// The workspaces in use that came from a lent allocator, or from a device's backend.
 static ON_DEVICES: Mutex<Vec<Tensor>> = Mutex::new(Vec::new());
 
 pub(crate) fn allocate_on(device: Device, bytes: usize) -> Result<*mut c_void> {
-    let tensor = allocate_by_default(DType::U8, &[bytes.max(1)], device)?;
+    let tensor =
+        environment::allocate(&*Tensor::without_data(&[bytes.max(1)], None, DType::U8, device)?)?;
     let space = tensor.as_raw().data;
     lock(&ON_DEVICES).push(tensor);
     Ok(space)

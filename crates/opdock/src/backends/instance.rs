@@ -148,11 +148,27 @@ impl Executor for Instance {
         }
         let own = self.handle.device();
         ensure!(device == own, ValueError, "cannot allocate on {device}: the backend drives {own}");
-        self.zeros(dtype, shape)
+        self.queued_zeros(dtype, shape)
     }
 
     fn copy(&self, source: &TensorRef, target: &mut TensorViewMut<'_>) -> Result<()> {
         self.handle.copy(source, target)
+    }
+
+    fn write_changes(
+        &self,
+        before: &TensorRef,
+        after: &TensorRef,
+        target: &mut TensorViewMut<'_>,
+    ) -> Result<()> {
+        match target.device().is_cpu() {
+            true => target.write_changes(before, after),
+            false => self.handle.write_changes(before, after, target),
+        }
+    }
+
+    fn is_capturing(&self, _: Device) -> Result<bool> {
+        self.handle.is_capturing()
     }
 
     fn launch(&self, op: &Op, kernel: &mut dyn FnMut() -> Result<Value>) -> Result<Value> {
