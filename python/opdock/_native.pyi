@@ -304,16 +304,79 @@ class Backend:
     @property
     def device(self) -> Device: ...
     def zeros(self, shape: Sequence[int], dtype: object = None) -> Tensor: ...
+    def empty(self, shape: Sequence[int], dtype: object = None) -> Tensor:
+        """It may hold anything, and is for later work on the current stream."""
+
+    def pinned(self, shape: Sequence[int], dtype: object = None) -> Tensor:
+        """Zeros in main memory that the device copies quickly."""
+
     def upload(self, array: object) -> Tensor:
-        """A copy on the device."""
+        """A packed copy on the device."""
 
     def download(self, tensor: object) -> Tensor:
-        """A copy in main memory."""
+        """A packed copy in main memory."""
 
-    def synchronize(self) -> None: ...
+    def start_download(self, tensor: object) -> Transfer:
+        """Starts to copy a packed tensor on the device into new pinned memory."""
+
+    def copy(self, source: object, target: object) -> None:
+        """Copies into a tensor of the same dtype and shape, in the current stream's order."""
+
+    def synchronize(self) -> None:
+        """Waits for the work on all of the device's streams."""
+
+    def stream(self) -> Stream: ...
+    def record(self) -> Event:
+        """An event after the work that is on the current stream."""
+
+    def capture(self, function: Callable[[], Any]) -> tuple[Any, Graph]:
+        """Records the work that a function queues, and runs none of it."""
+
+    def memory(self) -> dict[str, int]:
+        """What its pool of memory holds and has done."""
+
+    def empty_cache(self) -> None:
+        """Waits for the device, and gives the pool's idle memory back to the driver."""
+
     def supports(self, op: Op) -> bool: ...
     def stats(self) -> dict[str, tuple[int, float]]:
         """The calls and the seconds of each op that has run here."""
+
+@final
+class Stream:
+    """A queue of work on a device. `with stream:` makes it this thread's current one."""
+
+    @property
+    def handle(self) -> int: ...
+    def synchronize(self) -> None: ...
+    def spawn(self, function: Callable[[], Any]) -> tuple[Any, Event]:
+        """Calls a function with this stream current, while the outer stream goes on."""
+
+    def __enter__(self) -> Stream: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+@final
+class Event:
+    """A point in a stream's work."""
+
+    def wait(self) -> None:
+        """Makes later work on the current stream wait for it."""
+
+    def synchronize(self) -> None: ...
+    def is_done(self) -> bool: ...
+
+@final
+class Transfer:
+    """A copy to main memory that is under way."""
+
+    def is_done(self) -> bool: ...
+    def finish(self) -> Tensor: ...
+
+@final
+class Graph:
+    """What `Backend.capture` has recorded."""
+
+    def replay(self) -> None: ...
 
 def load(path: _Path, *, sha256: str | None = None, private_copy: bool = False) -> Module:
     """Loads a library, which runs its code. A private copy lets the file be overwritten."""

@@ -1,10 +1,10 @@
-/* The exchange API of a library whose every array is on cuda:3, where its stream is 1003. */
+/* The exchange API of a library whose every array is on rocm:3, where its stream is 1003. */
 #include <opdock.h>
 
 static int export_tensor(void* array, DLManagedTensorVersioned** out) {
   static float data;
   static DLManagedTensorVersioned tensor = {
-      {1, 1}, NULL, NULL, 0, {&data, {kDLCUDA, 3}, 0, {kDLFloat, 32, 1}, NULL, NULL, 0}};
+      {1, 1}, NULL, NULL, 0, {&data, {kDLROCM, 3}, 0, {kDLFloat, 32, 1}, NULL, NULL, 0}};
   *out = &tensor;
   return 0;
 }

@@ -128,13 +128,15 @@ impl Context {
         Ok((pool.tick(), pool.streams().map(record).collect::<Result<_>>()?))
     }
 
+    /// A fence that has been passed is replaced at once, so that the next has time to be passed too.
     fn check_fence(&'static self, memory: &mut Memory) -> Result<()> {
-        let (time, events) =
-            memory.fence.take().map_or_else(|| self.new_fence(&mut memory.pool), Ok)?;
-        match events.iter().try_fold(true, |all, it| Ok::<_, Error>(all && it.is_done()?))? {
-            true => memory.pool.settle(time),
-            false => memory.fence = Some((time, events)),
+        if let Some((time, events)) = &memory.fence {
+            if !events.iter().try_fold(true, |all, it| Ok::<_, Error>(all && it.is_done()?))? {
+                return Ok(());
+            }
+            memory.pool.settle(*time);
         }
+        memory.fence = Some(self.new_fence(&mut memory.pool)?);
         Ok(())
     }
 

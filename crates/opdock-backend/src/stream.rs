@@ -132,6 +132,11 @@ impl Scope {
         self.end()
     }
 
+    /// Leaves it, and does not make the outer stream wait for its work.
+    pub fn detach(mut self) {
+        self.joins = false;
+    }
+
     fn end(&mut self) -> Result<()> {
         let Some(current) = self.current.take().filter(|_| self.joins) else { return Ok(()) };
         let last = self.backend.record();
@@ -182,9 +187,9 @@ impl Stream {
     /// using what `body` writes, or writing what it reads.
     pub fn spawn<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Event)> {
         // SAFETY: the scope ends here.
-        let mut scope = unsafe { self.enter() }?;
+        let scope = unsafe { self.enter() }?;
         let spawned = (body()?, self.backend.record()?);
-        scope.joins = false;
+        scope.detach();
         Ok(spawned)
     }
 

@@ -1,16 +1,32 @@
 //! `opdock.Backend`.
 
-use crate::convert::Converter;
+use crate::convert::{Converter, Values};
 use crate::errors::Raise;
 use crate::op::Op;
+use crate::streams::{self, Event, Graph, Stream, Transfer};
 use crate::tensor::{DType, Device, Tensor};
-use opdock::backends::{self as manager, Instance};
+use crate::torch::Access;
+use opdock::backends::{self as manager, Handle, Instance};
+use opdock::{TensorViewMut, ensure};
 use pyo3::prelude::*;
 use std::collections::BTreeMap;
 
 /// A device's driver. Run an op on it with `op.on(backend)`.
 #[pyclass(frozen, module = "opdock")]
 pub struct Backend(pub Instance);
+
+impl Backend {
+    fn allocate(
+        &self,
+        py: Python<'_>,
+        method: fn(&Handle, opdock::DType, &[usize]) -> opdock::Result<opdock::Tensor>,
+        shape: &[usize],
+        dtype: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Tensor> {
+        let dtype = dtype.map(DType::new).transpose()?.map_or(opdock::DType::F32, |dtype| dtype.0);
+        py.detach(|| method(&self.0, dtype, shape)).map(Tensor::from).raise()
+    }
+}
 
 #[pymethods]
 impl Backend {
@@ -28,33 +44,89 @@ impl Backend {
 
     /// A tensor of zeros on the device. The dtype is float32 unless another is given.
     #[pyo3(signature = (shape, dtype = None))]
-    fn zeros(
-        &self,
-        py: Python<'_>,
-        shape: Vec<usize>,
-        dtype: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<Tensor> {
-        let dtype = dtype.map(DType::new).transpose()?.map_or(opdock::DType::F32, |dtype| dtype.0);
-        py.detach(|| self.0.zeros(dtype, &shape)).map(Tensor).raise()
+    fn zeros(&self, py: Python<'_>, shape: Vec<usize>, dtype: Option<&Bound<'_, PyAny>>) -> PyResult<Tensor> {
+        self.allocate(py, Handle::zeros, &shape, dtype)
     }
 
-    /// A copy on the device.
+    /// A tensor on the device that may hold anything, for later work on the current stream.
+    #[pyo3(signature = (shape, dtype = None))]
+    fn empty(&self, py: Python<'_>, shape: Vec<usize>, dtype: Option<&Bound<'_, PyAny>>) -> PyResult<Tensor> {
+        self.allocate(py, Handle::empty, &shape, dtype)
+    }
+
+    /// A tensor of zeros in main memory that the device copies quickly.
+    #[pyo3(signature = (shape, dtype = None))]
+    fn pinned(&self, py: Python<'_>, shape: Vec<usize>, dtype: Option<&Bound<'_, PyAny>>) -> PyResult<Tensor> {
+        self.allocate(py, Handle::pinned, &shape, dtype)
+    }
+
+    /// A packed copy on the device.
     fn upload(&self, array: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         let mut converter = Converter::new(array.py());
         let tensor = converter.tensor(array)?;
-        converter.run(true, || self.0.upload(&tensor)).map(Tensor)
+        converter.run(true, || self.0.upload(&tensor)).map(Tensor::from)
     }
 
-    /// A copy in main memory.
+    /// A packed copy in main memory.
     fn download(&self, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         let mut converter = Converter::new(tensor.py());
         let tensor = converter.tensor(tensor)?;
-        converter.run(true, || self.0.download(&tensor)).map(Tensor)
+        converter.run(true, || self.0.download(&tensor)).map(Tensor::from)
     }
 
-    /// Waits for the work that is queued.
+    /// Starts to copy a packed tensor on the device into new pinned memory.
+    fn start_download(&self, tensor: &Bound<'_, PyAny>) -> PyResult<Transfer> {
+        let mut converter = Converter::new(tensor.py());
+        let tensor = converter.tensor(tensor)?;
+        let start = || self.0.start_download(&tensor, self.0.pinned(tensor.dtype(), tensor.shape())?);
+        converter.run(true, start).map(|it| Transfer(Some(it).into()))
+    }
+
+    /// Copies into a tensor of the same dtype and shape, in the current stream's order.
+    fn copy(&self, source: &Bound<'_, PyAny>, target: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (py, mut values) = (source.py(), Values::new(source.py()));
+        let mut converter = Converter::new(py);
+        converter.arguments(&[source.clone(), target.clone()], &mut values, |_| true)?;
+        let [source, target] = [0, 1].map(|at| values[at].get::<opdock::Tensor>().raise());
+        let (source, target) = (source?, target?);
+        let copy = move || {
+            ensure!(!target.is_read_only(), ValueError, "the target is read-only");
+            ensure!(!source.overlaps(&target), ValueError, "the source and the target overlap");
+            // SAFETY: it may be written, and is apart from the source.
+            self.0.copy(&source, &mut unsafe { TensorViewMut::from_ref(&target) }?)
+        };
+        converter.call(true, |at| Access::of(at == 1), copy)
+    }
+
+    /// Waits for the work on all of the device's streams.
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| self.0.synchronize()).raise()
+        py.detach(|| self.0.synchronize_device()).raise()
+    }
+
+    /// A new stream.
+    fn stream(&self, py: Python<'_>) -> PyResult<Stream> {
+        py.detach(|| self.0.stream()).map(|it| Stream(it.into())).raise()
+    }
+
+    /// An event after the work that is on the current stream.
+    fn record(&self, py: Python<'_>) -> PyResult<Event> {
+        py.detach(|| self.0.record()).map(Event).raise()
+    }
+
+    /// Records the work that a function queues, and runs none of it. Gives its result and the graph.
+    fn capture(&self, py: Python<'_>, function: Py<PyAny>) -> PyResult<(Py<PyAny>, Graph)> {
+        let capture = || self.0.capture(|| streams::call(&function));
+        py.detach(capture).map(|(result, graph)| (result, Graph(graph))).raise()
+    }
+
+    /// What its pool of memory holds and has done.
+    fn memory(&self, py: Python<'_>) -> PyResult<BTreeMap<String, u64>> {
+        py.detach(|| self.0.memory()).raise()
+    }
+
+    /// Waits for the device, and gives the pool's idle memory back to the driver.
+    fn empty_cache(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.0.empty_cache()).raise()
     }
 
     /// Whether the op has a kernel for the device.

@@ -19,6 +19,7 @@ mod pickling;
 mod plan;
 mod plugin;
 mod registry;
+mod streams;
 mod symbolic;
 mod tensor;
 mod tools;
@@ -60,6 +61,7 @@ mod _native {
         plugin::{Plugin, get_plugin, install, plugins},
         registry::{get_function, list_functions, set_function, unregister},
         runtime,
+        streams::{Event, Graph, Stream, Transfer},
         symbolic::{compute_shapes, given_outputs},
         tensor::{DType, Device, Tensor},
         tools::{build, cache_folder, include_dir, run_command},
@@ -70,6 +72,8 @@ mod _native {
         // The runtime's first use takes the loader's lock.
         module.py().detach(interpreter::lend_signal_check).raise()?;
         module.py().detach(opdock_cli::register_backends).raise()?;
+        let path = module.py().import("sys")?.getattr("path")?;
+        opdock_cuda_backend::search_packages_in(path.try_iter()?.filter_map(|it| it.ok()?.extract().ok()));
         #[cfg(unix)]
         fork::wait_for_loads(module.py())?;
         module.add("ops", Namespace::root(module.py()))?;

@@ -8,12 +8,13 @@ use crate::namespace::shared_op;
 use crate::param::Param;
 use crate::plan::Plan;
 use crate::tensor::{DType, Device};
-use crate::torch::Access;
+use crate::torch::{self, Access};
 use crate::vectorcall::{Entry, Vectorcall, callable_methods};
 use opdock::ops::{self, Invocation, schema};
 use opdock::{Arg, Value};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 // A doc comment would take the place of each instance's own `__doc__`.
@@ -143,6 +144,12 @@ impl Op {
         params.iter().find(|param| param.name == name)
     }
 
+    /// What is no input or output is the workspace.
+    #[inline]
+    fn access(&self, at: usize, count: usize, names: &[Bound<'_, PyAny>]) -> Access {
+        Access::of(self.param(at, count, names).is_none_or(schema::Param::is_written))
+    }
+
     #[inline(always)]
     fn convert<'py>(
         &self,
@@ -154,6 +161,35 @@ impl Op {
         let is_tensor =
             |at| self.param(at, args.len(), names).is_some_and(|it| it.tensor().is_some());
         converter.arguments(args, values, is_tensor)
+    }
+
+    /// Adds a tensor of PyTorch's for each of these outputs that the call has none for. `position`
+    /// gives the place of an input or output among arguments that have no names.
+    pub fn add_torch_outputs<'py>(
+        &self,
+        described: Vec<Option<ops::TensorMeta>>,
+        position: impl Fn(usize) -> usize,
+        converter: &mut Converter<'py>,
+        (args, names): (&mut Vec<Bound<'py, PyAny>>, &mut Vec<Bound<'py, PyAny>>),
+        values: &mut Values<'py>,
+    ) -> PyResult<()> {
+        let (py, schema, unnamed) = (converter.py(), self.inner.schema(), args.len() - names.len());
+        for (index, (param, like)) in schema.outputs().iter().zip(described).enumerate() {
+            let by_name = texts(names)?.iter().position(|it| *it == param.name).map(|at| unnamed + at);
+            let given = by_name.or(Some(position(schema.inputs().len() + index)).filter(|at| *at < unnamed));
+            let like = like.filter(|_| given.is_none_or(|at| values[at].as_tensor().is_none()));
+            let made = like.map(|like| torch::new_output(py, &like, self.backend.is_some()));
+            let Some(output) = made.transpose()?.flatten() else { continue };
+            converter.put(given.unwrap_or(args.len()), &output, values)?;
+            match given {
+                Some(at) => args[at] = output,
+                None => {
+                    args.push(output);
+                    names.push(PyString::new(py, &param.name).into_any());
+                }
+            }
+        }
+        Ok(())
     }
 
     fn params(&self, range: std::ops::Range<usize>) -> Vec<Param> {
@@ -175,24 +211,27 @@ impl Vectorcall for Op {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         self.convert(&mut converter, args, names, &mut values)?;
-        let access = |at| {
-            // What is no input or output is the workspace.
-            Access::of(self.param(at, args.len(), names).is_none_or(schema::Param::is_written))
-        };
         let (schema, release_gil) = (self.inner.schema(), self.entry.releases_gil());
         if names.is_empty() && self.backend.is_none() && args.len() == schema.params().len() {
             let (inputs, outputs) = values.split_at(schema.inputs().len());
             if outputs.iter().all(|it| it.as_tensor().is_some()) && schema.bounds().is_empty() {
                 let call = || self.inner.call_into(Writable(inputs), Writable(outputs));
-                converter.call(release_gil, access, call)?;
+                converter.call(release_gil, |at| self.access(at, args.len(), names), call)?;
                 return pack(py, &args[inputs.len()..]);
             }
         }
-        let names = texts(names)?;
-        let values = &*values;
-        let outputs =
-            converter.call(release_gil, access, || self.invocation(values, &names).outputs())?;
-        let outputs = outputs.iter().map(|output| converter.result(output, args, values));
+        let (mut args, mut names) = (Cow::Borrowed(args), Cow::Borrowed(names));
+        if converter.is_for_torch() && !schema.outputs().is_empty() && schema.bounds().is_empty() {
+            let (given, texts) = (&*values, texts(&names)?);
+            // The call itself will say what is wrong.
+            if let Ok(described) = native(py, release_gil, || self.invocation(given, &texts).infer_each()) {
+                self.add_torch_outputs(described, |at| at, &mut converter, (args.to_mut(), names.to_mut()), &mut values)?;
+            }
+        }
+        let (values, texts) = (&*values, texts(&names)?);
+        let access = |at| self.access(at, args.len(), &names);
+        let outputs = converter.call(release_gil, access, || self.invocation(values, &texts).outputs())?;
+        let outputs = outputs.iter().map(|output| converter.result(output, &args, values));
         pack(py, &outputs.collect::<PyResult<smallvec::SmallVec<[_; 4]>>>()?)
     }
 }

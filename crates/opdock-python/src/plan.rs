@@ -25,11 +25,16 @@ impl Plan {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, op, positional) = (args.py(), self.op.get(), args.len());
-        let (args, names) = split_keywords(args, kwargs);
+        let (mut args, mut names) = split_keywords(args, kwargs);
         let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         converter.arguments(&args, &mut values, |_| true)?;
+        let schema = op.inner.schema();
+        if converter.is_for_torch() && schema.bounds().is_empty() {
+            let position = |at| schema.params()[..at].iter().filter(|it| it.tensor().is_some()).count();
+            op.add_torch_outputs(self.inner.outputs(), position, &mut converter, (&mut args, &mut names), &mut values)?;
+        }
         let (values, names) = (&*values, texts(&names)?);
-        let tensors = || op.inner.schema().params().iter().filter(|param| param.tensor().is_some());
+        let tensors = || schema.params().iter().filter(|param| param.tensor().is_some());
         let param = |at: usize| match at.checked_sub(positional) {
             Some(named) => tensors().find(|param| param.name == names[named]),
             None => tensors().nth(at),

@@ -1,11 +1,14 @@
 //! `opdock.Tensor`, `opdock.DType` and `opdock.Device`.
 
-use crate::arrays::{numpy, protocols};
+use crate::arrays::{numpy, order, protocols};
 use crate::convert::Converter;
 use crate::errors::Raise;
+use opdock::backends::internal::serving;
+use opdock::error;
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyTuple, PyType};
+use std::ffi::c_void;
 
 macro_rules! named_class {
     ($(#[$doc:meta])* $name:ident) => {
@@ -50,13 +53,26 @@ named_class! {
 ///
 /// `numpy.asarray` and any library's `from_dlpack` take it with no copy.
 #[pyclass(frozen, module = "opdock")]
-pub struct Tensor(pub opdock::Tensor);
+pub struct Tensor(
+    pub opdock::Tensor,
+    /// Whether it is another library's memory on a device.
+    pub bool,
+);
+
+impl From<opdock::Tensor> for Tensor {
+    fn from(tensor: opdock::Tensor) -> Self {
+        Self(tensor, false)
+    }
+}
 
 #[pymethods]
 impl Tensor {
     #[new]
     fn new(array: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Converter::new(array.py()).tensor(array).map(Self)
+        let mut converter = Converter::new(array.py());
+        let tensor = converter.tensor(array)?;
+        let is_borrowed = array.cast::<Self>().map_or(!tensor.device().is_cpu(), |it| it.get().1);
+        converter.catch_up(tensor.device()).map(|()| Self(tensor, is_borrowed))
     }
 
     /// The size of each axis.
@@ -103,16 +119,31 @@ impl Tensor {
         dl_device: Option<(i32, i32)>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        // A tensor does not know which stream wrote it, so there is none to wait for.
-        _ = stream;
-        if dl_device.is_some_and(|device| device != self.__dlpack_device__()) {
-            let message = format!("the tensor is on {}; a backend can move it", self.0.device());
+        let (own, cpu) = (self.0.device(), opdock::Device::CPU);
+        let device = dl_device.map_or(own, |(kind, index)| opdock::Device::new(kind, index));
+        if device != own && (device != cpu || copy == Some(false)) {
+            let message = format!("the tensor is on {own}, and can be given only there, or as a copy on the CPU");
             return Err(PyBufferError::new_err(message));
         }
-        let tensor =
-            if copy == Some(true) { self.0.to_contiguous().raise()? } else { self.0.clone() };
+        if order::is_cuda(device) && stream.is_some_and(|it| it == 0 || it < -1) {
+            return Err(PyValueError::new_err("`stream` must be a stream of CUDA, 1 for the legacy one, or -1"));
+        }
+        let is_copied = device != own || copy == Some(true);
+        let export = || {
+            let backend = || serving(own)?.ok_or_else(|| error!(BufferError, "no backend serves {own}, so it cannot be copied"));
+            let tensor = match (is_copied, own.is_cpu(), device.is_cpu()) {
+                (false, ..) => self.0.clone(),
+                (_, true, _) => self.0.to_contiguous()?,
+                (_, _, true) => backend()?.download(&self.0)?,
+                _ => backend()?.upload(&self.0)?,
+            };
+            let stream = (stream != Some(-1)).then(|| stream.unwrap_or(0) as *mut c_void);
+            // SAFETY: by DLPack's protocol, the stream is the consumer's on that device.
+            unsafe { order::hand_over(&tensor, stream) }.map(|()| tensor)
+        };
+        let tensor = if own.is_cpu() && !is_copied { self.0.clone() } else { py.detach(export).raise()? };
         crate::torch::check_export(py, &tensor)?;
-        protocols::capsule(py, tensor, max_version.is_some_and(|(major, _)| major >= 1))
+        protocols::capsule(py, tensor, max_version.is_some_and(|(major, _)| major >= 1), is_copied)
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {

@@ -6,6 +6,7 @@ use crate::mock::{
 use opdock::backends::Code;
 use opdock::internal::calls;
 use opdock::ops::Declaration;
+use opdock::runtime::entry::{TVMBackendAllocWorkspace, TVMBackendFreeWorkspace};
 use opdock::{DType, Device, Function, Tensor, TensorViewMut, abi};
 use opdock_testkit::assert_fails;
 use std::ffi::{c_int, c_void};
@@ -79,16 +80,6 @@ fn lend_arena() {
 
 #[test]
 fn tvms_workspaces_come_from_the_lent_allocator() {
-    unsafe extern "C" {
-        fn TVMBackendAllocWorkspace(
-            kind: c_int,
-            index: c_int,
-            bytes: u64,
-            code: c_int,
-            bits: c_int,
-        ) -> *mut c_void;
-        fn TVMBackendFreeWorkspace(kind: c_int, index: c_int, space: *mut c_void) -> c_int;
-    }
     let Some(_backend) = alone("cuda", &[]) else { return };
     lend_arena();
     let (kind, foreign) = (Device::cuda(0).kind(), Foreign::new());
@@ -107,8 +98,8 @@ fn an_op_is_captured_with_its_copies_and_workspace() {
     let Some(backend) = alone("cuda", &[]) else { return };
     let (plus_one, foreign) = (plus_one(), Foreign::new());
     let twice = Function::new(|x: TensorViewMut<'_>| add(&x, 2.0));
-    let add_two = op(Declaration::new("add_two(mut x: float32[N]) -> ()"), twice);
-    let mut odd = filled(&backend, 1.0).as_strided(&[2], &[2], 1).unwrap();
+    let add_two = op(Declaration::new("add_two(mut x: float32[...]) -> ()"), twice);
+    let mut odd = filled(&backend, 1.0).reshape(&[2, 2]).unwrap().narrow(1, 1..).unwrap();
     lend_arena();
     let mut run = || {
         add_two.call((&mut odd,)).unwrap();

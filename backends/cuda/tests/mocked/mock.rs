@@ -94,16 +94,16 @@ impl Foreign {
     }
 
     /// Captures in the mode that limits every thread, as PyTorch does, and gives what replays it.
-    pub fn capture<T: FnOnce()>(&self, body: T) -> impl Fn() + use<'_, T> {
+    pub fn capture(&self, body: impl FnOnce()) -> Box<dyn Fn() + '_> {
         let (mut graph, mut executable) = (0, 0);
         in_context("cuStreamBeginCapture_v2", &[self.0, 0]);
         self.current(body);
         in_context("cuStreamEndCapture", &[self.0, place(&mut graph)]);
         in_context("cuGraphInstantiateWithFlags", &[place(&mut executable), graph]);
-        move || {
+        Box::new(move || {
             in_context("cuGraphLaunch", &[executable, self.0]);
             self.synchronize();
-        }
+        })
     }
 }
 
@@ -133,7 +133,7 @@ pub fn values(backend: &Instance, tensor: &TensorRef) -> Vec<f32> {
     backend.download(tensor).unwrap().to_vec().unwrap()
 }
 
-pub fn op(declared: Result<Declaration>, kernel: Function) -> Op {
+pub fn op(declared: Result<Declaration<Function>>, kernel: Function) -> Op {
     Op::new("test", "1.0.0", declared.unwrap().kernel("cuda", kernel).unwrap()).unwrap()
 }
 
@@ -152,7 +152,7 @@ pub fn plus_one() -> Op {
             copy(&workspace, &y);
             add_by(&ADD, &y, 1.0)
         });
-    let mut declared = Declaration::new("plus_one(x: float32[N]) -> (y: float32[N])").unwrap();
+    let mut declared = Declaration::new("plus_one(x: float32[N, ...]) -> (y: float32[N, ...])").unwrap();
     declared.workspace = Some("4 * N".to_owned());
     op(Ok(declared), kernel)
 }

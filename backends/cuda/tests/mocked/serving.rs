@@ -51,9 +51,9 @@ fn a_stream_does_not_wait_for_another_to_get_memory() {
     added.wait().unwrap();
     assert_eq!(values(&backend, &x), [2.0; 4]);
     assert!(added.is_done().unwrap());
-    (0..200).for_each(|_| drop(filled(&backend, 0.0)));
+    (0..2000).for_each(|_| drop(filled(&backend, 0.0)));
     assert!(
-        stat(&backend, "driver_allocations") < 50,
+        stat(&backend, "driver_allocations") < 25,
         "blocks come back once the streams are past them"
     );
 }

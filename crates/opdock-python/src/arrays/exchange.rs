@@ -1,11 +1,12 @@
 //! DLPack's C exchange API, which PyTorch offers.
 
+use super::order;
 use super::protocols::adopt;
 use crate::interpreter::attached;
 use opdock::abi::{
     DLManagedTensorVersioned, DLPackManagedTensorAllocator, DLPackVersion, DLTensor,
 };
-use opdock::{Device, StreamGuard, Tensor};
+use opdock::{Device, Tensor};
 use opdock_adapter::AllocatorGuard;
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
@@ -30,6 +31,12 @@ struct Table {
 #[derive(Clone, Copy)]
 pub struct Exchange {
     table: &'static Table,
+}
+
+impl PartialEq for Exchange {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.table, other.table)
+    }
 }
 
 #[inline]
@@ -76,6 +83,17 @@ impl Exchange {
         })
     }
 
+    /// The stream on which the library is queuing work for a device.
+    #[inline]
+    pub fn stream(self, py: Python<'_>, device: Device) -> PyResult<*mut c_void> {
+        let mut stream = null_mut();
+        if !device.is_cpu() {
+            // SAFETY: the function only writes the stream.
+            check(py, unsafe { (self.table.current_stream)(device.kind(), device.index(), &mut stream) })?;
+        }
+        Ok(stream)
+    }
+
     /// The library's own array over a tensor's memory.
     pub fn array(self, py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
         let mut array = null_mut();
@@ -100,23 +118,17 @@ unsafe impl Send for Lender {}
 impl Lender {
     #[inline]
     pub fn new(py: Python<'_>, library: Exchange, device: Device) -> PyResult<Self> {
-        let (table, mut stream) = (library.table, null_mut());
-        if !device.is_cpu() {
-            // SAFETY: the function only writes the stream.
-            check(py, unsafe {
-                (table.current_stream)(device.kind(), device.index(), &mut stream)
-            })?;
-        }
-        Ok(Self { allocate: table.allocate, device, stream })
+        Ok(Self { allocate: library.table.allocate, device, stream: library.stream(py, device)? })
     }
 
-    /// Lets this thread's kernels use both, while the result lives.
+    /// Lets this thread's kernels use both, while the result lives. `is_mixed` says that the call
+    /// also has tensors whose work is on opdock's own stream.
     #[inline]
-    pub fn lend(self) -> opdock::Result<(AllocatorGuard, Option<StreamGuard>)> {
+    pub fn lend(self, is_mixed: bool) -> opdock::Result<(AllocatorGuard, Option<order::Current>)> {
         // SAFETY: the table's allocator keeps to DLPack's contract, and needs no GIL.
         let allocator = unsafe { AllocatorGuard::new(self.allocate) }?;
         // SAFETY: the library is using this stream for the device.
-        let enter = || unsafe { StreamGuard::new(self.device, self.stream) };
+        let enter = || unsafe { order::enter(self.device, self.stream, is_mixed) };
         Ok((allocator, (!self.device.is_cpu()).then(enter).transpose()?))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod exchange;
 pub mod numpy;
+pub mod order;
 pub mod protocols;
 pub mod read_only;
 pub mod shared;

@@ -195,7 +195,7 @@ pub fn array<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny
     let strides: smallvec::SmallVec<[isize; 8]> =
         tensor.strides().iter().map(|stride| stride.wrapping_mul(item)).collect();
     let flags = if tensor.is_read_only() { 0 } else { WRITEABLE };
-    let base = Bound::new(py, crate::tensor::Tensor(tensor.clone()))?;
+    let base = Bound::new(py, crate::tensor::Tensor::from(tensor.clone()))?;
     // SAFETY: both functions take over the reference that they are given, and the base keeps the
     // memory alive.
     unsafe {

@@ -1,14 +1,14 @@
 //! The two protocols that any array may speak: `__dlpack__` and the buffer protocol.
 
 use super::shared::check_has_data;
-use super::{check_strides, imported, is_from, share};
+use super::{check_strides, imported, is_from, order, share};
 use crate::errors::Raise;
 use opdock::abi::{DLManagedTensor, DLManagedTensorVersioned, DLPACK_VERSION, DLTensor};
 use opdock::{DType, Device, Tensor, error};
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyCapsule, PyMemoryView};
+use pyo3::types::{PyCapsule, PyDict, PyMemoryView};
 use std::ffi::{CStr, c_void};
 
 const VERSIONED: &CStr = c"dltensor_versioned";
@@ -45,9 +45,17 @@ fn says_writable(array: &Bound<'_, PyAny>) -> bool {
 
 pub fn read_dlpack(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
     let py = object.py();
-    let options = [("max_version", (DLPACK_VERSION.major, DLPACK_VERSION.minor))];
-    let capsule = match object.call_method("__dlpack__", (), Some(&options.into_py_dict(py)?)) {
-        Err(error) if error.is_instance_of::<PyTypeError>(py) => object.call_method0("__dlpack__"),
+    let options = PyDict::new(py);
+    if let Some(ask) = object.getattr_opt("__dlpack_device__")? {
+        let (kind, index) = ask.call0()?.extract()?;
+        if let Some(stream) = order::stream_to_ask_for(Device::new(kind, index)) {
+            options.set_item("stream", stream)?;
+        }
+    }
+    let newer = options.copy()?;
+    newer.set_item("max_version", (DLPACK_VERSION.major, DLPACK_VERSION.minor))?;
+    let capsule = match object.call_method("__dlpack__", (), Some(&newer)) {
+        Err(error) if error.is_instance_of::<PyTypeError>(py) => object.call_method("__dlpack__", (), Some(&options)),
         capsule => capsule,
     };
     let capsule = capsule?.cast_into::<PyCapsule>()?;
@@ -82,9 +90,12 @@ unsafe extern "C" fn release_unused(capsule: *mut ffi::PyObject) {
     }
 }
 
-pub fn capsule(py: Python<'_>, tensor: Tensor, versioned: bool) -> PyResult<Bound<'_, PyAny>> {
+pub fn capsule(py: Python<'_>, tensor: Tensor, versioned: bool, is_copied: bool) -> PyResult<Bound<'_, PyAny>> {
     let (managed, name): (*mut c_void, _) = if versioned {
-        (tensor.into_dlpack().cast(), VERSIONED)
+        let managed = tensor.into_dlpack();
+        // SAFETY: the struct is new, and nobody else has it yet.
+        unsafe { (*managed).flags |= if is_copied { IS_COPIED } else { 0 } };
+        (managed.cast(), VERSIONED)
     } else {
         (tensor.into_legacy_dlpack().raise()?.cast(), LEGACY)
     };
@@ -124,7 +135,7 @@ pub fn array_like<'py>(
             Tensor::from_raw_parts(data, shape, Some(&strides), dtype, device, given).raise()?
         };
     }
-    let array = from_dlpack.call1((crate::tensor::Tensor(given),))?;
+    let array = from_dlpack.call1((crate::tensor::Tensor::from(given),))?;
     let held = read_dlpack(&array)?;
     let is_same = (held.dtype(), held.shape()) == (tensor.dtype(), tensor.shape());
     Ok((is_same && (held.is_read_only() || !tensor.is_read_only())).then_some(array))

@@ -3,11 +3,11 @@
 use super::simple::{big_integer, foreign, own, scalar};
 use super::{Converter, Family, Values, deeper};
 use crate::arrays::exchange::Exchange;
-use crate::arrays::{Reader, is_from, numpy, protocols};
+use crate::arrays::{Reader, is_from, numpy, order, protocols};
 use crate::errors::{Raise, blame, to_error};
 use crate::interpreter::attached;
 use crate::{callback, tensor, torch};
-use opdock::{Array, Bytes, Map, Tensor, Value};
+use opdock::{Array, Bytes, Device, Map, Tensor, Value};
 use pyo3::exceptions::{PyBaseException, PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -38,6 +38,17 @@ impl<'py> Converter<'py> {
         Ok(())
     }
 
+    /// Converts one more argument, which takes the place of that at `at`, or else comes last.
+    pub fn put(&mut self, at: usize, object: &Bound<'py, PyAny>, values: &mut Values<'py>) -> PyResult<()> {
+        self.argument = at;
+        let value = self.value(object)?;
+        match values.1.get_mut(at) {
+            Some(place) => *place = value,
+            None => values.1.push(value),
+        }
+        Ok(())
+    }
+
     /// A value that native code will compute with, though it is no argument of a call.
     pub fn operand(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Value> {
         let value = self.value(object)?;
@@ -52,7 +63,7 @@ impl<'py> Converter<'py> {
         if object.is_instance_of::<PyBytes>() {
             return protocols::read_buffer(object);
         }
-        self.wants_tensor = true;
+        (self.wants_tensor, self.is_mixed) = (true, true);
         let tensor = self.value(object)?.get().raise()?;
         self.loans.check_untraced().map(|()| tensor)
     }
@@ -66,6 +77,7 @@ impl<'py> Converter<'py> {
             self.array(object, reader).map(Value::from)
         } else if let Ok(tensor) = object.cast_exact::<tensor::Tensor>() {
             self.family.get_or_insert(Family::Own);
+            self.note_unlent(&tensor.get().0, tensor.get().1);
             self.loans.add_detached(self.py, &tensor.get().0, self.argument)?;
             Ok(tensor.get().0.clone().into())
         } else if let Ok(text) = object.cast::<PyString>() {
@@ -93,7 +105,8 @@ impl<'py> Converter<'py> {
             Reader::Exchange(library) => {
                 self.family.get_or_insert(Family::Exchange(library));
                 // SAFETY: the reader was chosen by the object's class.
-                unsafe { library.read(object) }.inspect(|tensor| self.borrow_from(library, tensor))
+                let tensor = unsafe { library.read(object) }?;
+                self.borrow_for(object, Some(library), tensor.device()).map(|()| tensor)
             }
         }
     }
@@ -108,15 +121,48 @@ impl<'py> Converter<'py> {
         // SAFETY: the library was found on the object's class, which is a tensor's.
         let (tensor, storage) = unsafe { torch::read(object, library) }?;
         self.loans.add(object, storage, &tensor, self.argument)?;
-        library.into_iter().for_each(|library| self.borrow_from(library, &tensor));
-        Ok(tensor)
+        self.borrow_for(object, library, tensor.device()).map(|()| tensor)
+    }
+
+    /// A call has one stream. An array of a second library, or of one that does not say its stream,
+    /// is put in order through `__dlpack__`.
+    #[inline]
+    fn borrow_for(&mut self, array: &Bound<'py, PyAny>, library: Option<Exchange>, device: Device) -> PyResult<()> {
+        library.into_iter().for_each(|library| self.borrow_from(library, device));
+        if !device.is_cpu() && library.zip(Some(device)).is_none_or(|own| self.lender != Some(own)) {
+            let detached = array.getattr_opt("detach")?.map_or(Ok(array.clone()), |it| it.call0())?;
+            self.note_unlent(&protocols::read_dlpack(&detached)?, true);
+        }
+        Ok(())
     }
 
     #[inline]
-    fn borrow_from(&mut self, library: Exchange, tensor: &Tensor) {
-        if self.lender.is_none_or(|(_, device)| device.is_cpu()) {
-            self.lender = Some((library, tensor.device()));
+    fn borrow_from(&mut self, library: Exchange, device: Device) {
+        if self.lender.is_none_or(|(_, lent)| lent.is_cpu()) {
+            self.lender = Some((library, device));
         }
+    }
+
+    /// Takes note of a tensor that is in order with opdock's own stream.
+    fn note_unlent(&mut self, tensor: &Tensor, is_borrowed: bool) {
+        if !tensor.device().is_cpu() {
+            self.is_mixed = true;
+            self.unordered = self.unordered.or(is_borrowed.then_some(tensor.device()));
+        }
+    }
+
+    /// A call that names one of PyTorch's GPUs runs as if it had a tensor there.
+    fn torch_device(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Value> {
+        let (torch, mut device) = (self.py.import("torch")?, object.to_string().parse::<Device>().raise()?);
+        if order::is_cuda(device) && torch.getattr("cuda")?.call_method0("is_available")?.is_truthy()? {
+            if object.getattr("index")?.is_none() {
+                device = Device::cuda(torch.getattr("cuda")?.call_method0("current_device")?.extract()?);
+            }
+            let library = Exchange::of(&torch.call_method1("empty", (0,))?)?;
+            self.family.get_or_insert(Family::Torch(library));
+            library.into_iter().for_each(|library| self.borrow_from(library, device));
+        }
+        Ok(device.into())
     }
 
     fn sequence(&mut self, object: &Bound<'py, PyAny>, depth: u32) -> PyResult<Array> {
@@ -183,6 +229,8 @@ impl<'py> Converter<'py> {
             number.value().into()
         } else if let Some(reader) = Reader::discover(object)? {
             self.array(object, reader)?.into()
+        } else if is_from(object, "torch", "device")? {
+            self.torch_device(object)?
         } else if let Some(value) = foreign(object)? {
             value
         } else {
@@ -200,7 +248,7 @@ impl<'py> Converter<'py> {
             ));
         } else if class.hasattr("__dlpack__")? {
             self.family.get_or_insert_with(|| Family::Other(object.clone()));
-            protocols::read_dlpack(object)?.into()
+            protocols::read_dlpack(object).inspect(|it| self.note_unlent(it, true))?.into()
         } else if is_buffer {
             protocols::read_buffer(object)?.into()
         } else if is_from(object, "torch.fx", "Proxy")? {

@@ -7,7 +7,7 @@ mod simple;
 pub use simple::scalar;
 
 use crate::arrays::exchange::{Exchange, Lender};
-use crate::arrays::shared;
+use crate::arrays::{order, shared};
 use crate::callback;
 use crate::errors::Raise;
 use crate::interpreter::{Released, prepare_thread};
@@ -81,6 +81,10 @@ pub struct Converter<'py> {
     family: Option<Family<'py>>,
     /// The library whose allocator the call uses, and the device whose stream it does.
     lender: Option<(Exchange, Device)>,
+    /// Whether work on opdock's own stream may touch one of the call's tensors on a device.
+    is_mixed: bool,
+    /// The device of an array whose library does not say which stream it uses.
+    unordered: Option<Device>,
     loans: Loans<'py>,
     /// The position of the argument that is being converted.
     argument: usize,
@@ -97,12 +101,18 @@ impl<'py> Converter<'py> {
             py,
             family: None,
             lender: None,
+            is_mixed: false,
+            unordered: None,
             loans: Loans::default(),
             argument: 0,
             wants_tensor: false,
             has_scalar_tensor: false,
             has_callback: false,
         }
+    }
+
+    pub fn py(&self) -> Python<'py> {
+        self.py
     }
 
     /// Takes note of a function that the call will run, or may.
@@ -144,10 +154,30 @@ impl<'py> Converter<'py> {
     ) -> PyResult<T> {
         let lender = self.lender.map(|(library, device)| Lender::new(self.py, library, device));
         let lender = lender.transpose()?;
+        let (is_mixed, unordered) = (self.is_mixed, self.unordered);
         native(self.py, release_gil, || {
-            let _lent = lender.map(Lender::lend).transpose()?;
-            body()
+            let _lent = lender.map(|it| it.lend(is_mixed)).transpose()?;
+            let Some(device) = unordered else { return body() };
+            let outcome = body();
+            order::finish(device).and(outcome)
         })
+    }
+
+    /// Makes opdock's own stream on a device wait for that of the arrays' library.
+    pub fn catch_up(&self, device: Device) -> PyResult<()> {
+        match self.lender.filter(|(_, lent)| *lent == device && !device.is_cpu()) {
+            Some((library, _)) => {
+                let lender = Lender::new(self.py, library, device)?;
+                native(self.py, true, || lender.lend(true).map(drop))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Whether tensors come back as PyTorch's.
+    #[inline]
+    pub fn is_for_torch(&self) -> bool {
+        matches!(self.family, Some(Family::Torch(_)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Converter, Family, deeper};
 use crate::arrays::shared::check_has_data;
-use crate::arrays::{numpy, protocols};
+use crate::arrays::{numpy, order, protocols};
 use crate::errors::{Raise, exception_for, unwrap_opaque};
 use crate::interpreter::attached;
 use crate::vectorcall::Vectorcall;
@@ -148,11 +148,16 @@ impl<'py> Converter<'py> {
             Some(Family::NumPy) => numpy::array(py, &tensor)?,
             Some(Family::Torch(_)) if !torch::can_hold(&tensor) => return Ok(None),
             Some(Family::Torch(None)) => {
-                py.import("torch")?.call_method1("from_dlpack", (tensor::Tensor(tensor),))?
+                py.import("torch")?.call_method1("from_dlpack", (tensor::Tensor::from(tensor),))?
             }
             Some(Family::Torch(Some(library)) | Family::Exchange(library))
                 if !tensor.is_read_only() =>
             {
+                // What ran on the library's stream is in order already.
+                let is_lent = self.lender == Some((*library, tensor.device()));
+                let stream = (!is_lent).then(|| library.stream(py, tensor.device())).transpose()?;
+                // SAFETY: the library is using that stream for the device.
+                unsafe { order::hand_over(&tensor, stream) }.raise()?;
                 library.array(py, tensor)?
             }
             Some(Family::Other(example)) => return protocols::array_like(example, &tensor),
@@ -169,7 +174,12 @@ impl<'py> Converter<'py> {
         match self.in_family(&tensor) {
             Ok(Some(array)) => Ok(array),
             Err(error) if !is_refusal(&error) => Err(error),
-            _ => tensor::Tensor(tensor).into_bound_py_any(self.py),
+            _ => {
+                if !self.is_mixed {
+                    self.catch_up(tensor.device())?;
+                }
+                tensor::Tensor::from(tensor).into_bound_py_any(self.py)
+            }
         }
     }
 }

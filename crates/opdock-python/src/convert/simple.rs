@@ -4,7 +4,7 @@ use crate::arrays::{is_from, numpy};
 use crate::errors::Raise;
 use crate::{function, module, object, op, tensor};
 use opdock::internal::try_collect;
-use opdock::{BigInt, DType, Device, Function, Object, Value};
+use opdock::{BigInt, DType, Function, Object, Value};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::*;
@@ -86,7 +86,7 @@ pub fn own(object: &Bound<'_, PyAny>) -> Option<Value> {
     })
 }
 
-/// What other libraries have for dtypes, devices, pointers and objects.
+/// What other libraries have for dtypes, pointers and objects.
 pub fn foreign(object: &Bound<'_, PyAny>) -> PyResult<Option<Value>> {
     let dtype = |name: &str| name.trim_start_matches("torch.").parse::<DType>().raise();
     let is_numpy_type =
@@ -97,8 +97,6 @@ pub fn foreign(object: &Bound<'_, PyAny>) -> PyResult<Option<Value>> {
         dtype(&object.to_string())?.into()
     } else if object.cast::<PyType>().is_ok_and(is_numpy_type) {
         dtype(&object.getattr("__name__")?.to_string())?.into()
-    } else if is_from(object, "torch", "device")? {
-        object.to_string().parse::<Device>().raise()?.into()
     } else if is_from(object, "ctypes", "c_void_p")? {
         let address = object.getattr("value")?.extract::<Option<usize>>()?;
         (address.unwrap_or(0) as *mut c_void).into()

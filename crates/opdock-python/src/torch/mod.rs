@@ -3,10 +3,12 @@
 mod loans;
 mod memory;
 mod observers;
+mod outputs;
 
 pub use loans::{Access, Loans};
 pub use memory::{can_hold, check_class, check_export, read};
 pub use observers::unseen_by;
+pub use outputs::new_output;
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
