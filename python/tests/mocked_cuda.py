@@ -17,7 +17,9 @@ BACKEND = opdock.backend("cuda")
 def driver(name, *args):
     """Calls the driver as another library would."""
     assert DRIVER.cuCtxPushCurrent_v2(ctypes.c_void_p(100)) == 0
-    status = getattr(DRIVER, name)(*(ctypes.c_size_t(it) if isinstance(it, int) else it for it in args))
+    status = getattr(DRIVER, name)(
+        *(ctypes.c_size_t(it) if isinstance(it, int) else it for it in args)
+    )
     assert (status, DRIVER.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))) == (0, 0)
 
 
@@ -50,7 +52,9 @@ def library():
 @pytest.fixture
 def lending(library, stream):
     """Gives arrays of a library that has DLPack's exchange API, and works on `stream`."""
-    capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCapsule_New", ctypes.pythonapi))
+    capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+        ("PyCapsule_New", ctypes.pythonapi)
+    )
 
     class Array:
         __dlpack_c_exchange_api__ = capsule(library.table(), library.capsule_name(), None)
@@ -153,7 +157,10 @@ def test_dlpack_gives_copies(library):
 def test_pytorchs_device_is_its_current_one(monkeypatch):
     cuda = types.SimpleNamespace(is_available=lambda: True, current_device=lambda: 2)
     monkeypatch.setattr(torch, "cuda", cuda)
-    assert [str(opdock.Device(torch.device(it))) for it in ("cuda", "cuda:1")] == ["cuda:2", "cuda:1"]
+    assert [str(opdock.Device(torch.device(it))) for it in ("cuda", "cuda:1")] == [
+        "cuda:2",
+        "cuda:1",
+    ]
 
 
 def test_streams_are_left_in_order():

@@ -70,5 +70,7 @@ def test_a_graph_replays_and_the_pool_is_steady(backend, nn):
     for values in draw(2, 8, 64):
         backend.copy(values, x)
         replay()
-        assert_allclose(backend.download(y), normalised(normalised(values, weight), weight), rtol=1e-4)
+        assert_allclose(
+            backend.download(y), normalised(normalised(values, weight), weight), rtol=1e-4
+        )
     assert backend.memory().get("driver_allocations") == before

@@ -66,7 +66,9 @@ def test_jax(device, rms_norm, late_result):
     place = jax.devices(device)[0]
     assert_allclose(jax.numpy.from_dlpack(late_result())[:, :2], EXPECTED, rtol=1e-5)
     # Each step turns the signs over, so an early read sees other values.
-    slowly = jax.jit(lambda x: jax.lax.fori_loop(0, 400 if device == "cuda" else 2, lambda _, x: -x, x))
+    slowly = jax.jit(
+        lambda x: jax.lax.fori_loop(0, 400 if device == "cuda" else 2, lambda _, x: -x, x)
+    )
     y = rms_norm(slowly(jax.device_put(X, place)), jax.device_put(WEIGHT, place))
     assert isinstance(y, jax.Array)
     assert_allclose(y[:, :2], EXPECTED, rtol=1e-5)
@@ -90,4 +92,6 @@ def test_cupy_or_numpy(device, rms_norm, late_result):
 
 
 def test_a_copy_is_asked_for_by_dlpack(ours):
-    assert numpy.from_dlpack(ours.upload(WEIGHT), device="cpu", copy=True).tolist() == WEIGHT.tolist()
+    assert (
+        numpy.from_dlpack(ours.upload(WEIGHT), device="cpu", copy=True).tolist() == WEIGHT.tolist()
+    )

@@ -13,7 +13,12 @@ def test_no_kernel_strays(backend):
         if not shutil.which("compute-sanitizer"):
             lacks("cuda", "compute-sanitizer is not installed")
         # Running out of memory is one of the cases.
-        tool = ["compute-sanitizer", "--error-exitcode=9", "--report-api-errors=no", "--target-processes=all"]
+        tool = [
+            "compute-sanitizer",
+            "--error-exitcode=9",
+            "--report-api-errors=no",
+            "--target-processes=all",
+        ]
     tests = [sys.executable, "-m", "pytest", "-q", HERE / "test_backend.py", "-k", backend.name]
     done = subprocess.run([*tool, *tests], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -24,23 +24,34 @@ def best(runs: list[Callable[[], object]], count: int, turns: int) -> list[float
         torch.get_device_module(DEVICE).synchronize()
         return (time.perf_counter() - start) / count * 1e9
 
-    return [min(it) for it in zip(*([timed(run) for run in runs] for _ in range(turns)), strict=True)]
+    return [
+        min(it) for it in zip(*([timed(run) for run in runs] for _ in range(turns)), strict=True)
+    ]
 
 
 def row(what: str, peer: str, times: list[float], allowance: float = 0) -> None:
     ours, theirs = times
     verdict = "met" if ours <= theirs + allowance else "missed"
-    print(f"| {what} | {ours:,.0f} | {peer} | {theirs:,.0f} | {theirs + allowance:,.0f}, {verdict} |")
+    print(
+        f"| {what} | {ours:,.0f} | {peer} | {theirs:,.0f} | {theirs + allowance:,.0f}, {verdict} |"
+    )
 
 
 def main() -> None:
-    print(f"| Nanoseconds on {DEVICE} | opdock | Peer | Its time | Target |\n| --- | ---: | --- | ---: | --- |")
+    print(
+        f"| Nanoseconds on {DEVICE} | opdock | Peer | Its time | Target |\n| --- | ---: | --- | ---: | --- |"
+    )
     try:
         x = opdock.backend("cuda").zeros([1])
     except RuntimeError as reason:
         print(f"| A launch | not timed: {reason} | | | |")
     else:
-        row("A launch", "`cuLaunchKernel`", opdock.load(FILES / "liblaunches.so").time_launches(x), 300)
+        row(
+            "A launch",
+            "`cuLaunchKernel`",
+            opdock.load(FILES / "liblaunches.so").time_launches(x),
+            300,
+        )
 
     backend, place = opdock.backend(DEVICE), torch.device(DEVICE)
     allocations = [lambda: backend.empty((1024,)), lambda: torch.empty((1024,), device=place)]

@@ -45,14 +45,18 @@ def test_the_declarations_are_the_headers(repo, test_env, tmp_path, source, head
     constants = re.findall(r"const ((?:CU|NVRTC)\w+): \w+ = (\d+);", rust)
     # CUDA 12 lacks the newest errors.
     constants = [it for it in constants if "cu13" in str(header) or it[0] in header.read_text()]
-    wrong = "".join(f' if ((size_t){name} != {value}) return "{name}";' for name, value in constants)
+    wrong = "".join(
+        f' if ((size_t){name} != {value}) return "{name}";' for name, value in constants
+    )
     lines.append(f'const char* wrong() {{{wrong} return "none"; }}')
     lines.append("int main() { __builtin_puts(wrong()); }")
     assert len(lines) > 12 and constants
 
     (tmp_path / "check.cc").write_text("\n".join(lines))
     link = ["-fdata-sections", "-Wl,--gc-sections"]
-    subprocess.run(["c++", "-std=c++17", *link, "check.cc", "-o", "check"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["c++", "-std=c++17", *link, "check.cc", "-o", "check"], cwd=tmp_path, check=True
+    )
     assert subprocess.check_output([tmp_path / "check"], text=True) == "none\n"
 
 
@@ -67,8 +71,14 @@ def test_nvidias_assembler_takes_our_ptx(repo, test_env, tmp_path):
 @pytest.fixture
 def command(opdock, tmp_path):
     def run(*arguments, **variables):
-        env = os.environ | {"OPDOCK_CACHE_DIR": str(tmp_path / "cache")} | {k: str(v) for k, v in variables.items()}
-        return subprocess.run([opdock, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
+        env = (
+            os.environ
+            | {"OPDOCK_CACHE_DIR": str(tmp_path / "cache")}
+            | {k: str(v) for k, v in variables.items()}
+        )
+        return subprocess.run(
+            [opdock, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True
+        )
 
     return run
 
@@ -77,7 +87,10 @@ def test_nvcc_builds_for_the_gpu_that_is_there(command, repo, test_env, tmp_path
     def build(capabilities, *flags):
         (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{capabilities}'\n")
         (tmp_path / "nvidia-smi").chmod(0o755)
-        variables = {"CUDA_HOME": test_env / "nvidia/cu13", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+        variables = {
+            "CUDA_HOME": test_env / "nvidia/cu13",
+            "PATH": f"{tmp_path}:{os.environ['PATH']}",
+        }
         done = command("build", repo / "tests/gpu/square.cu", *flags, **variables)
         assert done.returncode == 0, done.stderr
         with open(done.stdout.strip(), "rb") as library:
@@ -95,4 +108,7 @@ def test_run_waits_for_an_op_that_gives_nothing(command, repo, tmp_path):
     run = ["run", repo / "tests/fixtures/cuda/stray.c", "stray", "x=@x.npy", "--backend", "cuda"]
     done = command(*run, LD_LIBRARY_PATH=tmp_path)
     assert done.returncode == 1
-    assert "CUDA_ERROR_ILLEGAL_ADDRESS, and the device is lost until the process restarts" in done.stderr
+    assert (
+        "CUDA_ERROR_ILLEGAL_ADDRESS, and the device is lost until the process restarts"
+        in done.stderr
+    )

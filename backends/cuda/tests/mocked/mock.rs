@@ -152,7 +152,8 @@ pub fn plus_one() -> Op {
             copy(&workspace, &y);
             add_by(&ADD, &y, 1.0)
         });
-    let mut declared = Declaration::new("plus_one(x: float32[N, ...]) -> (y: float32[N, ...])").unwrap();
+    let mut declared =
+        Declaration::new("plus_one(x: float32[N, ...]) -> (y: float32[N, ...])").unwrap();
     declared.workspace = Some("4 * N".to_owned());
     op(Ok(declared), kernel)
 }

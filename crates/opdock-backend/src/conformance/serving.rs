@@ -35,7 +35,7 @@ pub(super) fn copies_strided_tensors(backend: &Handle) -> Result<()> {
         }
     }
     let floats = |values: [f32; 3]| backend.upload(&*Tensor::from_vec(values.into(), &[3])?);
-    let mut target = floats([7.0, 8.0, 9.0])?;
+    let mut target = floats([7.0, 1.0, 9.0])?;
     backend.write_changes(
         &*floats([1.0; 3])?,
         &*floats([1.0, 2.0, 1.0])?,
