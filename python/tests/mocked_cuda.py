@@ -1,4 +1,4 @@
-"""Other libraries' arrays on the strict mock of CUDA's driver. `test_cuda.py` runs these with it."""
+"""Other libraries' arrays on the mock of CUDA's driver. `test_cuda.py` runs these with it."""
 
 import ctypes
 import types

@@ -57,7 +57,7 @@ def square():
 
 @pytest.fixture
 def busy(device):
-    """Enters a stream of PyTorch's that has work for 50 ms, so that whatever is on another runs first."""
+    """Enters a stream of PyTorch's with 50 ms of work, so that any other runs first."""
     import torch
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Times a launch, an allocation and the example's RMSNorm beside their peers, on a GPU or else the CPU."""
+"""Times a launch, an allocation and RMSNorm beside their peers, on a GPU or else the CPU."""
 
 import os
 import time
@@ -38,9 +38,8 @@ def row(what: str, peer: str, times: list[float], allowance: float = 0) -> None:
 
 
 def main() -> None:
-    print(
-        f"| Nanoseconds on {DEVICE} | opdock | Peer | Its time | Target |\n| --- | ---: | --- | ---: | --- |"
-    )
+    print(f"| Nanoseconds on {DEVICE} | opdock | Peer | Its time | Target |")
+    print("| --- | ---: | --- | ---: | --- |")
     try:
         x = opdock.backend("cuda").zeros([1])
     except RuntimeError as reason:
