@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT
+from test_docs import examples
+
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
 
 @pytest.fixture(scope="module")
 def mocked(tmp_path_factory, nn_path):
-    """Runs pytest, and gives its last line."""
+    """Runs Python, and gives what it printed."""
     folder, test_env = tmp_path_factory.mktemp("mocked"), Path(os.environ["OPDOCK_TEST_ENV"])
     compiler = ["c++", "-std=c++17", "-O1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
     subprocess.run(
@@ -27,23 +30,29 @@ def mocked(tmp_path_factory, nn_path):
     }
 
     def run(*arguments):
-        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
+        command = [sys.executable, *arguments]
         env = os.environ | {name: str(value) for name, value in variables.items()}
         done = subprocess.run(
             command, cwd=ROOT, env=env, capture_output=True, text=True, check=False
         )
         assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout.splitlines()[-1]
+        return done.stdout
 
     return run
 
 
 def test_other_libraries_are_kept_in_order(mocked):
-    assert "skipped" not in mocked("python/tests/mocked_cuda.py")
+    assert "skipped" not in mocked(*PYTEST, "python/tests/mocked_cuda.py")
+
+
+def test_the_manuals_example(mocked, nn_path):
+    script, promised = examples((ROOT / "docs/cuda.md").read_text())
+    start = "import sys, numpy, opdock; opdock.install(sys.argv[1], name='nn')\n"
+    assert mocked("-c", start + script, nn_path).splitlines() == promised
 
 
 def test_the_gpus_tests_pass_wherever_else_they_can(mocked):
-    assert "skipped" not in mocked("tests/gpu/test_backend.py")
+    assert "skipped" not in mocked(*PYTEST, "tests/gpu/test_backend.py")
     assert "skipped" not in mocked(
-        "tests/gpu/test_exchange.py", "tests/gpu/test_registered.py", "-k", "not cuda"
+        *PYTEST, "tests/gpu/test_exchange.py", "tests/gpu/test_registered.py", "-k", "not cuda"
     )

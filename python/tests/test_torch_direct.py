@@ -247,3 +247,15 @@ def test_a_raw_function_writes_unsaved_and_inference_tensors(probes, size):
         probes.add_one(y, z := torch.zeros(size))
         opdock.ops.probes.bump(z)
     assert z[-1] == 4
+
+
+def test_outputs_are_pytorchs_own(adapted):
+    x = torch.ones(2, dtype=torch.float64)
+    sum_of, backward = adapted.op("sum_of"), adapted.op("waves_backward")
+    outputs = [sum_of(x, None, []), sum_of.plan(x, None, [])(x, None, [])]
+    outputs += [
+        backward(x, 0 * x, x, x.clone(), True),
+        backward(x, 0 * x, x, x.clone(), grad_x=True),
+    ]
+    for output in outputs:
+        assert output.resize_(1000)[:2].tolist() == [1, 1]
