@@ -46,7 +46,7 @@ def test_a_direct_call_is_on_pytorchs_stream(device, busy, rms_norm):
     x = torch.zeros_like(values)
     with busy():
         y = rms_norm(x.copy_(values).T.contiguous().T, weight)
-        assert_allclose(y[:, :2].cpu(), EXPECTED, rtol=1e-5)
+        assert_allclose(y[:, :2].tolist(), EXPECTED, rtol=1e-5)
     y.resize_(2 * y.numel())
 
 

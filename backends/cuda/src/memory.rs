@@ -58,8 +58,8 @@ impl Context {
             return Ok(start);
         }
         memory.driver_allocations += 1;
-        // SAFETY: the size is not zero.
         let new = |bytes| {
+            // SAFETY: the size is not zero.
             self.run_beside_captures(|| unsafe { ask!(self.driver, cuMemAlloc_v2(bytes)) })
                 .map(|it| (it, bytes))
         };
@@ -186,8 +186,8 @@ impl Context {
     /// Main memory, full of zeros.
     pub(crate) fn allocate_pinned(&self, bytes: usize) -> Result<*mut c_void> {
         let (size, mut memory) = (size_class(bytes), lock(&self.memory));
-        // SAFETY: the size is not zero.
         let new = || {
+            // SAFETY: the size is not zero.
             self.run_beside_captures(|| unsafe {
                 ask!(self.driver, cuMemHostAlloc(size, CU_MEMHOSTALLOC_PORTABLE))
             })

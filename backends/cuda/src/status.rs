@@ -35,9 +35,11 @@ impl Driver {
     fn error(&self, status: CUresult, function: &str) -> Error {
         let mut name = std::ptr::null();
         // SAFETY: the driver gives a static string for a code that it knows.
-        let name = match unsafe { (self.cuGetErrorName)(status, &mut name) } {
-            CUDA_SUCCESS => unsafe { CStr::from_ptr(name) }.to_string_lossy(),
-            _ => format!("error {status}").into(),
+        let name = unsafe {
+            match (self.cuGetErrorName)(status, &mut name) {
+                CUDA_SUCCESS => CStr::from_ptr(name).to_string_lossy(),
+                _ => format!("error {status}").into(),
+            }
         };
         match status {
             CUDA_ERROR_OUT_OF_MEMORY => error!(MemoryError, "out of device memory in {function}"),

@@ -59,6 +59,13 @@ pub trait Executor {
         if device.is_cpu() {
             return Tensor::zeros_of(dtype, shape);
         }
+        // SAFETY: it only reads this thread's setting.
+        if unsafe { calls::TVMFFIEnvGetDLPackManagedTensorAllocator() }?.is_none() {
+            // Another runtime has no allocator of its own to fall back on.
+            let mut made: Tensor = service("allocate", device)?.call_as((shape, dtype, device))?;
+            made.view_mut()?;
+            return Ok(made);
+        }
         let described = Tensor::without_data(shape, None, dtype, device)?;
         let mut prototype = abi::DLTensor { strides: std::ptr::null_mut(), ..*described.as_raw() };
         let mut handle = std::ptr::null_mut();

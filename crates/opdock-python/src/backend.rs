@@ -44,19 +44,34 @@ impl Backend {
 
     /// A tensor of zeros on the device. The dtype is float32 unless another is given.
     #[pyo3(signature = (shape, dtype = None))]
-    fn zeros(&self, py: Python<'_>, shape: Vec<usize>, dtype: Option<&Bound<'_, PyAny>>) -> PyResult<Tensor> {
+    fn zeros(
+        &self,
+        py: Python<'_>,
+        shape: Vec<usize>,
+        dtype: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Tensor> {
         self.allocate(py, Handle::zeros, &shape, dtype)
     }
 
     /// A tensor on the device that may hold anything, for later work on the current stream.
     #[pyo3(signature = (shape, dtype = None))]
-    fn empty(&self, py: Python<'_>, shape: Vec<usize>, dtype: Option<&Bound<'_, PyAny>>) -> PyResult<Tensor> {
+    fn empty(
+        &self,
+        py: Python<'_>,
+        shape: Vec<usize>,
+        dtype: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Tensor> {
         self.allocate(py, Handle::empty, &shape, dtype)
     }
 
     /// A tensor of zeros in main memory that the device copies quickly.
     #[pyo3(signature = (shape, dtype = None))]
-    fn pinned(&self, py: Python<'_>, shape: Vec<usize>, dtype: Option<&Bound<'_, PyAny>>) -> PyResult<Tensor> {
+    fn pinned(
+        &self,
+        py: Python<'_>,
+        shape: Vec<usize>,
+        dtype: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Tensor> {
         self.allocate(py, Handle::pinned, &shape, dtype)
     }
 
@@ -78,7 +93,8 @@ impl Backend {
     fn start_download(&self, tensor: &Bound<'_, PyAny>) -> PyResult<Transfer> {
         let mut converter = Converter::new(tensor.py());
         let tensor = converter.tensor(tensor)?;
-        let start = || self.0.start_download(&tensor, self.0.pinned(tensor.dtype(), tensor.shape())?);
+        let start =
+            || self.0.start_download(&tensor, self.0.pinned(tensor.dtype(), tensor.shape())?);
         converter.run(true, start).map(|it| Transfer(Some(it).into()))
     }
 

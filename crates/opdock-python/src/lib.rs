@@ -73,7 +73,9 @@ mod _native {
         module.py().detach(interpreter::lend_signal_check).raise()?;
         module.py().detach(opdock_cli::register_backends).raise()?;
         let path = module.py().import("sys")?.getattr("path")?;
-        opdock_cuda_backend::search_packages_in(path.try_iter()?.filter_map(|it| it.ok()?.extract().ok()));
+        opdock_cuda_backend::search_packages_in(
+            path.try_iter()?.filter_map(|it| it.ok()?.extract().ok()),
+        );
         #[cfg(unix)]
         fork::wait_for_loads(module.py())?;
         module.add("ops", Namespace::root(module.py()))?;

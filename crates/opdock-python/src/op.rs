@@ -175,8 +175,10 @@ impl Op {
     ) -> PyResult<()> {
         let (py, schema, unnamed) = (converter.py(), self.inner.schema(), args.len() - names.len());
         for (index, (param, like)) in schema.outputs().iter().zip(described).enumerate() {
-            let by_name = texts(names)?.iter().position(|it| *it == param.name).map(|at| unnamed + at);
-            let given = by_name.or(Some(position(schema.inputs().len() + index)).filter(|at| *at < unnamed));
+            let by_name =
+                texts(names)?.iter().position(|it| *it == param.name).map(|at| unnamed + at);
+            let given = by_name
+                .or(Some(position(schema.inputs().len() + index)).filter(|at| *at < unnamed));
             let like = like.filter(|_| given.is_none_or(|at| values[at].as_tensor().is_none()));
             let made = like.map(|like| torch::new_output(py, &like, self.backend.is_some()));
             let Some(output) = made.transpose()?.flatten() else { continue };
@@ -224,13 +226,22 @@ impl Vectorcall for Op {
         if converter.is_for_torch() && !schema.outputs().is_empty() && schema.bounds().is_empty() {
             let (given, texts) = (&*values, texts(&names)?);
             // The call itself will say what is wrong.
-            if let Ok(described) = native(py, release_gil, || self.invocation(given, &texts).infer_each()) {
-                self.add_torch_outputs(described, |at| at, &mut converter, (args.to_mut(), names.to_mut()), &mut values)?;
+            if let Ok(described) =
+                native(py, release_gil, || self.invocation(given, &texts).infer_each())
+            {
+                self.add_torch_outputs(
+                    described,
+                    |at| at,
+                    &mut converter,
+                    (args.to_mut(), names.to_mut()),
+                    &mut values,
+                )?;
             }
         }
         let (values, texts) = (&*values, texts(&names)?);
         let access = |at| self.access(at, args.len(), &names);
-        let outputs = converter.call(release_gil, access, || self.invocation(values, &texts).outputs())?;
+        let outputs =
+            converter.call(release_gil, access, || self.invocation(values, &texts).outputs())?;
         let outputs = outputs.iter().map(|output| converter.result(output, &args, values));
         pack(py, &outputs.collect::<PyResult<smallvec::SmallVec<[_; 4]>>>()?)
     }

@@ -30,8 +30,15 @@ impl Plan {
         converter.arguments(&args, &mut values, |_| true)?;
         let schema = op.inner.schema();
         if converter.is_for_torch() && schema.bounds().is_empty() {
-            let position = |at| schema.params()[..at].iter().filter(|it| it.tensor().is_some()).count();
-            op.add_torch_outputs(self.inner.outputs(), position, &mut converter, (&mut args, &mut names), &mut values)?;
+            let position =
+                |at| schema.params()[..at].iter().filter(|it| it.tensor().is_some()).count();
+            op.add_torch_outputs(
+                self.inner.outputs(),
+                position,
+                &mut converter,
+                (&mut args, &mut names),
+                &mut values,
+            )?;
         }
         let (values, names) = (&*values, texts(&names)?);
         let tensors = || schema.params().iter().filter(|param| param.tensor().is_some());

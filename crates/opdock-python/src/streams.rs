@@ -41,17 +41,25 @@ impl Stream {
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
         let stream = &this.get().0;
         // SAFETY: the list keeps the stream, and `__exit__` ends only the innermost scope.
-        let enter = || unsafe { stream.enter() }.map(|scope| ENTERED.with_borrow_mut(|all| all.push((scope, stream.clone()))));
+        let enter = || {
+            unsafe { stream.enter() }
+                .map(|scope| ENTERED.with_borrow_mut(|all| all.push((scope, stream.clone()))))
+        };
         this.py().detach(enter).raise().map(|()| this)
     }
 
     #[pyo3(signature = (*_exception))]
     fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyAny>) -> PyResult<()> {
         let leave = || {
-            let innermost = ENTERED.with_borrow_mut(|all| all.pop_if(|(_, it)| Arc::ptr_eq(it, &self.0)));
+            let innermost =
+                ENTERED.with_borrow_mut(|all| all.pop_if(|(_, it)| Arc::ptr_eq(it, &self.0)));
             innermost.map(|(scope, _stream)| scope.leave())
         };
-        let misplaced = || PyRuntimeError::new_err("a thread must leave its streams in the reverse of the order in which it entered them");
+        let misplaced = || {
+            PyRuntimeError::new_err(
+                "a thread must leave its streams in the reverse of the order in which it entered them",
+            )
+        };
         py.detach(leave).ok_or_else(misplaced)?.raise()
     }
 }
@@ -97,7 +105,10 @@ impl Transfer {
     /// Waits for the copy, and gives the tensor in main memory.
     fn finish(&self, py: Python<'_>) -> PyResult<Tensor> {
         let finished = py.detach(|| lock(&self.0).take().map(backends::Transfer::finish));
-        finished.ok_or_else(|| PyRuntimeError::new_err("the transfer has finished already"))?.map(Tensor::from).raise()
+        finished
+            .ok_or_else(|| PyRuntimeError::new_err("the transfer has finished already"))?
+            .map(Tensor::from)
+            .raise()
     }
 }
 

@@ -122,15 +122,23 @@ impl Tensor {
         let (own, cpu) = (self.0.device(), opdock::Device::CPU);
         let device = dl_device.map_or(own, |(kind, index)| opdock::Device::new(kind, index));
         if device != own && (device != cpu || copy == Some(false)) {
-            let message = format!("the tensor is on {own}, and can be given only there, or as a copy on the CPU");
+            let message = format!(
+                "the tensor is on {own}, and can be given only there, or as a copy on the CPU"
+            );
             return Err(PyBufferError::new_err(message));
         }
         if order::is_cuda(device) && stream.is_some_and(|it| it == 0 || it < -1) {
-            return Err(PyValueError::new_err("`stream` must be a stream of CUDA, 1 for the legacy one, or -1"));
+            return Err(PyValueError::new_err(
+                "`stream` must be a stream of CUDA, 1 for the legacy one, or -1",
+            ));
         }
         let is_copied = device != own || copy == Some(true);
         let export = || {
-            let backend = || serving(own)?.ok_or_else(|| error!(BufferError, "no backend serves {own}, so it cannot be copied"));
+            let backend = || {
+                serving(own)?.ok_or_else(|| {
+                    error!(BufferError, "no backend serves {own}, so it cannot be copied")
+                })
+            };
             let tensor = match (is_copied, own.is_cpu(), device.is_cpu()) {
                 (false, ..) => self.0.clone(),
                 (_, true, _) => self.0.to_contiguous()?,
@@ -141,7 +149,8 @@ impl Tensor {
             // SAFETY: by DLPack's protocol, the stream is the consumer's on that device.
             unsafe { order::hand_over(&tensor, stream) }.map(|()| tensor)
         };
-        let tensor = if own.is_cpu() && !is_copied { self.0.clone() } else { py.detach(export).raise()? };
+        let tensor =
+            if own.is_cpu() && !is_copied { self.0.clone() } else { py.detach(export).raise()? };
         crate::torch::check_export(py, &tensor)?;
         protocols::capsule(py, tensor, max_version.is_some_and(|(major, _)| major >= 1), is_copied)
     }

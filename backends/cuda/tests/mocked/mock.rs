@@ -113,6 +113,14 @@ impl Drop for Foreign {
     }
 }
 
+pub fn within(stream: &backends::Stream, body: impl FnOnce()) {
+    let body = || {
+        body();
+        Ok(())
+    };
+    stream.scope(body).unwrap();
+}
+
 pub fn add_by(code: &Code, values: &TensorRef, amount: f32) -> Result<()> {
     let args = [values.into(), amount.into(), (values.len() as u32).into()];
     // SAFETY: these are the kernel's parameters, and the tests let it write their tensors.

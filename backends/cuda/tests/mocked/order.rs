@@ -1,6 +1,6 @@
 //! Work comes in the order in which it was asked for, and memory outlives the work on it.
 
-use crate::mock::{Foreign, add, alone, call, filled, values};
+use crate::mock::{ADD, Foreign, add, add_by, alone, call, filled, values, within};
 use opdock::backends::{Code, Instance, Launch};
 use opdock::{DType, Tensor};
 use opdock_testkit::assert_fails;
@@ -20,7 +20,7 @@ fn later_work_comes_after_a_scope_even_if_that_failed() {
     let (x, outer, inner) =
         (filled(&backend, 1.0), backend.stream().unwrap(), backend.stream().unwrap());
     let failed = outer.scope(|| {
-        inner.scope(|| Ok(add(&x, 1.0)))?;
+        inner.scope(|| add_by(&ADD, &x, 1.0))?;
         Err::<(), _>("no more".into())
     });
     assert_fails(failed, &["no more"]);
@@ -42,7 +42,7 @@ fn memory_outlives_the_work_on_its_own_stream() {
     let Some(backend) = alone("cuda", &[]) else { return };
     let mut y = filled(&backend, 0.0);
     copy_into(&backend, &filled(&backend, 1.0), &mut y);
-    backend.stream().unwrap().scope(|| Ok(scribble(&backend))).unwrap();
+    within(&backend.stream().unwrap(), || scribble(&backend));
     assert_eq!(values(&backend, &y), [1.0; 4]);
 }
 
@@ -71,7 +71,7 @@ fn memory_outlives_the_work_of_another_threads_scope() {
         });
     };
     share();
-    main.scope(|| Ok(share())).unwrap();
+    within(&main, share);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The pool of memory, events and transfers.
 
-use crate::mock::{Foreign, add, alone, count, filled, in_context, plus_one, values};
+use crate::mock::{
+    ADD, Foreign, add, add_by, alone, count, filled, in_context, plus_one, values, within,
+};
 use opdock::backends::{Instance, conformance};
 use opdock::{DType, Tensor};
 
@@ -44,8 +46,8 @@ fn a_stream_does_not_wait_for_another_to_get_memory() {
     let Some(backend) = alone("cuda", &[]) else { return };
     let (x, busy, other) =
         (filled(&backend, 1.0), backend.stream().unwrap(), backend.stream().unwrap());
-    let ((), added) = busy.spawn(|| Ok(add(&x, 1.0))).unwrap();
-    other.scope(|| Ok((0..3).for_each(|_| drop(filled(&backend, 0.0))))).unwrap();
+    let ((), added) = busy.spawn(|| add_by(&ADD, &x, 1.0)).unwrap();
+    within(&other, || (0..3).for_each(|_| drop(filled(&backend, 0.0))));
     assert!(!added.is_done().unwrap());
 
     added.wait().unwrap();

@@ -89,7 +89,9 @@ impl Exchange {
         let mut stream = null_mut();
         if !device.is_cpu() {
             // SAFETY: the function only writes the stream.
-            check(py, unsafe { (self.table.current_stream)(device.kind(), device.index(), &mut stream) })?;
+            check(py, unsafe {
+                (self.table.current_stream)(device.kind(), device.index(), &mut stream)
+            })?;
         }
         Ok(stream)
     }

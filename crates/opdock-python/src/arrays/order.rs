@@ -52,11 +52,16 @@ pub unsafe fn enter(device: Device, stream: *mut c_void, is_mixed: bool) -> Resu
 /// `stream` is one of the tensor's device.
 pub unsafe fn hand_over(tensor: &Tensor, stream: Option<*mut c_void>) -> Result<()> {
     let device = tensor.device();
-    let Some(backend) = (!device.is_cpu()).then(|| serving(device)).transpose()?.flatten() else { return Ok(()) };
+    let Some(backend) = (!device.is_cpu()).then(|| serving(device)).transpose()?.flatten() else {
+        return Ok(());
+    };
     backend.share(tensor)?;
     match stream {
         // SAFETY: the stream is the device's.
-        Some(stream) if is_cuda(device) => unsafe { backend.enter_stream(stream.map_addr(|it| if it == LEGACY { 0 } else { it })) }.map(Scope::detach),
+        Some(stream) if is_cuda(device) => {
+            unsafe { backend.enter_stream(stream.map_addr(|it| if it == LEGACY { 0 } else { it })) }
+                .map(Scope::detach)
+        }
         // DLPack has no way to name another device's stream.
         Some(_) => backend.synchronize(),
         None => Ok(()),

@@ -55,7 +55,9 @@ pub fn read_dlpack(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
     let newer = options.copy()?;
     newer.set_item("max_version", (DLPACK_VERSION.major, DLPACK_VERSION.minor))?;
     let capsule = match object.call_method("__dlpack__", (), Some(&newer)) {
-        Err(error) if error.is_instance_of::<PyTypeError>(py) => object.call_method("__dlpack__", (), Some(&options)),
+        Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+            object.call_method("__dlpack__", (), Some(&options))
+        }
         capsule => capsule,
     };
     let capsule = capsule?.cast_into::<PyCapsule>()?;
@@ -90,7 +92,12 @@ unsafe extern "C" fn release_unused(capsule: *mut ffi::PyObject) {
     }
 }
 
-pub fn capsule(py: Python<'_>, tensor: Tensor, versioned: bool, is_copied: bool) -> PyResult<Bound<'_, PyAny>> {
+pub fn capsule(
+    py: Python<'_>,
+    tensor: Tensor,
+    versioned: bool,
+    is_copied: bool,
+) -> PyResult<Bound<'_, PyAny>> {
     let (managed, name): (*mut c_void, _) = if versioned {
         let managed = tensor.into_dlpack();
         // SAFETY: the struct is new, and nobody else has it yet.

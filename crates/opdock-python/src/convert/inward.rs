@@ -39,7 +39,12 @@ impl<'py> Converter<'py> {
     }
 
     /// Converts one more argument, which takes the place of that at `at`, or else comes last.
-    pub fn put(&mut self, at: usize, object: &Bound<'py, PyAny>, values: &mut Values<'py>) -> PyResult<()> {
+    pub fn put(
+        &mut self,
+        at: usize,
+        object: &Bound<'py, PyAny>,
+        values: &mut Values<'py>,
+    ) -> PyResult<()> {
         self.argument = at;
         let value = self.value(object)?;
         match values.1.get_mut(at) {
@@ -127,10 +132,17 @@ impl<'py> Converter<'py> {
     /// A call has one stream. An array of a second library, or of one that does not say its stream,
     /// is put in order through `__dlpack__`.
     #[inline]
-    fn borrow_for(&mut self, array: &Bound<'py, PyAny>, library: Option<Exchange>, device: Device) -> PyResult<()> {
+    fn borrow_for(
+        &mut self,
+        array: &Bound<'py, PyAny>,
+        library: Option<Exchange>,
+        device: Device,
+    ) -> PyResult<()> {
         library.into_iter().for_each(|library| self.borrow_from(library, device));
-        if !device.is_cpu() && library.zip(Some(device)).is_none_or(|own| self.lender != Some(own)) {
-            let detached = array.getattr_opt("detach")?.map_or(Ok(array.clone()), |it| it.call0())?;
+        let is_lender = library.is_some() && library == self.lender.map(|(lender, _)| lender);
+        if !device.is_cpu() && !is_lender {
+            let detached =
+                array.getattr_opt("detach")?.map_or(Ok(array.clone()), |it| it.call0())?;
             self.note_unlent(&protocols::read_dlpack(&detached)?, true);
         }
         Ok(())
@@ -153,10 +165,14 @@ impl<'py> Converter<'py> {
 
     /// A call that names one of PyTorch's GPUs runs as if it had a tensor there.
     fn torch_device(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Value> {
-        let (torch, mut device) = (self.py.import("torch")?, object.to_string().parse::<Device>().raise()?);
-        if order::is_cuda(device) && torch.getattr("cuda")?.call_method0("is_available")?.is_truthy()? {
+        let (torch, mut device) =
+            (self.py.import("torch")?, object.to_string().parse::<Device>().raise()?);
+        if order::is_cuda(device)
+            && torch.getattr("cuda")?.call_method0("is_available")?.is_truthy()?
+        {
             if object.getattr("index")?.is_none() {
-                device = Device::cuda(torch.getattr("cuda")?.call_method0("current_device")?.extract()?);
+                device =
+                    Device::cuda(torch.getattr("cuda")?.call_method0("current_device")?.extract()?);
             }
             let library = Exchange::of(&torch.call_method1("empty", (0,))?)?;
             self.family.get_or_insert(Family::Torch(library));
