@@ -1,9 +1,11 @@
 //! Launching device code, through whichever backend serves the device.
 
 use crate::{claim_driver, globals};
+use opdock_core::abi::TVMFFIAny;
 use opdock_core::internal::lock;
 use opdock_core::{Arg, Bytes, Context, Device, Function, Result, Value, ensure, fail};
 use opdock_core::{Tensor, TensorRef, TensorView, TensorViewMut};
+use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::ffi::c_void;
 use std::sync::Mutex;
@@ -94,16 +96,28 @@ pub(crate) unsafe fn call_launcher(
     launch: Launch,
     args: &[KernelArg<'_>],
 ) -> Result<()> {
-    let mut all = Vec::with_capacity(8 + args.len());
-    all.push(Arg::new(kernel)?);
-    for size in launch.grid.into_iter().chain(launch.block).chain([launch.shared_bytes]) {
-        all.push(Arg::new(size)?);
-    }
+    let Launch { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes } = launch;
+    let sizes = [gx, gy, gz, bx, by, bz, shared_bytes];
+    ensure!(
+        sizes.iter().all(|it| i64::try_from(*it).is_ok()),
+        ValueError,
+        "{launch:?} is too large"
+    );
+    let (name, sizes) = (Arg::new(kernel)?, sizes.map(|it| Value::from(it as i64)));
+    let mut own = SmallVec::<[Arg<'_>; 8]>::new();
     for arg in args {
-        all.push(arg.to_arg()?);
+        own.push(arg.to_arg()?);
     }
-    // SAFETY: the arguments are the kernel's, as this function's contract says.
-    unsafe { launcher.call_unchecked(all) }.map(drop)
+    let mut all = SmallVec::<[TVMFFIAny; 24]>::new();
+    all.push(*name.value().as_raw());
+    all.extend_from_slice(&sizes.each_ref().map(|it| *it.as_raw()));
+    own.iter().for_each(|it| all.push(*it.value().as_raw()));
+    // SAFETY: a `Value` has that layout, and each is borrowed from one that outlives the call. They
+    // are the kernel's arguments, as this function's contract says.
+    unsafe {
+        launcher.call_unchecked(std::slice::from_raw_parts(all.as_ptr().cast::<Value>(), all.len()))
+    }
+    .map(drop)
 }
 
 /// How many threads a kernel runs on.
@@ -148,6 +162,7 @@ pub enum KernelArg<'a> {
 }
 
 impl KernelArg<'_> {
+    #[inline(always)]
     fn to_arg(&self) -> Result<Arg<'_>> {
         match self {
             Self::Tensor(tensor) => Arg::new(*tensor),
@@ -178,10 +193,11 @@ conversions!(
 );
 
 /// Reads the arguments of a launcher: the kernel's name, seven sizes, and the kernel's own.
+#[inline(always)]
 pub(crate) fn decode_launch(
     args: &[Value],
     device: Device,
-) -> Result<(&str, Launch, Vec<KernelArg<'_>>)> {
+) -> Result<(&str, Launch, SmallVec<[KernelArg<'_>; 8]>)> {
     let Some(([kernel, gx, gy, gz, bx, by, bz, shared], args)) = args.split_first_chunk() else {
         fail!(TypeError, "a launch needs a kernel's name and seven sizes");
     };
@@ -190,11 +206,14 @@ pub(crate) fn decode_launch(
         block: [bx.get()?, by.get()?, bz.get()?],
         shared_bytes: shared.get()?,
     };
-    let args = args.iter().enumerate();
-    let args = args.map(|(at, arg)| decode_arg(arg, device).context(|| format!("argument {at}")));
-    Ok((kernel.to_str()?, launch, args.collect::<Result<_>>()?))
+    let mut decoded = SmallVec::new();
+    for (at, arg) in args.iter().enumerate() {
+        decoded.push(decode_arg(arg, device).context(|| format!("argument {at}"))?);
+    }
+    Ok((kernel.to_str()?, launch, decoded))
 }
 
+#[inline(always)]
 fn decode_arg(arg: &Value, device: Device) -> Result<KernelArg<'_>> {
     if let Some(tensor) = arg.as_tensor() {
         ensure!(tensor.device() == device, ValueError, "{tensor:?} is on the wrong device");
