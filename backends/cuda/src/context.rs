@@ -156,9 +156,17 @@ impl Context {
 
     #[inline]
     pub(crate) fn is_capturing(&self) -> Result<bool> {
-        let (stream, mut status) = (self.current_stream(), CU_STREAM_CAPTURE_STATUS_NONE);
+        // SAFETY: whoever made the stream current vouched for it.
+        unsafe { self.is_captured(self.current_stream()) }
+    }
+
+    /// # Safety
+    /// The stream is one of the context's.
+    #[inline]
+    pub(crate) unsafe fn is_captured(&self, stream: CUstream) -> Result<bool> {
+        let mut status = CU_STREAM_CAPTURE_STATUS_NONE;
         if !stream.is_null() {
-            // SAFETY: whoever made the stream current vouched for it.
+            // SAFETY: the stream is live.
             self.run(|| unsafe { call!(self.driver, cuStreamIsCapturing(stream, &mut status)) })?;
         }
         Ok(status != CU_STREAM_CAPTURE_STATUS_NONE)

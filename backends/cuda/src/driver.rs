@@ -38,6 +38,7 @@ pub(crate) const CUDA_ERROR_HARDWARE_STACK_ERROR: CUresult = 714;
 pub(crate) const CUDA_ERROR_LAUNCH_FAILED: CUresult = 719;
 pub(crate) const CUDA_ERROR_TENSOR_MEMORY_LEAK: CUresult = 721;
 pub(crate) const CUDA_ERROR_MPS_CLIENT_TERMINATED: CUresult = 810;
+pub(crate) const CUDA_ERROR_STREAM_CAPTURE_UNJOINED: CUresult = 904;
 pub(crate) const CUDA_ERROR_EXTERNAL_DEVICE: CUresult = 911;
 
 pub(crate) const CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: CUdevice_attribute = 1;

@@ -25,9 +25,7 @@ unsafe impl Sync for Graph {}
 /// The current stream is one of ours, and is this thread's alone.
 pub(crate) unsafe fn begin(context: &'static Context) -> Result<()> {
     let (stream, pool) = (context.current_stream(), &mut lock(&context.memory).pool);
-    if !pool.is_capturing() {
-        context.settle(pool)?;
-    }
+    context.settle(pool)?;
     // SAFETY: the stream is live. This mode puts no limit on other threads.
     context.run(|| unsafe {
         call!(context.driver, cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))

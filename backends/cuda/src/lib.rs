@@ -131,7 +131,7 @@ unsafe impl Backend for Cuda {
     }
 
     fn empty_cache(&self) -> Result<()> {
-        self.0.release_idle(&mut lock(&self.0.memory), true)
+        self.0.release_idle(&mut lock(&self.0.memory))
     }
 
     fn share(&self, data: *mut c_void) {
@@ -182,7 +182,9 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn wait_event(&self, event: *mut c_void) -> Result<()> {
-        self.0.stream_for_work();
+        // The wait may make the stream join a capture, so the pool must not be asking it meanwhile.
+        let (stream, pool) = (self.0.current_stream(), &mut lock(&self.0.memory).pool);
+        pool.note_use(stream.addr());
         // SAFETY: the event is from `record_event`, and is live.
         unsafe { Event::borrow_raw(self.0, event) }.wait()
     }

@@ -7,6 +7,7 @@ use crate::pool::{Pool, Queue, Time, size_class};
 use crate::status::{ask, call};
 use opdock_core::internal::lock;
 use opdock_core::{Error, Result, ensure, fail};
+use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
@@ -52,9 +53,9 @@ impl Context {
         if let Some(start) = memory.pool.take(bytes, queue, false) {
             return Ok(start);
         }
-        // A stream that is capturing can be neither asked nor waited for.
-        let may_wait = !memory.pool.is_capturing();
-        if may_wait && let Some(start) = self.reuse(memory, bytes, queue)? {
+        if !matches!(queue, Queue::Capturing { .. })
+            && let Some(start) = self.reuse(memory, bytes, queue)?
+        {
             return Ok(start);
         }
         memory.driver_allocations += 1;
@@ -66,10 +67,13 @@ impl Context {
         let mut block = new(size_class(bytes));
         if is_out_of_memory(&block) {
             memory.retries += 1;
-            self.release_idle(memory, may_wait)?;
+            self.release_idle(memory)?;
             block = new(bytes);
         }
-        block.map(|(start, bytes)| memory.pool.add(start, bytes, queue))
+        let (start, bytes) = block.map_err(|error| {
+            error.with_note(format_args!("the pool has {:?}", BTreeMap::from(memory.pool.stats())))
+        })?;
+        Ok(memory.pool.add(start, bytes, queue))
     }
 
     fn queue(&self, pool: &Pool, stream: CUstream) -> Result<Queue> {
@@ -102,7 +106,11 @@ impl Context {
     ) -> Result<Option<CUdeviceptr>> {
         if memory.pool.has_waiting(bytes) {
             let current = self.current_stream().addr();
-            if memory.pool.streams().all(|it| it == current || it == 0) {
+            if self
+                .running_streams(&memory.pool)?
+                .iter()
+                .all(|it| it.addr() == current || it.is_null())
+            {
                 if current != 0 {
                     // SAFETY: the legacy stream is always there.
                     unsafe { Event::record(self, null_mut()) }?.wait()?;
@@ -113,19 +121,34 @@ impl Context {
             self.check_fence(memory)?;
         }
         let (blocks, bytes_exposed) = memory.pool.exposed();
-        if blocks > MAX_EXPOSED_BLOCKS
+        let is_due = blocks > MAX_EXPOSED_BLOCKS
             || bytes_exposed > MAX_EXPOSED_BYTES
-            || memory.retired.len() > MAX_RETIRED_MODULES
-        {
+            || memory.retired.len() > MAX_RETIRED_MODULES;
+        if is_due && !memory.pool.is_capturing() {
             self.wait_for_device(memory)?;
         }
         Ok(memory.pool.take(bytes, queue, false))
     }
 
+    /// A stream that is capturing has no work that runs, and can be neither asked nor waited for.
+    fn running_streams(&self, pool: &Pool) -> Result<SmallVec<[CUstream; 4]>> {
+        let mut running = SmallVec::new();
+        for stream in pool.streams().map(with_exposed_provenance_mut) {
+            // SAFETY: the pool forgets a stream before it is destroyed.
+            if !unsafe { self.is_captured(stream) }? {
+                running.push(stream);
+            }
+        }
+        Ok(running)
+    }
+
     fn new_fence(&'static self, pool: &mut Pool) -> Result<(Time, Vec<Event>)> {
         // SAFETY: the pool forgets a stream before it is destroyed.
-        let record = |stream| unsafe { Event::record(self, with_exposed_provenance_mut(stream)) };
-        Ok((pool.tick(), pool.streams().map(record).collect::<Result<_>>()?))
+        let record = |stream| unsafe { Event::record(self, stream) };
+        Ok((
+            pool.tick(),
+            self.running_streams(pool)?.into_iter().map(record).collect::<Result<_>>()?,
+        ))
     }
 
     /// A fence that has been passed is replaced at once, so that the next has time to be passed too.
@@ -140,7 +163,7 @@ impl Context {
         Ok(())
     }
 
-    /// Waits for our own streams, so that a graph can have the blocks that are idle now.
+    /// Waits for our own streams, after which any of them, or a graph, can have what is idle now.
     pub(crate) fn settle(&'static self, pool: &mut Pool) -> Result<()> {
         let (time, events) = self.new_fence(pool)?;
         events.iter().try_for_each(Event::synchronize)?;
@@ -165,11 +188,13 @@ impl Context {
         })
     }
 
-    /// Without `may_wait`, only what is known to be finished with goes back to the driver.
-    pub(crate) fn release_idle(&self, memory: &mut Memory, may_wait: bool) -> Result<()> {
-        if may_wait {
-            self.wait_for_device(memory)?;
-        }
+    /// During a capture, what only a wait for the whole device could bring back stays.
+    pub(crate) fn release_idle(&'static self, memory: &mut Memory) -> Result<()> {
+        if memory.pool.is_capturing() {
+            self.settle(&mut memory.pool)
+        } else {
+            self.wait_for_device(memory)
+        }?;
         // SAFETY: the blocks are the driver's, and nothing is using them.
         self.run_beside_captures(|| unsafe {
             memory
@@ -184,7 +209,7 @@ impl Context {
     }
 
     /// Main memory, full of zeros.
-    pub(crate) fn allocate_pinned(&self, bytes: usize) -> Result<*mut c_void> {
+    pub(crate) fn allocate_pinned(&'static self, bytes: usize) -> Result<*mut c_void> {
         let (size, mut memory) = (size_class(bytes), lock(&self.memory));
         let new = || {
             // SAFETY: the size is not zero.
@@ -195,7 +220,7 @@ impl Context {
         let idle = memory.pinned.extract_if(.., |(own, _)| *own == size).next();
         let mut data = idle.map_or_else(new, |(_, it)| Ok(with_exposed_provenance_mut(it)));
         if is_out_of_memory(&data) {
-            data = self.release_idle(&mut memory, false).and_then(|()| new());
+            data = self.release_idle(&mut memory).and_then(|()| new());
         }
         drop(memory);
         // SAFETY: the block has at least that many bytes, and nothing else is using it.

@@ -68,6 +68,8 @@ pub(crate) struct Pool {
     held: Vec<Block>,
     open: Vec<Open>,
     captures: Vec<Capture>,
+    /// When another stream could last have learnt of the legacy one's progress.
+    legacy_published: Time,
     /// When another library's stream was last used.
     last_foreign: Time,
     /// The stream that was used last, and since when no other has been.
@@ -114,6 +116,9 @@ impl Pool {
     /// Notes that other streams may now come after the work on this one, or on all.
     pub(crate) fn publish(&mut self, stream: Option<usize>) {
         let now = self.tick();
+        if stream.is_none_or(|it| it == LEGACY) {
+            self.legacy_published = now;
+        }
         self.open
             .iter_mut()
             .filter(|it| stream.is_none_or(|stream| stream == it.stream))
@@ -141,7 +146,7 @@ impl Pool {
         self.open.retain(|it| it.stream != stream);
     }
 
-    /// The streams that between them wait for all the work that we know of.
+    /// The streams that between them wait for all the work that we know of. Some may be capturing.
     pub(crate) fn streams(&self) -> impl Iterator<Item = usize> {
         self.open.iter().map(|it| it.stream).chain([LEGACY])
     }
@@ -216,6 +221,8 @@ impl Pool {
         self.bytes_in_use -= block.bytes;
         block.freed = self.tick();
         let alone = block.queue.filter(|_| self.is_private(&block));
+        let is_legacys_alone =
+            block.queue == Some(Queue::Own(LEGACY)) && self.legacy_published < block.born;
         block.queue = alone;
         match alone {
             Some(Queue::Own(_)) => {}
@@ -224,18 +231,21 @@ impl Pool {
                 block.is_exposed = true
             }
             Some(Queue::Foreign { .. }) => block.is_exposed = true,
+            // No graph has it. Other libraries wait for that stream unseen, so it is never private.
+            None if is_legacys_alone => return self.release(block),
             _ => return self.hold_or_release(block),
         }
         self.idle.entry(block.bytes).or_default().push(block);
     }
 
-    fn hold_or_release(&mut self, mut block: Block) {
+    fn hold_or_release(&mut self, block: Block) {
         let reaches = |it: &Capture| {
             it.began < block.freed && it.ended.is_none_or(|ended| block.born < ended)
         };
-        if self.captures.iter().any(reaches) {
-            return self.held.push(block);
-        }
+        if self.captures.iter().any(reaches) { self.held.push(block) } else { self.release(block) }
+    }
+
+    fn release(&mut self, mut block: Block) {
         block.is_exposed |= self.last_foreign >= block.born;
         (block.freed, block.queue) = (self.tick(), None);
         self.idle.entry(block.bytes).or_default().push(block);
@@ -246,7 +256,7 @@ impl Pool {
     }
 
     pub(crate) fn begin_capture(&mut self, stream: usize) {
-        self.publish(Some(stream));
+        self.publish(None);
         let began = self.tick();
         self.captures.push(Capture { stream, began, ended: None });
     }

@@ -48,6 +48,10 @@ impl Driver {
                 "{function} failed with {name}, as it does after `fork` if any library in the parent \
                  had started CUDA: start workers with `spawn`, or fork before that"
             ),
+            CUDA_ERROR_STREAM_CAPTURE_UNJOINED => error!(
+                RuntimeError,
+                "the capture ended before it had waited for the event of a `spawn`"
+            ),
             CUDA_ERROR_ECC_UNCORRECTABLE
             | CUDA_ERROR_CONTAINED
             | CUDA_ERROR_ILLEGAL_ADDRESS

@@ -217,7 +217,11 @@ pub(crate) fn decode_launch(
 fn decode_arg(arg: &Value, device: Device) -> Result<KernelArg<'_>> {
     if let Some(tensor) = arg.as_tensor() {
         ensure!(tensor.device() == device, ValueError, "{tensor:?} is on the wrong device");
-        ensure!(tensor.is_contiguous(), ValueError, "{tensor:?} is not contiguous");
+        ensure!(
+            tensor.is_contiguous(),
+            ValueError,
+            "{tensor:?} is not contiguous: for a kernel that takes strides, pass it as `KernelArg::Memory`"
+        );
         return Ok(KernelArg::Tensor(tensor));
     }
     match arg.as_bytes() {

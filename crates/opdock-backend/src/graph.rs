@@ -35,7 +35,7 @@ impl Handle {
     pub fn capture<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Graph)> {
         let methods = self.methods()?;
         let (Some(begin), Some(end)) = (&methods.begin_capture, &methods.end_capture) else {
-            fail!(NotImplementedError, "the backend cannot capture graphs");
+            fail!(NotImplementedError, "the backend of {} cannot capture graphs", self.device());
         };
         ensure!(!self.is_capturing()?, RuntimeError, "a graph is being captured already");
         self.stream()?.scope(|| {

@@ -153,7 +153,7 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// # Safety
     /// The stream came from `create_stream`, and is the calling thread's alone.
     unsafe fn begin_capture(&self) -> Result<()> {
-        fail!(NotImplementedError, "the backend cannot capture graphs")
+        fail!(NotImplementedError, "the backend of {} cannot capture graphs", self.device())
     }
 
     /// Ends the capture, even if it fails. The memory and the code that the work uses stay valid

@@ -2,7 +2,7 @@
 
 use crate::Handle;
 use crate::handle::{Methods, optional};
-use opdock_core::{Function, Result, StreamGuard, Value};
+use opdock_core::{Context, Function, Result, StreamGuard, Value, ensure};
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
@@ -35,7 +35,7 @@ impl Handle {
             Some(record) => unsafe { record.call_unchecked(()) }?.get()?,
             None => self.synchronize().map(|()| null_mut())?,
         };
-        Ok(Event { backend: self.clone(), raw })
+        Ok(Event { backend: self.clone(), raw, is_captured: self.is_capturing()? })
     }
 
     /// Makes another library's stream current, in order with the stream that is current now: see
@@ -55,6 +55,8 @@ pub struct Event {
     backend: Handle,
     /// Null if the work was done when it was recorded.
     raw: *mut c_void,
+    /// Whether it is a point in a graph, and not in work that runs.
+    is_captured: bool,
 }
 
 // SAFETY: any thread may use a backend's events.
@@ -69,19 +71,39 @@ impl Event {
         unsafe { optional(method, (self.raw,)) }
     }
 
-    /// Makes later work on the current stream wait for it. The calling thread does not wait.
+    /// Makes later work on the current stream wait for it. The calling thread does not wait, unless
+    /// the stream is being captured: a graph cannot wait for work outside it.
     pub fn wait(&self) -> Result<()> {
-        self.call(|it| &it.wait_event).map(drop)
+        if self.is_captured {
+            let what = || "the event is in a graph, so only that capture's streams can wait for it";
+            return self.call(|it| &it.wait_event).map(drop).context(what);
+        }
+        if self.backend.is_capturing()? {
+            self.synchronize()
+        } else {
+            self.call(|it| &it.wait_event).map(drop)
+        }
     }
 
     /// Makes the calling thread wait for it.
     pub fn synchronize(&self) -> Result<()> {
+        self.check_runs()?;
         self.call(|it| &it.synchronize_event).map(drop)
     }
 
     /// Whether the work before it has finished.
     pub fn is_done(&self) -> Result<bool> {
+        self.check_runs()?;
         Ok(self.call(|it| &it.is_event_done)?.get::<Option<bool>>()?.unwrap_or(true))
+    }
+
+    fn check_runs(&self) -> Result<()> {
+        ensure!(
+            !self.is_captured,
+            RuntimeError,
+            "the event is in a graph: record another after `replay`"
+        );
+        Ok(())
     }
 }
 
@@ -113,7 +135,7 @@ impl Scope {
         if backend.device().current_stream() == stream {
             return Ok(scope);
         }
-        let (earlier, was_capturing) = (backend.record()?, backend.is_capturing()?);
+        let earlier = backend.record()?;
         // SAFETY: the stream is the device's, and outlives the scope.
         unsafe {
             scope.current = Some(StreamGuard::new(backend.device(), stream)?);
@@ -121,10 +143,9 @@ impl Scope {
                 optional(&backend.methods()?.open_scope, (stream,))?;
             }
         }
-        // A graph can neither wait for work outside it, nor be waited for.
-        scope.joins = was_capturing || !backend.is_capturing()?;
-        if scope.joins { earlier.wait() } else { earlier.synchronize() }?;
-        Ok(scope)
+        // Work outside a graph cannot wait for it.
+        scope.joins = earlier.is_captured || !backend.is_capturing()?;
+        earlier.wait().map(|()| scope)
     }
 
     /// Like dropping it, but gives any error.

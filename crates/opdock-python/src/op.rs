@@ -8,7 +8,7 @@ use crate::namespace::shared_op;
 use crate::param::Param;
 use crate::plan::Plan;
 use crate::tensor::{DType, Device};
-use crate::torch::{self, Access};
+use crate::torch::Access;
 use crate::vectorcall::{Entry, Vectorcall, callable_methods};
 use opdock::ops::{self, Invocation, schema};
 use opdock::{Arg, Value};
@@ -24,7 +24,7 @@ pub struct Op {
     pub inner: ops::Op,
     /// The backend that runs it, if `on` gave it one.
     #[pyo3(get)]
-    backend: Option<Py<Backend>>,
+    pub backend: Option<Py<Backend>>,
 }
 
 pub fn texts<'a>(names: &'a [Bound<'_, PyAny>]) -> PyResult<Vec<&'a str>> {
@@ -161,37 +161,6 @@ impl Op {
         let is_tensor =
             |at| self.param(at, args.len(), names).is_some_and(|it| it.tensor().is_some());
         converter.arguments(args, values, is_tensor)
-    }
-
-    /// Adds a tensor of PyTorch's for each of these outputs that the call has none for. `position`
-    /// gives the place of an input or output among arguments that have no names.
-    pub fn add_torch_outputs<'py>(
-        &self,
-        described: Vec<Option<ops::TensorMeta>>,
-        position: impl Fn(usize) -> usize,
-        converter: &mut Converter<'py>,
-        (args, names): (&mut Vec<Bound<'py, PyAny>>, &mut Vec<Bound<'py, PyAny>>),
-        values: &mut Values<'py>,
-    ) -> PyResult<()> {
-        let (py, schema, unnamed) = (converter.py(), self.inner.schema(), args.len() - names.len());
-        for (index, (param, like)) in schema.outputs().iter().zip(described).enumerate() {
-            let by_name =
-                texts(names)?.iter().position(|it| *it == param.name).map(|at| unnamed + at);
-            let given = by_name
-                .or(Some(position(schema.inputs().len() + index)).filter(|at| *at < unnamed));
-            let like = like.filter(|_| given.is_none_or(|at| values[at].as_tensor().is_none()));
-            let made = like.map(|like| torch::new_output(py, &like, self.backend.is_some()));
-            let Some(output) = made.transpose()?.flatten() else { continue };
-            converter.put(given.unwrap_or(args.len()), &output, values)?;
-            match given {
-                Some(at) => args[at] = output,
-                None => {
-                    args.push(output);
-                    names.push(PyString::new(py, &param.name).into_any());
-                }
-            }
-        }
-        Ok(())
     }
 
     fn params(&self, range: std::ops::Range<usize>) -> Vec<Param> {

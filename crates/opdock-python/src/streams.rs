@@ -40,8 +40,8 @@ impl Stream {
 
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
         let stream = &this.get().0;
-        // SAFETY: the list keeps the stream, and `__exit__` ends only the innermost scope.
         let enter = || {
+            // SAFETY: the list keeps the stream, and `__exit__` ends only the innermost scope.
             unsafe { stream.enter() }
                 .map(|scope| ENTERED.with_borrow_mut(|all| all.push((scope, stream.clone()))))
         };

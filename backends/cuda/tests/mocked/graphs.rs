@@ -1,6 +1,6 @@
 //! The backend's own graphs.
 
-use crate::mock::{add, alone, count, filled, plus_one, values};
+use crate::mock::{ADD, add, add_by, alone, count, filled, plus_one, values};
 use opdock::backends::Instance;
 use opdock::{DType, Result, Tensor};
 use opdock_testkit::assert_fails;
@@ -60,7 +60,13 @@ fn other_threads_go_on_during_a_capture() {
         let y = stream.scope(|| plus_three(&backend, &filled(&backend, 0.0))).unwrap();
         assert_eq!(values(&backend, &y), [3.0; 4]);
         assert_fails(backend.synchronize_device(), &["while a graph is being captured"]);
-        assert_eq!(backend.empty(DType::U8, &[1 << 40]).unwrap_err().kind(), "MemoryError");
+        assert_fails(
+            backend.empty(DType::U8, &[1 << 40]),
+            &["out of device", "bytes_held_for_graphs"],
+        );
+        (0..100).for_each(|_| drop(backend.empty(DType::U8, &[10 << 20]).unwrap()));
+        backend.empty_cache().unwrap();
+        assert!(count("bytes") < 1 << 20, "neither the graph nor the pool has those");
     };
     let (y, graph) = backend
         .capture(|| {
@@ -82,4 +88,25 @@ fn a_capture_that_fails_leaves_nothing_behind() {
     assert_fails(backend.capture(|| backend.capture(|| Ok(()))), &["being captured already"]);
     assert_eq!((held(&backend), count("graphs"), count("streams")), (0, 0, 0));
     assert_eq!(values(&backend, &plus_three(&backend, &x).unwrap()), [4.0; 4]);
+}
+
+#[test]
+fn events_within_a_capture_and_from_before_it() {
+    let Some(backend) = alone("cuda", &[]) else { return };
+    let (x, other) = (filled(&backend, 1.0), backend.stream().unwrap());
+    let ((), earlier) = other.spawn(|| add_by(&ADD, &x, 1.0)).unwrap();
+    let branch = || {
+        earlier.wait()?;
+        let (y, inner) = other.spawn(|| plus_three(&backend, &x))?;
+        inner.wait().map(|()| (y, inner))
+    };
+    let ((y, inner), graph) = backend.capture(branch).unwrap();
+    graph.replay().unwrap();
+    assert_eq!(values(&backend, &y), [5.0; 4]);
+    assert_fails(inner.synchronize(), &["record another after `replay`"]);
+    assert_fails(inner.wait(), &["the event is in a graph"]);
+    assert_fails(
+        backend.capture(|| other.spawn(|| add_by(&ADD, &x, 1.0))),
+        &["the event of a `spawn`"],
+    );
 }

@@ -57,8 +57,8 @@ pub unsafe fn hand_over(tensor: &Tensor, stream: Option<*mut c_void>) -> Result<
     };
     backend.share(tensor)?;
     match stream {
-        // SAFETY: the stream is the device's.
         Some(stream) if is_cuda(device) => {
+            // SAFETY: the stream is the device's.
             unsafe { backend.enter_stream(stream.map_addr(|it| if it == LEGACY { 0 } else { it })) }
                 .map(Scope::detach)
         }

@@ -8,7 +8,6 @@ mod outputs;
 pub use loans::{Access, Loans};
 pub use memory::{can_hold, check_class, check_export, read};
 pub use observers::unseen_by;
-pub use outputs::new_output;
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
