@@ -12,7 +12,7 @@ from tvm_ffi.dataclasses import py_class
 
 
 @py_class("bench.Pair")
-class Pair(tvm_ffi.Object):  # type: ignore[misc]
+class Pair(tvm_ffi.Object):
     first: Any
     second: Any
 

@@ -182,7 +182,7 @@ def copies() -> None:
     )
 
 
-def with_wheel(script: str, *arguments: object) -> str:
+def with_wheel(script: str, *arguments: Path) -> str:
     """What a script of benches/python prints, on a wheel that is built from this checkout."""
     interpreter, wheels, site = python_with_torch(), OUT / "wheel", OUT / "site"
     for stale in wheels, site:
