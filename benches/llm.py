@@ -62,18 +62,22 @@ def llm() -> None:
     their_env = {"OMP_NUM_THREADS": threads, "PYTHONPATH": str(env / "transformers")}
     clocked = clocked_plugin()
 
-    times, shares = [], []
+    times, shares, isolated = [], [], []
     prompts = (EXAMPLE / "tests/prompts.txt").read_text(encoding="utf-8").splitlines()
     for label, batch in ("one prompt", prompts[:1]), ("five prompts", prompts):
-        we, they, inside = in_turn(
+        we, apart, they, inside = in_turn(
             Generation([*ours, *batch], our_env),
+            Generation([*ours, "--isolated", *batch], our_env),
             Generation([env / "bin/python", EXAMPLE / "tests/reference.py", *batch], their_env),
             Clocked([*ours, "--plugin", clocked, *batch], clocked_env),
         )
         for row, name in ("step", "A decode step"), ("prefill", "The first token"):
             cells = [number(we[row]), number(they[row]), ratio(they[row] / we[row])]
             times.append([f"{name}, {label}", *cells])
+            cells = [number(we[row]), number(apart[row]), f"{we[row] / apart[row]:.0%}"]
+            isolated.append([f"{name}, {label}", *cells])
         cells = [number(inside["calls"]), number(inside["outside"]), f"{inside['share']:.2%}"]
         shares.append([label.capitalize(), *cells])
     table(["Milliseconds", "opdock", "transformers", "Times as fast"], times)
+    table(["Milliseconds", "In the process", "Isolated", "Share of the speed"], isolated)
     table(["A decode step", "Calls of ops", "Microseconds outside kernels", "Share"], shares)

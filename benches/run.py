@@ -182,8 +182,8 @@ def copies() -> None:
     )
 
 
-def with_wheel(script: str, *arguments: Path) -> str:
-    """What a script of benches/python prints, on a wheel that is built from this checkout."""
+def on_wheel(script: str, *arguments: Path) -> Program:
+    """A script of benches/python, on a wheel that is built from this checkout."""
     interpreter, wheels, site = python_with_torch(), OUT / "wheel", OUT / "site"
     for stale in wheels, site:
         shutil.rmtree(stale, ignore_errors=True)
@@ -192,14 +192,13 @@ def with_wheel(script: str, *arguments: Path) -> str:
     [wheel] = wheels.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
-    program = Program([interpreter, HERE / "python" / script, *arguments], {"PYTHONPATH": site})
-    return program.output().stdout
+    return Program([interpreter, HERE / "python" / script, *arguments], {"PYTHONPATH": site})
 
 
 def python() -> None:
     """calls from Python, against tvm_ffi, nanobind, ctypes and custom_op"""
     cc("empty", *SHARED)
-    print(with_wheel("run.py", OUT))
+    print(on_wheel("run.py", OUT).output().stdout)
 
 
 def adapters() -> None:
@@ -208,7 +207,34 @@ def adapters() -> None:
     manifest = REPO / "adapters/candle/Cargo.toml"
     build(["cargo", "build", "--release", "--example=cost", "--manifest-path", manifest])
     candle = Program([manifest.parent / "target/release/examples/cost", OUT / "add.so"], {})
-    print(with_wheel("adapters.py", OUT / "add.so") + candle.output().stdout)
+    print(on_wheel("adapters.py", OUT / "add.so").output().stdout + candle.output().stdout)
+
+
+def isolated() -> None:
+    """an op in a worker, against a process behind a `multiprocessing` pipe"""
+    add, deadly = cc("add", *SHARED), OUT / "deadly.so"
+    include = f"-I{REPO}/crates/opdock-abi/include"
+    build(["cc", "-O2", *SHARED, include, REPO / "tests/fixtures/ops/deadly.c", "-o", deadly])
+    both = [
+        on_wheel("isolated.py", add, deadly),
+        Program([rust_programs() / "isolated", add, deadly]),
+    ]
+    core = str(min(os.sched_getaffinity(0)))
+    pinned = [Program(["taskset", "-c", core, *it.command], it.env) for it in both]
+    python, rust, python_pinned, rust_pinned = in_turn(*both, *pinned)
+    rows = {
+        "From Rust": ("call", rust, rust_pinned),
+        "From Python, with the output given": ("given", python, python_pinned),
+        "From Python": ("allocated", python, python_pinned),
+        "A pipe, with the arrays": ("arrays", python, python_pinned),
+        "A pipe, with bytes that are only sent back": ("bytes", python, python_pinned),
+        "A kill and the next call, from Rust": ("restart", rust, rust_pinned),
+        "The same from Python": ("restart", python, python_pinned),
+    }
+    cells = (
+        [name, *(number(run[key] / 1e3) for run in runs)] for name, (key, *runs) in rows.items()
+    )
+    table(["Microseconds", "Free to move", "On one core"], cells)
 
 
 def launch() -> None:
@@ -344,6 +370,7 @@ PARTS: dict[str, Callable[[], None]] = {
         copies,
         python,
         adapters,
+        isolated,
         launch,
         model,
         llm,

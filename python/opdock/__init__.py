@@ -13,6 +13,7 @@ from opdock import _runtime  # noqa: F401
 
 # isort: split
 from opdock._building import build, build_source, include_dir
+from opdock._checking import CheckError, Fault, Report, check
 from opdock._native import (
     Backend,
     Device,
@@ -43,6 +44,7 @@ from opdock._native import (
     plugin,
     plugins,
     runtime,
+    share,
     system_lib,
     unregister,
 )
@@ -53,9 +55,11 @@ from opdock import _pickling  # noqa: F401
 
 __all__ = [
     "Backend",
+    "CheckError",
     "DType",
     "Device",
     "Event",
+    "Fault",
     "Function",
     "Graph",
     "Module",
@@ -64,6 +68,7 @@ __all__ = [
     "Param",
     "Plan",
     "Plugin",
+    "Report",
     "Stream",
     "Tensor",
     "Transfer",
@@ -73,6 +78,7 @@ __all__ = [
     "backends",
     "build",
     "build_source",
+    "check",
     "get_function",
     "get_op",
     "include_dir",
@@ -86,6 +92,7 @@ __all__ = [
     "register",
     "reload",
     "runtime",
+    "share",
     "system_lib",
     "uninstall",
     "unregister",

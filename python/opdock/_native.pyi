@@ -278,6 +278,8 @@ class Plugin:
     @property
     def version(self) -> str | None: ...
     @property
+    def isolated(self) -> bool: ...
+    @property
     def ops(self) -> list[Op]: ...
     @property
     def module(self) -> Module:
@@ -385,9 +387,28 @@ def system_lib(prefix: str = "") -> Module:
     """The code that has registered itself under a prefix."""
 
 def install(
-    path: _Path, *, name: str | None = None, reloadable: bool = False, sha256: str | None = None
+    path: _Path,
+    *,
+    name: str | None = None,
+    reloadable: bool = False,
+    sha256: str | None = None,
+    isolated: bool = False,
+    timeout: float | None = None,
+    workers: int | None = None,
+    memory_limit: int | None = None,
+    with_libraries: Sequence[_Path] = ...,
 ) -> Plugin:
-    """Installs a library or a `.toml` manifest. The hash is that of the main library."""
+    """Installs a library or a `.toml` manifest. The hash is that of the main library.
+
+    An isolated plugin runs in up to `workers` processes, where a crash is a `RuntimeError` of that
+    call. One that takes over `timeout` seconds, 60 by default, is a `TimeoutError`.
+    """
+
+def share(arrays: object) -> Any:
+    """Copies an array to shared memory, from which isolated ops read it with no further copy.
+
+    The arrays of a list or a dict go there together, and come back in one.
+    """
 
 def plugin(name: str) -> Plugin:
     """The installed plugin of this name. Raises `LookupError` if there is none."""
@@ -471,6 +492,11 @@ def build_of_plugin(
 ) -> tuple[tuple[Path, bytes] | None, list[Library]]: ...
 def load_received(path: _Path) -> tuple[Module, Library]: ...
 def install_received(path: _Path, name: str, places: dict[Path, Path] | None) -> None: ...
+def is_source(path: _Path) -> bool: ...
+def check_script() -> str: ...
+def check(
+    plugin: _Path, ops: Sequence[str] | None, choices: Mapping[str, object]
+) -> list[tuple[str, int, list[str], str, tuple[str, str, Path | None, str | None] | None]]: ...
 def runtime() -> Literal["opdock", "tvm_ffi"]:
     """Whose runtime this process uses."""
 

@@ -17,7 +17,7 @@ mod toolkit;
 
 pub use nvrtc::compile;
 #[doc(hidden)]
-pub use toolkit::search_packages_in;
+pub use toolkit::{package_folders, search_packages_in};
 
 use context::Context;
 use driver::{CU_STREAM_NON_BLOCKING, CUdeviceptr};

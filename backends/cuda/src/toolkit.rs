@@ -12,6 +12,11 @@ pub fn search_packages_in(folders: impl IntoIterator<Item = PathBuf>) {
     lock(&PACKAGE_FOLDERS).extend(folders.into_iter().filter(|it| it.is_absolute()));
 }
 
+/// What [`search_packages_in`] has been given.
+pub fn package_folders() -> Vec<PathBuf> {
+    lock(&PACKAGE_FOLDERS).clone()
+}
+
 /// The folders in `folder` whose names start so.
 fn children(folder: &Path, start: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();

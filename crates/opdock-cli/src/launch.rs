@@ -1,6 +1,6 @@
 //! How the command was started, so that it can start itself again.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -22,6 +22,11 @@ impl Launch {
 
     pub(crate) fn current() -> &'static Self {
         CURRENT.get_or_init(Self::default)
+    }
+
+    /// The Python that runs an author's files: the command's own, if it has one.
+    pub(crate) fn python(&self) -> &OsStr {
+        self.interpreter.first().map_or("python3".as_ref(), OsString::as_os_str)
     }
 
     /// The same command, without its arguments.

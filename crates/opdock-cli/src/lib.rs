@@ -5,13 +5,10 @@
 mod argument;
 mod bindings;
 mod catalog;
-mod checks;
 mod commands;
-mod inputs;
 mod launch;
 mod library;
 mod literal;
-mod numbers;
 mod op_inputs;
 mod op_listing;
 mod output;
@@ -22,7 +19,6 @@ mod protected;
 mod save;
 #[doc(hidden)]
 pub mod signature;
-mod sizes;
 mod tensor_files;
 mod tensor_outputs;
 mod tensor_path;
@@ -31,6 +27,8 @@ mod watch;
 
 pub use launch::Launch;
 pub use placement::register_backends;
+#[cfg(target_os = "linux")]
+pub use placement::with_backends;
 
 use clap::Parser;
 use opdock::internal::excerpt;

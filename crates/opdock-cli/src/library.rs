@@ -1,10 +1,12 @@
 //! Loads what a command was given: a library, or sources that are built first.
 
 use crate::{output, progress, protected};
+use opdock::plugins::{InstallOptions, Plugin};
 use opdock::{Error, Function, LoadOptions, Module, Registrations, Result, registry};
 use opdock_build::{Build, Progress};
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// The options of every command that loads a library.
 #[derive(clap::Args)]
@@ -15,13 +17,51 @@ pub struct Loading {
 }
 
 impl Loading {
+    pub fn libraries(&self) -> Result<Vec<PathBuf>> {
+        self.with.iter().map(|path| built(path)).collect()
+    }
+
     /// Loads the libraries that come first.
     pub fn prepare(&self) -> Result<()> {
-        for path in &self.with {
+        for path in self.libraries()? {
             // SAFETY: naming a library is how the user says that it is trusted.
-            unsafe { LoadOptions::new().global(true).load(built(path)?) }?;
+            unsafe { LoadOptions::new().global(true).load(path) }?;
         }
         Ok(())
+    }
+}
+
+pub fn seconds(text: &str) -> Result<Duration> {
+    InstallOptions::seconds(text.parse().map_err(|_| "it is not a number of seconds")?)
+}
+
+/// The options of every command that calls a plugin.
+#[derive(clap::Args)]
+pub struct Installing {
+    #[command(flatten)]
+    pub loading: Loading,
+    /// Run the plugin in a worker process, so that a crash or a hang is an error with its cause
+    #[arg(long)]
+    pub isolated: bool,
+    /// The seconds after which an isolated call counts as hung [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "isolated")]
+    timeout: Option<Duration>,
+    /// The most that the worker may allocate
+    #[arg(long, value_name = "BYTES", requires = "isolated")]
+    memory_limit: Option<u64>,
+}
+
+impl Installing {
+    /// Installs a library or a manifest, or what is built from sources.
+    pub fn install(&self, path: &Path) -> Result<Plugin> {
+        let mut options = InstallOptions::new().isolated(self.isolated);
+        options = self.loading.libraries()?.iter().fold(options, InstallOptions::with_library);
+        options = self.timeout.into_iter().fold(options, InstallOptions::timeout);
+        options = self.memory_limit.into_iter().fold(options, InstallOptions::memory_limit);
+        // SAFETY: naming a plugin is how the user says that it is trusted.
+        let plugin = unsafe { options.install(built(path)?) }?;
+        protected::add(plugin.files()?);
+        Ok(plugin)
     }
 }
 
@@ -67,12 +107,4 @@ pub fn function(module: &Module, name: &str) -> Result<Function> {
         // Only a global's name has dots, so its error has the better suggestions.
         registry::get(name).map_err(|global| if name.contains('.') { global } else { missing })
     })
-}
-
-/// Installs a library or a manifest, or what is built from sources.
-pub fn install(path: &Path) -> Result<opdock::plugins::Plugin> {
-    // SAFETY: naming a plugin is how the user says that it is trusted.
-    let plugin = unsafe { opdock::plugins::install(built(path)?) }?;
-    protected::add(plugin.files()?);
-    Ok(plugin)
 }

@@ -63,7 +63,7 @@ pub mod internal {
     pub use crate::class::{Class, FieldSpec, Reflected, register_class, register_method};
     pub use crate::container::{bytes_hash, combine_hashes, key_eq, key_hash, value_slots};
     pub use crate::error::no_memory::{try_append, try_collect, try_copy, try_push, try_write};
-    pub use crate::error::raised::{guard, put_local, raise, status, take_local};
+    pub use crate::error::raised::{guard, is_panic, put_local, raise, status, take_local};
     pub use crate::error::shorten::excerpt;
     pub use crate::export::*;
     pub use crate::function::{LEDGER, Signature, call_handle, is_own_function, own_ledger};

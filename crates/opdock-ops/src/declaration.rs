@@ -39,6 +39,8 @@ pub struct Declaration<F> {
     pub after: Option<F>,
     /// The op of the same plugin that computes the gradients.
     pub backward: Option<String>,
+    /// Whether its functions run in other processes. The plugin manager sets this.
+    pub isolated: bool,
 }
 
 /// Newly allocated tensors have this alignment.
@@ -62,6 +64,7 @@ impl<F> Declaration<F> {
             before: None,
             after: None,
             backward: None,
+            isolated: false,
         })
     }
 
@@ -100,6 +103,7 @@ impl<F> Declaration<F> {
             before,
             after,
             backward,
+            isolated: self.isolated,
         })
     }
 

@@ -207,7 +207,11 @@ impl Op {
     /// Says which op failed, and shows its schema.
     #[cold]
     pub(crate) fn blame(&self, error: Error) -> Error {
-        error.prefixed(self.name()).with_note(self.schema())
+        // The report of a worker's death is a sentence that starts with the name.
+        let is_named =
+            error.message().strip_prefix(self.name()).is_some_and(|it| it.starts_with(' '));
+        let is_whole = is_named && self.declaration().isolated;
+        if is_whole { error } else { error.prefixed(self.name()).with_note(self.schema()) }
     }
 
     /// The name of the input, the output or the workspace at a position, for an error.

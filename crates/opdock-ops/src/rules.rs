@@ -75,8 +75,13 @@ impl Rules {
         let has_hooks =
             [&declared.setup, &declared.before, &declared.after].iter().any(|it| it.is_some());
         let is_plain = !has_hooks && slots.clone().eq(args.iter().copied());
+        let mut parameters: Vec<_> = params.iter().enumerate().filter_map(Parameter::new).collect();
+        if declared.isolated {
+            // Its types are in other processes, so its kernels check those.
+            parameters.iter_mut().for_each(|parameter| parameter.declared.type_key = None);
+        }
         Ok(Self {
-            parameters: params.iter().enumerate().filter_map(Parameter::new).collect(),
+            parameters,
             input_tensor_count: tensors.len() - declared.schema.outputs().len(),
             slot_count: slots.count(),
             written: written.fold(0, |bits, at| bits | 1 << at),

@@ -103,6 +103,7 @@ impl Op {
             ("before", declared.before.clone().into()),
             ("after", declared.after.clone().into()),
             ("backward", declared.backward.clone().into()),
+            ("isolated", declared.isolated.into()),
         ])
     }
 
@@ -131,6 +132,7 @@ impl Op {
             before: field(map, "before")?,
             after: field(map, "after")?,
             backward: field(map, "backward")?,
+            isolated: field(map, "isolated").unwrap_or(false),
         };
         let (plugin, version): (String, String) = (field(map, "plugin")?, field(map, "version")?);
         let op = Self::with_id(OpId(field(map, "id")?), &plugin, &version, declared)?;

@@ -4,6 +4,7 @@ mod adapters;
 mod arrays;
 mod backend;
 mod callback;
+mod checking;
 mod convert;
 mod errors;
 #[cfg(unix)]
@@ -47,6 +48,7 @@ mod _native {
             torch_implement, torch_schema, xla_capsules,
         },
         backend::{Backend, backends, create_backend},
+        checking::{check, check_script},
         function::Function,
         module::{Module, load, system_lib},
         namespace::{Namespace, get_op, list_ops},
@@ -58,13 +60,13 @@ mod _native {
             load_received,
         },
         plan::Plan,
-        plugin::{Plugin, get_plugin, install, plugins},
+        plugin::{Plugin, get_plugin, install, plugins, share},
         registry::{get_function, list_functions, set_function, unregister},
         runtime,
         streams::{Event, Graph, Stream, Transfer},
         symbolic::{compute_shapes, given_outputs},
         tensor::{DType, Device, Tensor},
-        tools::{build, cache_folder, include_dir, run_command},
+        tools::{build, cache_folder, include_dir, is_source, run_command},
     };
 
     #[pymodule_init]

@@ -99,7 +99,13 @@ type Manifest = Option<(PathBuf, Vec<u8>)>;
 pub fn build_of_plugin(name: &str, op: Option<&Op>) -> PyResult<(Manifest, Vec<Library>)> {
     let find = || {
         let op = op.map(|op| &op.inner);
-        let (files, current) = plugins::get(name)?.current_build(op.map_or("", |op| op.name()))?;
+        let plugin = plugins::get(name)?;
+        ensure!(
+            !plugin.is_isolated(),
+            OSError,
+            "the plugin `{name}` is isolated here: install it in each process"
+        );
+        let (files, current) = plugin.current_build(op.map_or("", |op| op.name()))?;
         let is_current = op.map(opdock::ops::Op::id) == current.map(|op| op.id());
         ensure!(is_current, LookupError, "it is of an earlier build of `{name}`: look it up again");
         let libraries = files.libraries.iter().cloned().map(|(path, it)| Library(path, it));

@@ -1,13 +1,16 @@
 //! `opdock.Plugin`, and the plugin manager.
 
+use crate::convert::Converter;
 use crate::errors::Raise;
 use crate::function::{About, Function, Origin};
 use crate::module::{Module, load_options};
 use crate::namespace::shared_op;
 use crate::op::Op;
+use crate::tensor::Tensor;
 use crate::vectorcall::Vectorcall;
 use opdock::plugins::{self as manager, InstallOptions};
 use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict, PyList, PyTuple};
 use std::path::{Path, PathBuf};
 
 /// An installed plugin. It follows reloads.
@@ -41,6 +44,12 @@ impl Plugin {
         self.0.version().raise()
     }
 
+    /// Whether its code runs in worker processes.
+    #[getter]
+    fn isolated(&self) -> bool {
+        self.0.is_isolated()
+    }
+
     /// The ops of its current build.
     #[getter]
     fn ops<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, Op>>> {
@@ -65,9 +74,9 @@ impl Plugin {
         // SAFETY: the arguments are only passed on.
         let function =
             opdock::Function::variadic(move |call| unsafe { call.forward(&handle.current()?) });
-        let module = self.module()?;
+        let (doc, metadata) = py.detach(|| self.0.describe(name)).raise()?;
         let about =
-            About { origin: Origin::Plugin(self.clone()), ..py.detach(|| module.about(name)) };
+            About { name: name.to_owned(), doc, metadata, origin: Origin::Plugin(self.clone()) };
         Function::new(function, about).into_object(py)
     }
 
@@ -99,19 +108,59 @@ impl Plugin {
 }
 
 /// Installs a library or a `.toml` manifest. The hash is that of the main library.
+///
+/// An isolated plugin runs in up to `workers` processes, where a crash is a `RuntimeError` of that
+/// call. One that takes over `timeout` seconds, 60 by default, is a `TimeoutError`.
 #[pyfunction]
-#[pyo3(signature = (path, *, name = None, reloadable = false, sha256 = None))]
+#[pyo3(signature = (
+    path, *, name = None, reloadable = false, sha256 = None,
+    isolated = false, timeout = None, workers = None, memory_limit = None, with_libraries = Vec::new(),
+))]
+#[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn install(
     py: Python<'_>,
     path: PathBuf,
     name: Option<String>,
     reloadable: bool,
     sha256: Option<&str>,
+    isolated: bool,
+    timeout: Option<f64>,
+    workers: Option<usize>,
+    memory_limit: Option<u64>,
+    with_libraries: Vec<PathBuf>,
 ) -> PyResult<Plugin> {
     let options = InstallOptions::new().reloadable(reloadable).load_options(load_options(sha256));
+    let timeout = timeout.map(InstallOptions::seconds).transpose().raise()?;
+    let options = timeout.into_iter().fold(options.isolated(isolated), InstallOptions::timeout);
+    let options = workers.into_iter().fold(options, InstallOptions::workers);
+    let options = memory_limit.into_iter().fold(options, InstallOptions::memory_limit);
+    let options = with_libraries.iter().fold(options, InstallOptions::with_library);
     let options = name.into_iter().fold(options, InstallOptions::name);
     // SAFETY: calling this is how a Python program says that it trusts the plugin.
     py.detach(|| unsafe { options.install(path) }).map(Plugin).raise()
+}
+
+/// Copies an array to shared memory, from which isolated ops read it with no further copy.
+/// The arrays of a list or a dict go there together, and come back in one.
+#[pyfunction]
+pub fn share<'py>(arrays: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let py = arrays.py();
+    if let Ok(named) = arrays.cast::<PyDict>() {
+        let pairs = named.keys().iter().zip(share(named.values().as_any())?.try_iter()?);
+        return pairs
+            .map(|(key, it)| Ok((key, it?)))
+            .collect::<PyResult<Vec<_>>>()?
+            .into_py_dict(py)
+            .map(Bound::into_any);
+    } else if !arrays.is_instance_of::<PyList>() && !arrays.is_instance_of::<PyTuple>() {
+        return share(PyList::new(py, [arrays])?.as_any())?.get_item(0);
+    }
+    let tensors = arrays
+        .try_iter()?
+        .map(|it| Converter::new(py).tensor(&it?))
+        .collect::<PyResult<Vec<_>>>()?;
+    let shared = py.detach(|| manager::share_all(tensors.iter().map(|it| &**it))).raise()?;
+    PyList::new(py, shared.into_iter().map(Tensor::from)).map(Bound::into_any)
 }
 
 /// The installed plugin of this name. Raises `LookupError` if there is none.

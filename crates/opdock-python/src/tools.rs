@@ -51,6 +51,11 @@ pub fn build(
 }
 
 #[pyfunction]
+pub fn is_source(path: PathBuf) -> bool {
+    opdock_build::is_source(&path)
+}
+
+#[pyfunction]
 pub fn include_dir() -> PyResult<PathBuf> {
     Cache::open().and_then(|cache| cache.include_dir()).map_err(build_error)
 }

@@ -23,11 +23,13 @@ mod services;
 mod types;
 
 pub use host::{EXTENSIONS, OWN_RUNTIME_ONLY, is_guest};
-pub use loader::{Library, LoadOptions, LoadedFile, MissingVersion, Need, Requirements, Support};
+pub use loader::{
+    KeptFile, Library, LoadOptions, LoadedFile, MissingVersion, Need, Requirements, Support,
+};
 pub use modules::embedded;
-pub use os::LibraryFile;
+pub use os::{LibraryFile, substitute};
 pub use registry::{Owner, Registrations, transaction};
-pub use services::pool::{parallel_threads, set_thread_limit};
+pub use services::pool::{parallel_threads, set_thread_limit, thread_limit};
 
 /// What opdock's macros, adapters and Python package use. It may change in any release.
 #[doc(hidden)]

@@ -18,10 +18,10 @@ mod write;
 
 pub use reader::Reader;
 
-/// What the command uses. It may change in any release.
+/// What the command and the checker use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::file::open_regular;
     pub use crate::header::no_such_tensor;
-    pub use crate::write::{Original, check_holds, encode};
+    pub use crate::write::{Original, check_holds, encode, encode_with_metadata};
 }

@@ -27,6 +27,11 @@ impl Original {
         self.header.names()
     }
 
+    /// A text in its metadata.
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.header.metadata.as_ref()?.get(key)?.as_str()
+    }
+
     fn copy(&self, entry: &Entry, output: &mut impl Write) -> Result<()> {
         (&self.file).seek(SeekFrom::Start(self.header.data_start + entry.data_offsets.0))?;
         let copied = std::io::copy(&mut (&self.file).take(entry.size()), output)?;
@@ -52,6 +57,24 @@ pub fn encode(
     tensors: &[(&str, &TensorRef)],
     old: Option<&Original>,
 ) -> Result<()> {
+    write(output, tensors, old, old.and_then(|old| old.header.metadata.clone()))
+}
+
+/// Like [`encode`], for a new file with this metadata.
+pub fn encode_with_metadata(
+    output: &mut impl Write,
+    tensors: &[(&str, &TensorRef)],
+    metadata: &[(&str, &str)],
+) -> Result<()> {
+    write(output, tensors, None, Some(metadata.iter().copied().collect()))
+}
+
+fn write(
+    output: &mut impl Write,
+    tensors: &[(&str, &TensorRef)],
+    old: Option<&Original>,
+    metadata: Option<Value>,
+) -> Result<()> {
     let mut parts = BTreeMap::new();
     if let Some(old) = old {
         let kept =
@@ -67,7 +90,7 @@ pub fn encode(
     parts.sort_by_key(|(_, (entry, _))| std::cmp::Reverse(entry.size().trailing_zeros().min(3)));
 
     let mut header = Map::new();
-    header.extend(old.and_then(|old| Some((METADATA.to_owned(), old.header.metadata.clone()?))));
+    header.extend(metadata.map(|it| (METADATA.to_owned(), it)));
     let mut end = 0;
     for (name, (entry, _)) in &parts {
         let mut placed = entry.clone();

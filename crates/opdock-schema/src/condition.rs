@@ -183,6 +183,27 @@ impl Condition {
         self.operands().flat_map(slots).collect()
     }
 
+    /// The values in a call of what it compares, and of each part of its arithmetic.
+    pub fn terms(&self, facts: &impl Facts) -> Vec<Literal> {
+        fn add(dim: &Dim, facts: &impl Facts, terms: &mut Vec<Literal>) {
+            terms.extend(dim.value(&|slot| facts.dim(slot)).map(|it| Literal::Int(it.into())));
+            if let Dim::Computed(left, _, right) = dim {
+                [left, right].into_iter().for_each(|part| add(part, facts, terms));
+            }
+        }
+        let mut terms = Vec::new();
+        for operand in self.operands() {
+            match (operand, operand.value(facts)) {
+                (Operand::Size(dim), _) => add(dim, facts, &mut terms),
+                (Operand::Literal(literal), _) => terms.push(literal.clone()),
+                (_, Some(Fact::Int(number))) => terms.push(Literal::Int(number.into())),
+                (_, Some(Fact::Float(number))) => terms.push(Literal::Float(number)),
+                _ => {}
+            }
+        }
+        terms
+    }
+
     /// The positions of the dtype variables in it.
     pub fn variables(&self) -> Vec<usize> {
         let position = |operand: &Operand| match operand {

@@ -26,6 +26,7 @@
 //! | Pass data | [`Tensor`], [`TensorView`], [`Value`], [`DType`], [`Device`] |
 //! | Have calls checked and outputs allocated | [`ops`] |
 //! | Install, uninstall and reload plugins | [`plugins`] |
+//! | Survive a kernel that crashes or hangs | [`plugins::InstallOptions::isolated`] |
 //! | Run on OpenCL, CUDA or another device | [`backends`] |
 //! | Give a library a callback | [`Function::new`], [`registry`] |
 //! | Use a library's objects | [`Object`](struct@Object), [`types`] |
@@ -38,6 +39,7 @@
 //! | Feature | Adds | Default |
 //! | --- | --- | --- |
 //! | `half` | `f16` and `bf16` as tensor elements | yes |
+//! | `isolation` | Plugins that run in worker processes, on Linux | yes |
 //! | `ndarray` | Conversions to and from its arrays, without copying | yes |
 //! | `safetensors` | The module `safetensors`, which maps tensors from files | yes |
 //! | `watch` | `Watcher`, and reloading after each build | yes |

@@ -10,7 +10,7 @@ use batch::{Batch, PAGE, Sequence};
 use checkpoint::Checkpoint;
 use clap::Parser;
 use model::Model;
-use opdock::{Tensor, plugins};
+use opdock::{Tensor, plugins::InstallOptions};
 use opdock_build::Build;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -42,6 +42,9 @@ struct Options {
     /// Print the token ids and the seconds of each step as well, as JSON
     #[arg(long)]
     json: bool,
+    /// Run the ops in a worker process, where a crash is only an error
+    #[arg(long)]
+    isolated: bool,
     /// The crate of ops to build and install
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/plugin"))]
     plugin: PathBuf,
@@ -69,7 +72,7 @@ fn run(options: &Options) -> Result<()> {
 
     let library = Build::new([&options.plugin]).run()?;
     // SAFETY: we have just built this library from code that we trust.
-    let plugin = unsafe { plugins::install(library) }?;
+    let plugin = unsafe { InstallOptions::new().isolated(options.isolated).install(library) }?;
     let mut model = Model::new(&plugin, &checkpoint, pages)?;
     let sample = plugin.op("sample")?.without_copies();
 

@@ -2,7 +2,8 @@
 
 use crate::batch::{Batch, PAGE};
 use crate::checkpoint::{Checkpoint, Config};
-use opdock::{Result, Tensor, ops::Op, plugins::Plugin};
+use opdock::plugins::{Plugin, share};
+use opdock::{Result, Tensor, ops::Op};
 
 pub struct Model<'a> {
     config: &'a Config,
@@ -33,9 +34,12 @@ impl<'a> Model<'a> {
         let Checkpoint { config, weights, .. } = checkpoint;
         let op = |name| plugin.op(name).map(|op| op.without_copies());
         let [_, g, e] = config.heads();
-        let cache = || Tensor::zeros::<f32>(&[pages, PAGE, g, e]);
+        // A worker reads shared memory where it is, and would get a copy of any other at each call.
+        let place = |tensor: Tensor| if plugin.is_isolated() { share(&tensor) } else { Ok(tensor) };
+        let get = |name: &str| place(weights.get(name)?);
+        let cache = || place(Tensor::zeros::<f32>(&[pages, PAGE, g, e])?);
         let layer = |at| {
-            let weight = |name| weights.get(&format!("model.layers.{at}.{name}.weight"));
+            let weight = |name| get(&format!("model.layers.{at}.{name}.weight"));
             Ok(Layer {
                 attention_norm: weight("input_layernorm")?,
                 q: weight("self_attn.q_proj")?,
@@ -50,7 +54,7 @@ impl<'a> Model<'a> {
                 values: cache()?,
             })
         };
-        let embedding = weights.get("model.embed_tokens.weight")?;
+        let embedding = get("model.embed_tokens.weight")?;
         Ok(Self {
             config,
             ops: [
@@ -63,11 +67,11 @@ impl<'a> Model<'a> {
                 op("silu_mul")?,
             ],
             layers: (0..config.num_hidden_layers).map(layer).collect::<Result<_>>()?,
-            norm: weights.get("model.norm.weight")?,
+            norm: get("model.norm.weight")?,
             head: if config.tie_word_embeddings {
                 embedding.clone()
             } else {
-                weights.get("lm_head.weight")?
+                get("lm_head.weight")?
             },
             embedding,
         })

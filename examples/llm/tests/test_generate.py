@@ -51,6 +51,10 @@ def test_a_batch_gives_the_tokens_of_transformers(expected):
     assert (ours["ids"], ours["answers"]) == (expected["ids"], expected["answers"])
 
 
+def test_isolated_ops_give_the_same_tokens(expected):
+    assert generate("--isolated", "--ignore-end", *PROMPTS)["ids"] == expected["ids"]
+
+
 def test_a_sequence_leaves_the_batch_at_its_end(expected):
     cut = [ids[: ids.index(END) + 1] if END in ids else ids for ids in expected["ids"]]
     assert min(map(len, cut)) < max(map(len, cut))

@@ -1,21 +1,22 @@
 //! `opdock bench`.
 
 use crate::argument::parse_shape;
-use crate::inputs;
-use crate::library::{self, Loading};
-use crate::sizes::Sizes;
-use crate::{output, placement, progress};
+use crate::library::Installing;
+use crate::{Launch, output, placement, progress};
 use opdock::backends::{self, Instance, Manager};
 use opdock::internal::listing;
 use opdock::ops::{Isa, Op};
-use opdock::{Arg, Context, DType, Result, Tensor, Value, ensure, error};
+use opdock::{Arg, Context, DType, Result, Value, ensure, error};
+use opdock_check::Cases;
+use opdock_check::internal::{Recipe, dtypes};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-const HELP: &str = "Inputs are made up from the op's schema. A time is the median for the kernel alone, with its tensors
-already on the device and its code already compiled, until the device has finished.
+const HELP: &str = "Inputs are made up from the op's schema, unless there are cases. A time is the median for the kernel
+alone, with its tensors already on the device and its code already compiled, until the device has
+finished. With --isolated it includes the way to the worker and back.
 
 Examples:
   opdock bench libnn.so rms_norm
@@ -41,6 +42,9 @@ pub struct Bench {
     /// The dtype of the inputs; the default is the first that the op allows
     #[arg(long)]
     dtype: Option<DType>,
+    /// Time each of these inputs: a Python file that yields them, as for `opdock check`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["dim", "batch", "dtype"])]
+    cases: Option<PathBuf>,
     /// How long to spend on each backend
     #[arg(long, value_name = "MILLISECONDS", default_value_t = 500)]
     time: u32,
@@ -48,7 +52,7 @@ pub struct Bench {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    loading: Loading,
+    installing: Installing,
 }
 
 enum Outcome {
@@ -62,15 +66,36 @@ impl Bench {
         let others = if self.backend.is_empty() { other_backends() } else { Vec::new() };
         let open = |config: &String| Ok((config.clone(), Ok(placement::create(config)?)));
         let chosen = self.backend.iter().map(open).collect::<Result<Vec<_>>>()?;
-        self.loading.prepare()?;
-        let op = library::install(&self.plugin)?.op(&self.op)?;
+        let op = self.installing.install(&self.plugin)?.op(&self.op)?;
         let cpus = if chosen.is_empty() { cpu_builds(&op) } else { Vec::new() };
+        let profiled =
+            |(config, it): (_, Result<Instance>)| (config, it.map(|it| it.profiling(true)));
+        let backends: Vec<_> = cpus.into_iter().chain(others).chain(chosen).map(profiled).collect();
+        let Some(path) = &self.cases else {
+            return self.report(&op, &backends, &self.inputs(&op)?);
+        };
+        let cases = Cases::open_with(path, Launch::current().python())?.inputs(&op)?;
+        ensure!(
+            !cases.is_empty(),
+            LookupError,
+            "{} has no cases for `{}`",
+            path.display(),
+            op.schema().name()
+        );
+        cases.iter().try_for_each(|inputs| self.report(&op, &backends, inputs))
+    }
 
-        let inputs = self.inputs(&op)?;
+    fn report(
+        &self,
+        op: &Op,
+        backends: &[(String, Result<Instance>)],
+        inputs: &[Value],
+    ) -> Result<()> {
         let mut rows = Vec::new();
-        for (config, backend) in cpus.into_iter().chain(others).chain(chosen) {
+        for (config, backend) in backends {
             let _shown = progress::show(format_args!("time {} on {config}", op.name()));
-            let timed = backend.map(|it| self.measure(&op, &it.profiling(true), &inputs));
+            let timed =
+                backend.as_ref().map_err(Clone::clone).map(|it| self.measure(op, it, inputs));
             let outcome = match timed {
                 Ok(Ok(timed)) => timed,
                 Ok(Err(error))
@@ -82,9 +107,9 @@ impl Bench {
                     Outcome::Skipped(error.message().lines().next().unwrap_or_default().to_owned())
                 }
             };
-            rows.push((config, outcome));
+            rows.push((config.clone(), outcome));
         }
-        let tensors = op.schema().inputs().iter().zip(&inputs).filter_map(|(input, value)| {
+        let tensors = op.schema().inputs().iter().zip(inputs).filter_map(|(input, value)| {
             value.as_tensor().map(|it| format!("{}: {}{:?}", input.name, it.dtype(), it.shape()))
         });
         let call = format!("{}({})", op.name(), tensors.collect::<Vec<_>>().join(", "));
@@ -100,23 +125,25 @@ impl Bench {
         let tensors = schema.inputs().iter().filter_map(|input| input.tensor());
         let ranks = tensors.map(|it| it.dims.iter().flatten().count() + it.batch_at.iter().count());
         let size = 1 << (18 / ranks.fold(1, usize::max));
-        let mut sizes = Sizes::uniform(schema, size);
-        sizes.batch = self.batch.as_deref().map_or(Ok(vec![size]), parse_shape)?;
+        let allowed = dtypes(op);
+        let dtype = self.dtype.or(allowed.first().copied()).unwrap_or(DType::F32);
+        let is_allowed = allowed.is_empty() || allowed.contains(&dtype);
+        let allowed = listing(allowed.iter().map(DType::to_string));
+        ensure!(is_allowed, ValueError, "{} does not take {dtype}; it takes {allowed}", op.name());
+        let batch = self.batch.as_deref().map_or(Ok(vec![size]), parse_shape)?;
+        let mut recipe = Recipe::new(schema, dtype, &[size], &batch);
         for text in &self.dim {
             let (name, size) = text.split_once('=').unwrap_or((text, ""));
             let at = names.iter().position(|known| known == name).ok_or_else(|| {
                 error!(ValueError, "there is no dimension `{name}`; there are {}", listing(names))
             })?;
-            let size = size.parse::<i64>().ok().and_then(|size| size.try_into().ok());
-            sizes.dims[at] = size.ok_or_else(|| error!(ValueError, "`{text}` is not NAME=SIZE"))?;
-            sizes.chosen.push(at);
+            let size = size.parse().ok().filter(|size| *size >= 0);
+            recipe.dims[at] =
+                size.ok_or_else(|| error!(ValueError, "`{text}` is not NAME=SIZE"))?;
+            recipe.fixed.push(at);
         }
-        let allowed = inputs::dtypes(op);
-        let dtype = self.dtype.or(allowed.first().copied()).unwrap_or(DType::F32);
-        let is_allowed = allowed.is_empty() || allowed.contains(&dtype);
-        let allowed = listing(allowed.iter().map(DType::to_string));
-        ensure!(is_allowed, ValueError, "{} does not take {dtype}; it takes {allowed}", op.name());
-        inputs::generate(op, &sizes, dtype, |_, dtype, shape| Tensor::zeros_of(dtype, shape))?
+        recipe
+            .inputs()?
             .ok_or_else(|| error!(ValueError, "these sizes do not fit {schema}; try `--dim`"))
     }
 

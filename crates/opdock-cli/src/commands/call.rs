@@ -1,11 +1,11 @@
 //! `opdock call`.
 
 use crate::argument::Argument;
-use crate::library::{self, Loading};
+use crate::library::{self, Installing};
 use crate::placement::{self, Placement};
 use crate::{output, to_json, watch};
 use opdock::backends::Instance;
-use opdock::{Module, Result, Value};
+use opdock::{Function, Result, Value};
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
@@ -40,7 +40,7 @@ pub struct Call {
     #[arg(value_name = "ARG", allow_negative_numbers = true)]
     arguments: Vec<OsString>,
     #[command(flatten)]
-    loading: Loading,
+    installing: Installing,
     #[command(flatten)]
     placement: Placement,
     /// Keep running, and call again whenever LIB changes
@@ -53,14 +53,17 @@ impl Call {
         if self.watch {
             return watch::rerun_on_change(&self.library);
         }
-        self.loading.prepare()?;
         let backend = self.placement.open()?;
-        let (module, _) = library::load(&library::built(&self.library)?)?;
-        self.call(&module, &backend)
+        let function = if self.installing.isolated {
+            self.installing.install(&self.library)?.function(&self.function)?.current()?
+        } else {
+            self.installing.loading.prepare()?;
+            library::function(&library::load(&library::built(&self.library)?)?.0, &self.function)?
+        };
+        self.call(&function, &backend)
     }
 
-    fn call(&self, module: &Module, backend: &Instance) -> Result<()> {
-        let function = library::function(module, &self.function)?;
+    fn call(&self, function: &Function, backend: &Instance) -> Result<()> {
         let (mut arguments, outputs) = Argument::parse_all(&self.arguments)?;
         for argument in &mut arguments {
             if let Argument::Input(tensor) | Argument::Output(tensor, _) = argument {

@@ -1,6 +1,6 @@
 //! `opdock run`.
 
-use crate::library::{self, Loading};
+use crate::library::Installing;
 use crate::op_inputs::{self, Input};
 use crate::placement::{self, Placement};
 use crate::tensor_files::Format;
@@ -50,7 +50,7 @@ pub struct Run {
     #[command(flatten)]
     placement: Placement,
     #[command(flatten)]
-    loading: Loading,
+    installing: Installing,
 }
 
 impl Run {
@@ -63,8 +63,7 @@ impl Run {
 
     fn call(&self) -> Result<()> {
         let backend = self.placement.open()?.cpu_fallback(self.cpu_fallback).check_ranges(true);
-        self.loading.prepare()?;
-        let op = library::install(&self.plugin)?.op(&self.op)?;
+        let op = self.installing.install(&self.plugin)?.op(&self.op)?;
         let inputs = op_inputs::read(&op, &self.inputs, &backend)?;
         let invocation = || {
             // SAFETY: each tensor is a private copy of its file, and nothing else uses it.

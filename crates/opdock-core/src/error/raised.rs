@@ -67,6 +67,13 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
     }
 }
 
+const PANICKED: &str = "Rust code panicked";
+
+/// Whether an error tells of a panic. Only its text does, in a plugin of any release.
+pub fn is_panic(error: &Error) -> bool {
+    error.message().contains(PANICKED)
+}
+
 #[cold]
 fn panic_error(payload: Box<dyn Any + Send>) -> Error {
     if let Some(error) = super::no_memory::from_panic(&*payload) {
@@ -74,7 +81,7 @@ fn panic_error(payload: Box<dyn Any + Send>) -> Error {
     }
     let text = payload.downcast_ref::<&str>().copied();
     let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
-    let error = error!(RuntimeError, "Rust code panicked: {}", text.unwrap_or("no message"));
+    let error = error!(RuntimeError, "{PANICKED}: {}", text.unwrap_or("no message"));
     contain(|| drop(payload));
     error
 }

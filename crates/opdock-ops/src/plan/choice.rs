@@ -115,7 +115,17 @@ impl Situation<'_> {
     fn no_kernel(&self) -> Error {
         let (op, device) = (self.op, self.decisions.caller_device);
         let targets = join(op.targets(), ", ");
-        if targets.is_empty() {
+        if op.declaration().isolated && !device.is_cpu() {
+            return error!(
+                NotImplementedError,
+                "its tensors are on {device}, but it is isolated, and an isolated op takes only CPU tensors"
+            );
+        } else if op.declaration().isolated && targets.is_empty() {
+            return error!(
+                NotImplementedError,
+                "it is isolated, and has no kernel for this processor"
+            );
+        } else if targets.is_empty() {
             return error!(NotImplementedError, "none of its kernels can run on this processor");
         }
         let dtype = self.dtype().map(|dtype| format!(" with {dtype}")).unwrap_or_default();

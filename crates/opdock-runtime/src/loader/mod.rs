@@ -2,6 +2,7 @@
 
 mod demangle;
 mod dependencies;
+mod kept_file;
 mod known;
 mod library;
 mod loaded_file;
@@ -12,6 +13,7 @@ mod requirements;
 mod stamp;
 mod support;
 
+pub use kept_file::KeptFile;
 pub use library::Library;
 pub use loaded_file::LoadedFile;
 pub use options::LoadOptions;
@@ -137,6 +139,7 @@ impl LoadOptions {
         let prefers_copy = self.private_copy || self.is_protected() && crate::is_guest();
         let is_copy = is_spent
             || self.sha256.is_some()
+            || os::is_substituted(file.path())
             || known::is_global(file.path())
             || match mapped_as {
                 Some(_) => self.private_copy,

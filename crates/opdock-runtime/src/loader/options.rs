@@ -1,7 +1,7 @@
 //! The choices that a load has.
 
 use super::Library;
-use opdock_core::{Context, Module, Result};
+use opdock_core::{Context, Module, Result, Value};
 use std::path::Path;
 
 /// How to load a library. `Module::load` uses the defaults.
@@ -59,6 +59,18 @@ impl LoadOptions {
     #[doc(hidden)]
     pub fn for_plugin(self, is_reload: bool) -> Self {
         Self { is_plugin: true, is_reload, ..self }
+    }
+
+    /// The choices that a user has made, for a worker.
+    #[doc(hidden)]
+    pub fn to_value(&self) -> Value {
+        (self.lazy, self.global, self.private_copy, self.sha256.clone()).into()
+    }
+
+    #[doc(hidden)]
+    pub fn from_value(value: &Value) -> Result<Self> {
+        let (lazy, global, private_copy, sha256) = value.get()?;
+        Ok(Self { lazy, global, private_copy, sha256, ..Self::new() })
     }
 
     /// Whether the library must be safe from what happens to its file.

@@ -7,6 +7,7 @@ mod named_copy;
 #[cfg(not(target_os = "linux"))]
 mod plain;
 mod snapshot;
+mod substitutes;
 #[cfg(unix)]
 mod unix;
 
@@ -21,9 +22,11 @@ compile_error!("opdock's loader supports Linux, macOS and Windows");
 pub use file::LibraryFile;
 pub(crate) use file::{Source, Symbol, UNFINISHED};
 pub(crate) use snapshot::Snapshot;
+pub use substitutes::substitute;
+pub(crate) use substitutes::{is_substituted, open_file};
 // Files and the process.
 pub(crate) use system::{
-    around_fork, change_time, check_room, file_identity, open_file, unnamed_file, write_to_stderr,
+    around_fork, change_time, check_room, file_identity, unnamed_file, write_to_stderr,
 };
 // Mapping a library, from its own file or from a copy, and finding its symbols. Each system also
 // gives `Opening` a method `open`.

@@ -45,6 +45,12 @@ pub fn set_thread_limit(limit: usize) -> usize {
     THREAD_LIMIT.replace(limit.max(1))
 }
 
+/// What [`set_thread_limit`] has set for this thread.
+#[inline]
+pub fn thread_limit() -> usize {
+    THREAD_LIMIT.get()
+}
+
 /// [`parallel_threads`], within this thread's limit.
 pub(super) fn threads_here() -> usize {
     THREAD_LIMIT.get().min(parallel_threads())

@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 
 /// What a build was made from. Each path is as the plugin names it, wherever it was read from.
 #[doc(hidden)]
+#[derive(Default)]
 pub struct BuildFiles {
     /// The manifest and its bytes, if that is a file.
     pub manifest: Option<(PathBuf, Vec<u8>)>,
     /// The main library comes first. Several paths may lead to one library.
     pub libraries: Vec<(PathBuf, Library)>,
+    /// The libraries of an isolated plugin, which has no others.
+    pub in_workers: Vec<PathBuf>,
 }
 
 impl BuildFiles {
@@ -22,7 +25,8 @@ impl BuildFiles {
     /// The paths that lead from `entry`, by which the plugin is installed, to its next build.
     pub(super) fn paths_from(&self, entry: &Path) -> Vec<PathBuf> {
         let manifest = self.manifest.iter().map(|(path, _)| path);
-        let all: Vec<_> = manifest.chain(self.distinct_libraries().map(|(path, _)| path)).collect();
+        let libraries = self.distinct_libraries().map(|(path, _)| path);
+        let all: Vec<_> = manifest.chain(libraries).chain(&self.in_workers).collect();
         let from_entry =
             |path: &Path| Some(entry.parent()?.join(path.strip_prefix(all[0].parent()?).ok()?));
         all.iter().map(|path| from_entry(path).unwrap_or(path.into())).collect()

@@ -3,7 +3,8 @@
 use super::{InstallOptions, Plugin};
 use crate::ops::{self, Op, OpId};
 use crate::registry::{Global, register};
-use crate::{Call, Function, Map, Result, Value};
+use crate::{Call, Context, Function, Map, Result, Value, fail};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 fn op_names(ops: Vec<Op>) -> Vec<String> {
@@ -19,12 +20,26 @@ fn register_unsafe(name: &'static str, body: fn(Call<'_>) -> Result<Plugin>) -> 
     Global::from_function(name, function).register()
 }
 
+fn set(options: InstallOptions, key: &str, value: &Value) -> Result<InstallOptions> {
+    Ok(match key {
+        "isolated" => options.isolated(value.get()?),
+        "timeout" => options.timeout(InstallOptions::seconds(value.get()?)?),
+        "workers" => options.workers(value.get()?),
+        "memory_limit" => options.memory_limit(value.get()?),
+        _ => fail!(TypeError, "the options are isolated, timeout, workers and memory_limit"),
+    })
+}
+
 fn install(call: Call<'_>) -> Result<Plugin> {
     let optional = |at: usize| call.get(at).cloned().unwrap_or_default();
     let options =
         InstallOptions::new().reloadable(optional(2).get::<Option<bool>>()?.unwrap_or(false));
     let options =
         optional(1).get::<Option<String>>()?.into_iter().fold(options, InstallOptions::name);
+    let more = optional(3).get::<Option<BTreeMap<String, Value>>>()?.unwrap_or_default();
+    let options = more
+        .iter()
+        .try_fold(options, |it, (key, value)| set(it, key, value).context(|| format!("`{key}`")))?;
     // SAFETY: the caller is not safe code, and vouches for the plugin.
     unsafe { options.install(call.arg::<PathBuf>(0)?) }
 }

@@ -15,91 +15,34 @@
 //! ```
 
 mod build;
+mod contents;
 mod files;
 mod globals;
+mod isolation;
+mod options;
 mod source;
 
+pub use contents::Contents;
 pub use files::BuildFiles;
 pub use globals::register_globals;
+#[cfg(all(feature = "isolation", target_os = "linux"))]
+pub use opdock_worker::{share, share_all};
+pub use options::InstallOptions;
 pub use source::read_manifest;
 
 use crate::internal::{did_you_mean, listing};
 use crate::ops::Op;
 use crate::{
-    Args, Context, Function, LoadOptions, Module, Registrations, Result, Value, ensure, error,
-    registry,
+    Args, Context, Function, Module, Registrations, Result, Value, ensure, error, registry,
 };
 use build::Build;
 use opdock_runtime::{Owner, log, transaction};
-use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Each plugin's current build is a global function, so it changes with the plugin's transaction.
 const GLOBAL_PREFIX: &str = "opdock.plugin.";
-
-/// How to install a plugin.
-#[derive(Clone, Debug, Default)]
-pub struct InstallOptions {
-    name: Option<String>,
-    reloadable: bool,
-    load: LoadOptions,
-    moved: Option<HashMap<PathBuf, PathBuf>>,
-}
-
-impl InstallOptions {
-    /// The defaults: the plugin's own name, and a library that is safe from what happens to its file.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Installs under this name, and not the manifest's or, without a manifest, the file's.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
-    }
-
-    /// Loads the plugin from a private copy, as a reload does, so that a build may be writing its
-    /// file even while it loads. Any plugin can be reloaded.
-    pub fn reloadable(self, reloadable: bool) -> Self {
-        Self { reloadable, ..self }
-    }
-
-    /// How to load the plugin's main library.
-    pub fn load_options(self, load: LoadOptions) -> Self {
-        Self { load, ..self }
-    }
-
-    /// Reads each of the plugin's files from another place than the one that names it, and no
-    /// file that is not listed.
-    #[doc(hidden)]
-    pub fn moved(self, places: HashMap<PathBuf, PathBuf>) -> Self {
-        Self { moved: Some(places), ..self }
-    }
-
-    fn locate<'a>(&'a self, path: &'a Path) -> Result<&'a Path> {
-        let Some(places) = &self.moved else { return Ok(path) };
-        let missing = || error!(OSError, "{} did not come with the plugin", path.display());
-        places.get(path).map(PathBuf::as_path).ok_or_else(missing)
-    }
-
-    /// Installs a library, or a manifest whose name ends in `.toml`. Fails if the name is taken.
-    ///
-    /// # Safety
-    /// As for [`Module::load`], and the manifest tells the truth about the kernels.
-    pub unsafe fn install(&self, path: impl AsRef<Path>) -> Result<Plugin> {
-        let path = path.as_ref();
-        let install = || {
-            let (path, owner) =
-                (std::path::absolute(path)?, Owner::new(format!("the plugin {}", path.display())));
-            // SAFETY: the caller's promise.
-            transaction(&owner, || unsafe { Build::load(&path, self, &owner, None) })
-        };
-        let plugin = install().context(|| format!("cannot install {}", path.display()))?;
-        log!(INFO, "installed the plugin `{}` from {}", plugin.name(), path.display());
-        Ok(plugin)
-    }
-}
 
 /// What stays the same through reloads.
 struct Installation {
@@ -155,7 +98,18 @@ impl Plugin {
     /// The module and the path of its current build's main library.
     #[doc(hidden)]
     pub fn module_and_path(&self) -> Result<(Module, PathBuf)> {
-        self.with_build(|it| (it.module.clone(), self.place_of(&it.files.libraries[0].0).into()))
+        self.with_build(|it| Ok((it.module()?, self.place_of(&it.files.libraries[0].0).into())))?
+    }
+
+    /// The documentation and the metadata of a function in its current build.
+    #[doc(hidden)]
+    pub fn describe(&self, function: &str) -> Result<(Option<String>, Option<String>)> {
+        self.with_build(|build| build.describe(function))?.map(|(_, doc, metadata)| (doc, metadata))
+    }
+
+    /// Whether its code runs in worker processes.
+    pub fn is_isolated(&self) -> bool {
+        self.0.options.isolation.is_on
     }
 
     /// The version in its manifest, if it has one.
@@ -163,9 +117,9 @@ impl Plugin {
         self.with_build(|build| build.version.clone())
     }
 
-    /// The module of its current build's main library.
+    /// The module of its current build's main library. An isolated plugin has none here.
     pub fn module(&self) -> Result<Module> {
-        self.with_build(|build| build.module.clone())
+        self.with_build(Build::module)?
     }
 
     /// The ops of its current build.

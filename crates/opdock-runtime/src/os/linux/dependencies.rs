@@ -8,8 +8,8 @@ use crate::os::{LibraryFile, Place, Symbol};
 use object::elf::{DT_RPATH, DT_RUNPATH};
 use opdock_core::{Result, ensure};
 use std::ffi::OsStr;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 pub(crate) const SEARCH_ADVICE: &str =
@@ -70,7 +70,7 @@ fn system_folders() -> Vec<PathBuf> {
 /// The loader passes over a library for another processor, and goes on looking.
 fn is_candidate(path: &Path) -> bool {
     let mut start = [0; 20];
-    let read = super::open_file(path).and_then(|mut file| Ok(file.read(&mut start)?));
+    let read = crate::os::open_file(path).and_then(|file| Ok(file.read_at(&mut start, 0)?));
     read.is_ok_and(|count| {
         count < 20
             || !start.starts_with(b"\x7fELF")

@@ -1,0 +1,329 @@
+//! Looks for a fault in one op.
+
+mod agreement;
+mod compare;
+mod gradients;
+mod guard;
+mod harness;
+mod kernel;
+mod shrink;
+mod trial;
+
+use crate::author::Reference;
+use crate::author::reference::Compute;
+use crate::case::{Case, Rigour};
+use crate::inputs::elements::Style;
+use crate::inputs::survey::survey;
+use crate::numbers;
+use crate::report::Fault;
+use opdock::internal::listing;
+use opdock::ops::schema::{Arity, Param};
+use opdock::ops::{Isa, Op, Target};
+use opdock::{Device, Error, Result, TensorRef, Value};
+use opdock_worker::{Argument, Pool, kernel_arguments};
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::Duration;
+use trial::{Outcome, Results};
+
+/// A case with more elements gets no finite differences, and is repeated to look for a race.
+const SMALL: usize = 1024;
+/// Finite differences stop after this many, for each dtype.
+const GRADIENT_CHECKS: usize = 400;
+
+/// The device whose kernels are checked besides the CPU's, with its compute capability.
+pub(crate) struct Place(Device, Option<u32>);
+
+/// Readies a pool's workers for checks.
+pub(crate) fn prepare(pool: &Pool, backend: Option<&str>) -> Result<Place> {
+    let (device, capability) = pool.prepare(&harness::PREPARE, vec![backend.into()])?.get()?;
+    Ok(Place(device, capability))
+}
+
+/// Why the examination of a case has ended early.
+enum Stop {
+    Found(Fault),
+    Error(Error),
+}
+
+impl From<Fault> for Stop {
+    fn from(found: Fault) -> Self {
+        Self::Found(found)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+pub(crate) struct Examiner<'a> {
+    pool: &'a Pool,
+    timeout: Duration,
+    /// Its functions are the worker's, with no harness.
+    pub(crate) op: Op,
+    arguments: Vec<Argument>,
+    /// Those whose kernels can run here.
+    targets: Vec<Target>,
+    pub(crate) backward: Option<Box<Self>>,
+    reference: Option<Arc<Compute>>,
+    wants_optional_outputs: Cell<bool>,
+
+    calls: Cell<usize>,
+    /// The targets whose kernels have taken a call that says something.
+    exercised: RefCell<Vec<Target>>,
+    is_compared: Cell<bool>,
+    gradient_checks: Cell<usize>,
+    /// The first note of each kind.
+    notes: RefCell<Vec<(&'static str, String)>>,
+}
+
+impl<'a> Examiner<'a> {
+    pub(crate) fn new(
+        pool: &'a Pool,
+        Place(device, capability): &Place,
+        op: Op,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let can_run = |target: &Target| match target.device.is_cpu() {
+            true => Isa::best().includes(target.isa),
+            false => {
+                let fits = target
+                    .architecture
+                    .is_none_or(|it| capability.is_some_and(|own| it.runs_on(own)));
+                target.device.kind() == device.kind() && fits
+            }
+        };
+        let (mut targets, others): (Vec<_>, Vec<_>) = op.targets().partition(can_run);
+        // Others are compared with the first, which is then a CPU's.
+        targets.sort_by_key(|target| !target.device.is_cpu());
+        let left_out = listing(others.iter().map(Target::to_string));
+        let notes = (!others.is_empty()).then_some(("these kernels were not run", left_out));
+        Ok(Self {
+            pool,
+            timeout,
+            arguments: kernel_arguments(op.declaration())?,
+            op,
+            targets,
+            backward: None,
+            reference: None,
+            wants_optional_outputs: true.into(),
+            calls: 0.into(),
+            exercised: RefCell::default(),
+            is_compared: false.into(),
+            gradient_checks: 0.into(),
+            notes: Vec::from_iter(notes).into(),
+        })
+    }
+
+    pub(crate) fn compare_with(&mut self, reference: &Reference) {
+        let name = self.op.schema().name();
+        self.reference = reference.functions.get(name).cloned();
+        if self.reference.is_none() {
+            self.note("its results were not compared", || {
+                format!("the reference has no function `{name}`")
+            });
+        }
+    }
+
+    pub(crate) fn calls(&self) -> usize {
+        self.calls.get() + self.backward.as_ref().map_or(0, |it| it.calls())
+    }
+
+    pub(crate) fn notes(&self) -> Vec<String> {
+        self.notes.borrow().iter().map(|(kind, detail)| format!("{kind}: {detail}")).collect()
+    }
+
+    fn note(&self, kind: &'static str, detail: impl FnOnce() -> String) {
+        if self.notes.borrow().iter().all(|(known, _)| *known != kind) {
+            let note = (kind, detail());
+            self.notes.borrow_mut().push(note);
+        }
+    }
+
+    /// Whether a call's success says anything. One on empty tensors does not.
+    fn is_telling(&self, case: &Case, results: &Results) -> bool {
+        let has_elements = match self.op.schema().bounds().is_empty() && !results.is_empty() {
+            true => {
+                results.iter().any(|(_, it)| !it.is_empty())
+                    && case.tensors().all(|it| !it.is_empty())
+            }
+            false => case.tensors().all(|it| !it.is_empty()),
+        };
+        has_elements && case.rigour != Rigour::Memory
+    }
+
+    /// Calls each kernel that the op could choose for a case. Gives why the last one refused, if all did.
+    fn examine(
+        &self,
+        case: &Case,
+        with_gradients: bool,
+        repeats: usize,
+    ) -> Result<Option<String>, Stop> {
+        let (mut answers, mut witnesses, mut taken, mut refusal) =
+            (Vec::new(), Vec::new(), Vec::new(), None);
+        for target in &self.targets {
+            // An earlier kernel's `when` holds, so this one need not have been written for the case.
+            if taken.contains(&target.place()) {
+                if let Outcome::Done(results) = self.witness(target, &case.inputs)? {
+                    witnesses.push((target, results));
+                }
+                continue;
+            }
+            match self.try_kernel(target, case, repeats)? {
+                Outcome::Inapplicable => continue,
+                Outcome::Refused(why) => {
+                    self.note("some calls were refused", || why.clone());
+                    refusal = Some(why);
+                }
+                Outcome::Done(results) => {
+                    let mut exercised = self.exercised.borrow_mut();
+                    let is_new = self.is_telling(case, &results) && !exercised.contains(target);
+                    exercised.extend(is_new.then(|| target.clone()));
+                    answers.push((target, results));
+                }
+            }
+            taken.push(target.place());
+        }
+        if answers.is_empty() {
+            return Ok(Some(refusal.unwrap_or_else(|| "no kernel takes it".to_owned())));
+        } else if case.rigour != Rigour::Memory {
+            self.check_reference(&answers, case)?;
+            if self.op.declaration().pure {
+                answers.extend(witnesses);
+                self.check_kernels_agree(&answers, case)?;
+            }
+            if with_gradients && self.op.declaration().pure {
+                self.check_gradients(answers[0].0, &answers[0].1, case)?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Examines a case with and without the outputs that a caller may ask for.
+    fn examine_both_ways(
+        &self,
+        case: &Case,
+        with_gradients: bool,
+        repeats: usize,
+    ) -> Result<Option<String>, Stop> {
+        let refusal = self.examine(case, with_gradients, repeats)?;
+        if self
+            .op
+            .schema()
+            .outputs()
+            .iter()
+            .filter_map(|it| it.tensor())
+            .any(|it| it.arity == Arity::Optional && it.condition.is_none())
+        {
+            self.wants_optional_outputs.set(false);
+            self.examine(case, false, 0)?;
+            self.wants_optional_outputs.set(true);
+        }
+        Ok(refusal)
+    }
+
+    fn search_made_up(&self) -> Result<Option<(Fault, Case)>> {
+        let (mut dtype, mut budget, mut spares_harsh) = (None, 0, false);
+        for recipe in survey(&self.op, &self.targets) {
+            if spares_harsh && recipe.style == Style::Harsh {
+                continue;
+            } else if dtype.replace(recipe.dtype) != Some(recipe.dtype) {
+                budget = self.gradient_checks.get() + GRADIENT_CHECKS;
+            }
+            let case = recipe.case()?;
+            let with_gradients = recipe.style == Style::Plain
+                && case.len() <= SMALL
+                && (self.gradient_checks.get() < budget || recipe.mix != 0);
+            match self.examine_both_ways(
+                &case,
+                with_gradients,
+                if case.len() > SMALL { 3 } else { 0 },
+            ) {
+                Ok(_) => {}
+                Err(Stop::Error(error)) => return Err(error),
+                // A count of 2^63 rightly takes for ever.
+                Err(Stop::Found(found)) if found.kind == "hang" && recipe.has_vast_parameter() => {
+                    self.note("a vast parameter took too long", || found.detail);
+                    spares_harsh = true;
+                }
+                Err(Stop::Found(found)) => {
+                    let (recipe, found) = self.shrink(recipe, found)?;
+                    self.note_open_integers(&recipe.case()?);
+                    return Ok(Some((found, recipe.case()?)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The fault may be in the schema, which says too little of an index.
+    fn note_open_integers(&self, case: &Case) {
+        let is_open = |(param, input): &(&Param, &Value)| {
+            let is_integer = |(_, it): (_, &TensorRef)| {
+                numbers::range_of(it.dtype()).is_some_and(|it| *it.end() > 1)
+            };
+            param.tensor().is_some_and(|it| it.range.is_none()) && input.tensors().any(is_integer)
+        };
+        if let Some((param, _)) = self.op.schema().inputs().iter().zip(&case.inputs).find(is_open) {
+            let advice = "if that is too many, give it a range such as `in 0..N`, or give cases";
+            self.note("the schema allows any integers", || {
+                format!("in `{}`; {advice}", param.name)
+            });
+        }
+    }
+
+    /// Only their author knows what else would be valid, so the smallest that fails is the one shown.
+    fn search_given(&self, mut cases: Vec<Case>) -> Result<Option<(Fault, Case)>> {
+        cases.sort_by_key(Case::len);
+        for case in cases {
+            let found = match self.examine_both_ways(
+                &case,
+                case.rigour == Rigour::Full && case.len() <= 16 * SMALL,
+                16,
+            ) {
+                Ok(None) => continue,
+                Ok(Some(refusal)) => Fault::new("case refused", refusal),
+                Err(Stop::Found(found)) => found,
+                Err(Stop::Error(error)) => return Err(error),
+            };
+            return Ok(Some((found, case)));
+        }
+        Ok(None)
+    }
+
+    /// The first fault, with a case that shows it. Without `cases`, inputs are made up.
+    pub(crate) fn search(&self, cases: Vec<Case>) -> Result<Option<(Fault, Option<Case>)>> {
+        let are_given = !cases.is_empty();
+        let needs_results = !are_given
+            || cases
+                .iter()
+                .any(|it| it.rigour != Rigour::Memory && it.tensors().all(|it| !it.is_empty()));
+        if let Some((fault, case)) =
+            if are_given { self.search_given(cases) } else { self.search_made_up() }?
+        {
+            return Ok(Some((fault, Some(case))));
+        }
+        let missed = self.targets.iter().filter(|target| !self.exercised.borrow().contains(target));
+        let missed: Vec<String> = missed.map(Target::to_string).collect();
+        let unchecked = if self.targets.is_empty() {
+            "none of its kernels can run here: try `--backend`".to_owned()
+        } else if !missed.is_empty() && !are_given {
+            format!("no made-up call succeeded in {}: give it cases", listing(&missed))
+        } else if self.reference.is_some() && !self.is_compared.get() && needs_results {
+            "the reference took no call".to_owned()
+        } else {
+            if !missed.is_empty() && needs_results {
+                self.note("no case reached", || listing(&missed));
+            }
+            if self.backward.is_some() && self.gradient_checks.get() == 0 {
+                self.note("its gradients were not checked", || {
+                    "that needs a pure op, and small calls in float32 or float64".into()
+                });
+            }
+            return Ok(None);
+        };
+        Ok(Some((Fault::new("not checked", unchecked), None)))
+    }
+}

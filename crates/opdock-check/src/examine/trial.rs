@@ -1,0 +1,136 @@
+//! One call of one kernel, in the worker.
+
+use super::harness::{HARNESS, INPUT_CHANGED, STRAY_READ, STRAY_WRITE, Setting};
+use super::{Examiner, Fault, Stop};
+use crate::case::map_tensors;
+use opdock::ops::schema::{Arity, Param, TensorType};
+use opdock::ops::{Executor, Op, Target};
+use opdock::{Arg, Device, Error, Result, Tensor, TensorRef, Value};
+use opdock_worker::isolate;
+use std::cell::Cell;
+
+/// The inputs that the op writes and its outputs, each with its name.
+pub(super) type Results = Vec<(String, Tensor)>;
+
+pub(super) enum Outcome {
+    Done(Results),
+    /// The op would not choose this kernel for these inputs.
+    Inapplicable,
+    /// With an error, which a kernel may rightly give for what its schema cannot rule out.
+    Refused(String),
+}
+
+/// Notes whether a call got as far as its kernel.
+#[derive(Default)]
+struct Launches(Cell<bool>);
+
+impl Executor for Launches {
+    fn launch(&self, _: &Op, kernel: &mut dyn FnMut() -> Result<Value>) -> Result<Value> {
+        self.0.set(true);
+        kernel()
+    }
+}
+
+pub(super) fn named<'a>(values: impl Iterator<Item = (&'a Param, &'a Value)>) -> Results {
+    let each = |(param, value): (&'a Param, &'a Value)| {
+        value.tensors().filter_map(|(item, _)| Some((param.name.clone(), item.get().ok()?)))
+    };
+    values.flat_map(each).collect()
+}
+
+impl Examiner<'_> {
+    /// The op with one kernel in its harness. To the host, a device's kernel is a CPU's.
+    fn harnessed(&self, target: &Target, setting: Setting) -> Result<Op> {
+        let mut declared = self.op.declaration().clone();
+        declared.kernels.retain(|(own, _)| own == target);
+        declared
+            .kernels
+            .iter_mut()
+            .for_each(|(own, _)| (own.device, own.architecture) = (Device::CPU, None));
+        let alignment = declared.alignment.unwrap_or(1);
+        let harness = |kernel| {
+            self.pool.function(
+                &HARNESS,
+                setting.for_harness(kernel, !target.device.is_cpu(), alignment, &self.arguments),
+            )
+        };
+        Op::new(self.op.plugin(), self.op.version(), isolate(self.op.plugin(), declared, harness)?)
+    }
+
+    /// As in ``in `cpu` with x=float32[3], eps=0.5``.
+    pub(super) fn describe_call(&self, target: &Target, inputs: &[Value]) -> String {
+        let each = self
+            .op
+            .schema()
+            .inputs()
+            .iter()
+            .zip(inputs)
+            .map(|(input, value)| format!("{}={value:?}", input.name));
+        let inputs =
+            opdock::internal::excerpt(each.collect::<Vec<_>>().join(", ").replace(" on cpu:0", ""));
+        format!("in `{target}`{}{inputs}", if inputs.is_empty() { "" } else { " with " })
+    }
+
+    pub(super) fn trial(
+        &self,
+        target: &Target,
+        setting: Setting,
+        given: &[Value],
+    ) -> Result<Outcome, Stop> {
+        let (op, launches, deaths) =
+            (self.harnessed(target, setting)?, Launches::default(), self.pool.deaths());
+        let params = op.schema().inputs();
+        let fresh = |(param, input): (&Param, &Value)| match param.is_written() {
+            true => map_tensors(input, TensorRef::to_contiguous),
+            false => Ok(input.clone()),
+        };
+        let inputs = params.iter().zip(given).map(fresh).collect::<Result<Vec<_>>>()?;
+        let mut call = op.invoke().on(&launches);
+        for (param, input) in params.iter().zip(&inputs) {
+            // SAFETY: each input that is written has just been copied.
+            call = call.arg(if param.is_written() {
+                unsafe { Arg::writable(input) }
+            } else {
+                Arg::new(input)?
+            });
+        }
+        let is_by_request = |it: &TensorType| it.arity == Arity::Optional && it.condition.is_none();
+        for output in
+            op.schema().outputs().iter().filter(|it| it.tensor().is_some_and(is_by_request))
+        {
+            call = call.named(&output.name, self.wants_optional_outputs.get());
+        }
+        let outputs = call.outputs();
+        self.calls.set(self.calls.get() + usize::from(launches.0.get()));
+        let error = match outputs {
+            Ok(outputs) => {
+                let written = params.iter().zip(&inputs).filter(|(param, _)| param.is_written());
+                return Ok(Outcome::Done(named(
+                    written.chain(op.schema().outputs().iter().zip(&outputs)),
+                )));
+            }
+            Err(error) => error,
+        };
+        let gaps = if setting.has_gaps { ", with gaps" } else { "" };
+        let detail = format!("{}, {}{gaps}", self.gist(&error), self.describe_call(target, given));
+        let kind = match error.kind() {
+            "KeyboardInterrupt" => return Err(error.into()),
+            "TimeoutError" if self.pool.deaths() != deaths => "hang",
+            _ if self.pool.deaths() != deaths || opdock::internal::is_panic(&error) => "crash",
+            STRAY_WRITE => STRAY_WRITE,
+            STRAY_READ => STRAY_READ,
+            INPUT_CHANGED => INPUT_CHANGED,
+            "NotImplementedError" if !launches.0.get() => return Ok(Outcome::Inapplicable),
+            _ => return Ok(Outcome::Refused(detail)),
+        };
+        Err(Fault::new(kind, detail).into())
+    }
+
+    /// An error's first line, without the op's name.
+    fn gist(&self, error: &Error) -> String {
+        let message = error.message();
+        let line = message.lines().next().unwrap_or_default();
+        let rest = line.strip_prefix(self.op.name()).unwrap_or(line);
+        rest.strip_prefix(": ").map_or_else(|| format!("it{rest}"), str::to_owned)
+    }
+}

@@ -1,0 +1,87 @@
+//! One call of a function in a worker.
+
+use super::arena::Arena;
+use super::remote::Remote;
+use super::request::{Copied, Outgoing, Role};
+use crate::link::wire::Request;
+use opdock_core::{Context, Result, TensorRef, Value, fail};
+use std::sync::Arc;
+
+/// A function in the workers, and what the host knows of its arguments.
+pub(super) struct Callee<'a> {
+    pub(super) remote: &'a Arc<Remote>,
+    /// What an error calls it.
+    pub(super) subject: &'a str,
+    pub(super) role_of: &'a dyn Fn(usize) -> Role,
+    pub(super) name_of: &'a dyn Fn(usize) -> String,
+    /// Whether what it may write has not been checked for overlap.
+    pub(super) may_overlap: bool,
+}
+
+impl Callee<'_> {
+    /// No tensor changes unless the call succeeds.
+    ///
+    /// # Safety
+    /// The caller lets each argument be written whose role is not `Input`.
+    #[inline]
+    pub(super) unsafe fn call(&self, args: &[Value]) -> Result<Value> {
+        let (pool, threads) = (self.remote.pool(), opdock_runtime::thread_limit());
+        let is_written = |at: &usize| (self.role_of)(*at) != Role::Input;
+        let writable =
+            (0..args.len().min(64)).filter(is_written).fold(0, |bits, at| bits | 1 << at);
+        let mut request = Outgoing::new(pool, &Request::Call { writable, threads })?;
+        request.add_remote(self.remote)?;
+        for (at, arg) in args.iter().enumerate() {
+            request.add(arg, at, (self.role_of)(at)).context(|| (self.name_of)(at))?;
+        }
+        let commit = |arena: &Arena| {
+            if self.may_overlap {
+                self.check_apart(&request.copies, arena)?;
+            }
+            // SAFETY: this function's contract is the same.
+            request.copies.iter().try_for_each(|copied| unsafe { arena.copy_back(copied) })
+        };
+        let mut lease = pool.lease_for(&request.remotes)?;
+        let outcome = lease.with_worker(|session| session.send_then(&request, commit))?;
+        outcome.map_err(|death| {
+            let error = pool.explain(&death, self.subject, self.name_of);
+            match self.shapes(args) {
+                shapes if shapes.is_empty() => error,
+                shapes => error.with_note(shapes),
+            }
+        })
+    }
+
+    /// In the worker, a write to one tensor does not show in another that shares its memory here.
+    fn check_apart(&self, copies: &[Copied<'_>], arena: &Arena) -> Result<()> {
+        for written in copies.iter().filter(|it| it.role == Role::Mut) {
+            let mut others = copies.iter().filter(|it| it.offset != written.offset);
+            if let Some(other) = others.find(|it| it.tensor.overlaps(written.tensor))
+                && arena.has_changed(written)?
+            {
+                let [written, other] = [written, other].map(|it| (self.name_of)(it.argument));
+                fail!(
+                    ValueError,
+                    "it wrote {written}, which overlaps {other}, but a worker gets a copy of each"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// As in `q: bfloat16[1, 9, 64], k: bfloat16[1, 3, 64]`.
+    #[cold]
+    fn shapes(&self, args: &[Value]) -> String {
+        let describe = |at: usize, tensor: &TensorRef| {
+            format!(
+                "{}: {}{:?}",
+                (self.name_of)(at).trim_matches('`'),
+                tensor.dtype(),
+                tensor.shape()
+            )
+        };
+        let each =
+            (0..args.len()).flat_map(|at| args[at].tensors().map(move |it| describe(at, it.1)));
+        each.collect::<Vec<_>>().join(", ")
+    }
+}

@@ -1,0 +1,110 @@
+//! Libraries in workers. Each new worker loads the builds that the first one did.
+
+use super::death::Failure;
+use super::lease::Session;
+use super::pool::Pool;
+use super::request::{Outgoing, Role};
+use crate::Service;
+use crate::child::services::{DESCRIBE, FUNCTION, LOAD};
+use crate::link::wire::{self, Request, Token};
+use opdock_core::{Bytes, Context, Function, Result, Value, error};
+use opdock_runtime::{KeptFile, LoadOptions};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+/// What `LOAD` gives.
+type Loaded = (Vec<(PathBuf, String)>, bool, Vec<Bytes>);
+
+/// A step that each worker takes before its first call.
+pub(super) enum Preparation {
+    Service(&'static Service, Vec<Value>),
+    /// The library's own file comes first, and then those of its support libraries.
+    Load(Vec<KeptFile>, LoadOptions),
+}
+
+fn serve(
+    pool: &Pool,
+    session: &mut Session<'_>,
+    service: &'static Service,
+    args: &[Value],
+) -> Result<Value, Failure> {
+    let mut request = Outgoing::new(pool, &Request::Call { writable: 0, threads: usize::MAX })?;
+    wire::put(&mut request.bytes, &Token::Service(service.position()))?;
+    args.iter().try_for_each(|arg| request.add(arg, 0, Role::Input))?;
+    session.send(&request)
+}
+
+impl Preparation {
+    pub(super) fn run(&self, pool: &Pool, session: &mut Session<'_>) -> Result<Value, Failure> {
+        let (files, options) = match self {
+            Self::Service(service, args) => return serve(pool, session, service, args),
+            Self::Load(files, options) => (files, options),
+        };
+        let changed: Vec<usize> =
+            (0..files.len()).filter(|at| !files[*at].is_unchanged()).collect();
+        for file in changed.iter().map(|at| &files[*at]) {
+            let path = file.path().as_os_str().as_encoded_bytes().to_vec();
+            let copy = Some(file.copy().as_fd());
+            session.worker.tell(&Request::Substitute { path }, copy, session.patience)?;
+        }
+        // The system's loader would find the new files, unless it has those libraries already.
+        for support in changed.into_iter().rev().filter(|at| *at > 0) {
+            serve(
+                pool,
+                session,
+                &LOAD,
+                &[files[support].path().into(), LoadOptions::new().to_value()],
+            )?;
+        }
+        let loaded = serve(pool, session, &LOAD, &[files[0].path().into(), options.to_value()])?;
+        for (path, sha256) in loaded.get::<Loaded>()?.0 {
+            if files.iter().any(|file| file.path() == path && file.sha256() != sha256) {
+                return Err(
+                    error!(OSError, "{} changed while it was loading", path.display()).into()
+                );
+            }
+        }
+        Ok(loaded)
+    }
+}
+
+/// A library that a pool's workers have loaded.
+#[derive(Clone)]
+pub struct IsolatedLibrary {
+    pool: Pool,
+    path: PathBuf,
+    /// Whether TVM has compiled it.
+    pub is_compiled_by_tvm: bool,
+    /// The parts of the manifest that it exports.
+    pub manifest_parts: Vec<Bytes>,
+}
+
+impl Pool {
+    /// Loads a library into each worker. No call may have been made yet.
+    ///
+    /// # Safety
+    /// This runs the library's code, with all the rights of this process.
+    pub unsafe fn load(&self, path: &Path, options: LoadOptions) -> Result<IsolatedLibrary> {
+        let path = std::path::absolute(path)?;
+        let args = vec![path.as_path().into(), options.to_value()];
+        let (files, is_compiled_by_tvm, manifest_parts): Loaded =
+            self.run_once(&Preparation::Service(&LOAD, args))?.get()?;
+        let keep = |(path, sha256): &(PathBuf, String)| {
+            KeptFile::new(path, sha256).context(|| format!("cannot keep {}", path.display()))
+        };
+        let files: Vec<KeptFile> = files.iter().map(keep).collect::<Result<_>>()?;
+        files.first().filter(|own| own.path() == path).ok_or("its worker loaded another file")?;
+        self.add_preparation(Preparation::Load(files, options));
+        Ok(IsolatedLibrary { pool: self.clone(), path, is_compiled_by_tvm, manifest_parts })
+    }
+}
+
+impl IsolatedLibrary {
+    /// One of its functions, with that one's documentation and metadata.
+    pub fn function(&self, name: &str) -> Result<(Function, Option<String>, Option<String>)> {
+        let args = vec![self.path.as_path().into(), name.into()];
+        let (doc, metadata) =
+            self.pool.run_once(&Preparation::Service(&DESCRIBE, args.clone()))?.get()?;
+        Ok((self.pool.function(&FUNCTION, args), doc, metadata))
+    }
+}

@@ -1,0 +1,219 @@
+//! Messages through shared memory. The two sides take turns, each in a mailbox of its own.
+//!
+//! The other side may have written anything here, so nothing that is read is trusted.
+
+use super::mapping::Mapping;
+use super::socket::Socket;
+use opdock_core::Result;
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::time::{Duration, Instant};
+
+/// A longer message goes in pieces.
+const PIECE: usize = 60 << 10;
+/// In a piece's length: another follows, once this one has been answered.
+const MORE: u32 = 1 << 31;
+/// How long a side polls before it sleeps. Waking a core costs more than most small kernels.
+const POLL_TIME: Duration = Duration::from_micros(250);
+/// How long it polls without offering its core to other threads.
+const SPIN_TIME: Duration = Duration::from_micros(2);
+
+#[repr(C, align(64))]
+struct Mailbox {
+    /// How many pieces have been put here. A short one shares this cache line.
+    count: AtomicU32,
+    len: AtomicU32,
+    body: UnsafeCell<[u8; PIECE]>,
+}
+
+/// What a side says of itself. It seldom changes, so the other has it in its cache.
+#[repr(C, align(64))]
+struct Presence {
+    is_asleep: AtomicU32,
+    core: AtomicU32,
+}
+
+/// What a worker leaves for the host to read after its death.
+#[repr(C, align(64))]
+pub(crate) struct Trail {
+    /// How many requests it has begun to work on.
+    pub(crate) taken: AtomicU32,
+    /// One of the constants below, or zero.
+    pub(crate) cause: AtomicU32,
+    /// For an overrun, the position of the argument.
+    pub(crate) argument: AtomicU32,
+    doing_len: AtomicU32,
+    doing: [AtomicU8; 240],
+}
+
+impl Trail {
+    pub(crate) const STACK_OVERFLOW: u32 = 1;
+    pub(crate) const CLOSED_DESCRIPTORS: u32 = 2;
+    pub(crate) const OVERRUN: u32 = 3;
+
+    /// The text finishes "it crashed, ...".
+    #[inline]
+    pub(crate) fn set_doing(&self, text: &str) {
+        self.doing.iter().zip(text.bytes()).for_each(|(place, byte)| place.store(byte, Relaxed));
+        self.doing_len.store(text.len() as u32, Relaxed);
+    }
+
+    pub(crate) fn doing(&self) -> String {
+        let bytes = self.doing.iter().take(self.doing_len.load(Relaxed) as usize);
+        let bytes: Vec<u8> = bytes.map(|byte| byte.load(Relaxed)).collect();
+        String::from_utf8_lossy(&bytes).replace(char::is_control, "?")
+    }
+}
+
+#[repr(C)]
+struct Shared {
+    trail: Trail,
+    presences: [Presence; 2],
+    mailboxes: [Mailbox; 2],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Side {
+    Host,
+    Worker,
+}
+
+pub(crate) struct Channel {
+    memory: Mapping,
+    pub(crate) socket: Socket,
+    ours: usize,
+    sent: u32,
+    received: u32,
+}
+
+/// Sleeps until the socket is readable, or fails.
+pub(crate) type Sleep<'a, E> = dyn FnMut(&Channel) -> Result<(), E> + 'a;
+
+impl Channel {
+    pub(crate) const BYTES: usize = size_of::<Shared>();
+
+    pub(crate) fn new(memory: Mapping, socket: Socket, side: Side) -> Self {
+        assert!(memory.len() >= Self::BYTES);
+        Self { memory, socket, ours: side as usize, sent: 0, received: 0 }
+    }
+
+    #[inline]
+    fn shared(&self) -> &Shared {
+        // SAFETY: the memory is large enough and aligned to a page, and any bytes are a `Shared`.
+        unsafe { &*self.memory.start().cast() }
+    }
+
+    #[inline]
+    pub(crate) fn trail(&self) -> &Trail {
+        &self.shared().trail
+    }
+
+    #[inline]
+    pub(crate) fn has_arrived(&self) -> bool {
+        self.shared().mailboxes[1 - self.ours].count.load(Acquire) == self.received.wrapping_add(1)
+    }
+
+    /// Returns the core that this thread is on.
+    #[inline]
+    fn show_core(&self) -> u32 {
+        let (core, shown) = (rustix::thread::sched_getcpu() as u32, &self.presence(self.ours).core);
+        if shown.load(Relaxed) != core {
+            shown.store(core, Relaxed);
+        }
+        core
+    }
+
+    #[inline]
+    fn presence(&self, side: usize) -> &Presence {
+        &self.shared().presences[side]
+    }
+
+    #[inline]
+    fn post(&mut self, piece: &[u8], flags: u32) {
+        self.sent = self.sent.wrapping_add(1);
+        let mailbox = &self.shared().mailboxes[self.ours];
+        // SAFETY: a piece fits, and the other side reads it only once the count has changed.
+        unsafe { mailbox.body.get().cast::<u8>().copy_from(piece.as_ptr(), piece.len()) };
+        mailbox.len.store(piece.len() as u32 | flags, Relaxed);
+        mailbox.count.store(self.sent, SeqCst);
+        if self.presence(1 - self.ours).is_asleep.load(SeqCst) != 0 {
+            // If this fails, that side has enough to wake it already, or has gone.
+            _ = self.socket.send(0, &[]);
+        }
+    }
+
+    /// Says whether a piece came while it polled.
+    #[inline]
+    fn poll(&self) -> bool {
+        let start = Instant::now();
+        loop {
+            // On one core, the other side cannot answer while this one spins.
+            let is_apart = self.show_core() != self.presence(1 - self.ours).core.load(Relaxed);
+            for _ in 0..if is_apart { 16 } else { 1 } {
+                if self.has_arrived() {
+                    return true;
+                }
+                std::hint::spin_loop();
+            }
+            match start.elapsed() {
+                waited if waited > POLL_TIME => return false,
+                waited if waited > SPIN_TIME || !is_apart => std::thread::yield_now(),
+                _ => {}
+            }
+        }
+    }
+
+    #[inline]
+    fn wait<E>(&mut self, sleep: &mut Sleep<'_, E>) -> Result<(), E> {
+        if !self.poll() {
+            let is_asleep = &self.presence(self.ours).is_asleep;
+            is_asleep.store(1, SeqCst);
+            std::sync::atomic::fence(SeqCst);
+            while !self.has_arrived() {
+                sleep(self)?;
+            }
+            is_asleep.store(0, Relaxed);
+            self.show_core();
+        }
+        self.received = self.received.wrapping_add(1);
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn send<E>(&mut self, mut bytes: &[u8], sleep: &mut Sleep<'_, E>) -> Result<(), E> {
+        while let Some((piece, rest @ [_, ..])) = bytes.split_at_checked(PIECE) {
+            self.post(piece, MORE);
+            self.wait(sleep)?;
+            bytes = rest;
+        }
+        self.post(bytes, 0);
+        Ok(())
+    }
+
+    /// Puts a private copy of the next message in `bytes`.
+    #[inline]
+    pub(crate) fn receive<E: From<opdock_core::Error>>(
+        &mut self,
+        bytes: &mut Vec<u8>,
+        sleep: &mut Sleep<'_, E>,
+    ) -> Result<(), E> {
+        bytes.clear();
+        bytes.shrink_to(PIECE);
+        loop {
+            self.wait(sleep)?;
+            let mailbox = &self.shared().mailboxes[1 - self.ours];
+            let word = mailbox.len.load(Relaxed);
+            let len = PIECE.min((word & !MORE) as usize);
+            bytes.try_reserve(len).map_err(opdock_core::Error::from)?;
+            // SAFETY: these bytes are within the body. They are only copied, and any will do.
+            bytes.extend(unsafe {
+                std::slice::from_raw_parts(mailbox.body.get().cast::<u8>(), len)
+            });
+            if word & MORE == 0 {
+                return Ok(());
+            }
+            self.post(&[], 0);
+        }
+    }
+}

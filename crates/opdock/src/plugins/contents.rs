@@ -1,0 +1,231 @@
+//! Loads a plugin's libraries and finds its ops' functions, without registering the ops.
+
+use super::isolation::{IsolatedLibrary, Pool};
+use super::{BuildFiles, InstallOptions, source};
+use crate::ops::schema::KernelArg;
+use crate::ops::{Declaration, Manifest, Schema, Symbol};
+use crate::{Context, Function, LoadOptions, Map, Module, Result, fail};
+use opdock_runtime::Library;
+use std::path::{Path, PathBuf};
+
+/// TVM's kernels assume this of their tensors, without checking, and crash on less.
+const TVM_ALIGNMENT: usize = 64;
+
+/// One of a plugin's libraries, wherever it runs.
+#[derive(Clone)]
+pub(super) enum Loaded {
+    Here(Library, Module),
+    InWorkers(IsolatedLibrary),
+}
+
+/// A function, with its documentation and its metadata.
+pub(super) type Described = (Function, Option<String>, Option<String>);
+
+impl Loaded {
+    pub(super) fn function(&self, name: &str) -> Result<Described> {
+        match self {
+            Self::Here(_, module) => Ok((
+                module.function(name)?,
+                module.doc(name).ok().flatten(),
+                module.metadata(name).ok().flatten(),
+            )),
+            Self::InWorkers(library) => library.function(name),
+        }
+    }
+
+    fn is_compiled_by_tvm(&self) -> bool {
+        match self {
+            Self::Here(library, _) => library.is_compiled_by_tvm(),
+            Self::InWorkers(library) => library.is_compiled_by_tvm,
+        }
+    }
+
+    fn manifest(&self) -> Result<Option<Manifest>> {
+        match self {
+            Self::Here(library, _) => source::from_symbols(
+                library.constants(Manifest::SYMBOL_PREFIX).into_iter().map(|(_, text)| text),
+            ),
+            Self::InWorkers(library) => {
+                source::from_symbols(library.manifest_parts.iter().map(|it| it.to_vec()))
+            }
+        }
+    }
+}
+
+/// `libmy.kernels.so.1` gives `my`.
+fn name_of_file(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.split('.').find(|part| !part.is_empty()).unwrap_or_default();
+    let stem =
+        stem.strip_prefix("lib").filter(|rest| !rest.is_empty() && *rest != "rary").unwrap_or(stem);
+    stem.replace(|c: char| !c.is_alphanumeric() && c != '-', "_")
+}
+
+/// A link such as `current` may move on, and a build must keep to the folder that it came from.
+fn in_real_folder(path: &Path) -> Option<PathBuf> {
+    let folder = path.parent().filter(|_| cfg!(unix))?.canonicalize().ok()?;
+    Some(folder.join(path.file_name()?))
+}
+
+/// Refuses a kernel whose metadata names too few or too many arguments, or the op's in another order.
+fn check_kernel(
+    schema: &Schema,
+    args: &[KernelArg],
+    function: &str,
+    metadata: Option<String>,
+) -> Result<()> {
+    let names = || {
+        let metadata: Map = crate::json::parse(&metadata?).ok()?.get().ok()?;
+        metadata.get("param_names").ok()??.get::<Vec<String>>().ok()
+    };
+    let Some(names) = names() else { return Ok(()) };
+    let given: Vec<&str> = args.iter().map(|arg| schema.name_of(*arg)).collect();
+    if names.len() != given.len() {
+        let (names, given) = (names.join(", "), given.join(", "));
+        fail!(TypeError, "`{function}` takes ({names}), but would be given ({given})");
+    }
+    let has_all = given.iter().all(|arg| names.iter().any(|name| name == arg));
+    match schema.find_misplaced(args, &names).filter(|_| has_all) {
+        Some((_, problem)) => {
+            fail!(TypeError, "in `{function}`, {problem}; correct it, or give `args`")
+        }
+        None => Ok(()),
+    }
+}
+
+/// Loads a build's libraries as they are asked for.
+struct Libraries<'a> {
+    folder: &'a Path,
+    options: &'a InstallOptions,
+    pool: Option<&'a Pool>,
+    is_reload: bool,
+    /// By the path that the manifest gives for each. Several may be one library.
+    loaded: Vec<(PathBuf, Loaded)>,
+}
+
+impl Libraries<'_> {
+    /// # Safety
+    /// As for `Module::load`.
+    unsafe fn load_file(&self, path: &Path, options: LoadOptions) -> Result<Loaded> {
+        // SAFETY: the caller vouches for the library.
+        unsafe {
+            match self.pool {
+                Some(pool) => pool.load(path, options).map(Loaded::InWorkers),
+                None => options
+                    .load_library(path)
+                    .map(|(library, module)| Loaded::Here(library, module)),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `Module::load`.
+    unsafe fn load(&mut self, path: &Path, options: LoadOptions) -> Result<Loaded> {
+        let path = self.folder.join(path);
+        if let Some((_, loaded)) = self.loaded.iter().find(|(known, _)| *known == path) {
+            return Ok(loaded.clone());
+        }
+        let options = options.for_plugin(self.is_reload);
+        let options = if self.options.reloadable { options.private_copy(true) } else { options };
+        // SAFETY: the caller vouches for the plugin's libraries.
+        let loaded = unsafe { self.load_file(self.options.locate(&path)?, options) }?;
+        self.loaded.push((path, loaded.clone()));
+        Ok(loaded)
+    }
+
+    /// Finds an op's functions. The main library has been loaded first.
+    ///
+    /// # Safety
+    /// As for `Module::load`.
+    unsafe fn resolve(
+        &mut self,
+        declaration: Declaration<Symbol>,
+    ) -> Result<Declaration<Function>> {
+        let (label, mut is_from_tvm) = (format!("op `{}`", declaration.schema.name()), false);
+        let (schema, args) = (declaration.schema.clone(), declaration.kernel_args()?);
+        let kernels: Vec<Symbol> = declaration.kernels.iter().map(|(_, it)| it.clone()).collect();
+        let find = |symbol: Symbol| {
+            let library = match &symbol.library {
+                // SAFETY: the caller vouches for the plugin's libraries.
+                Some(other) => unsafe { self.load(other, LoadOptions::new()) }?,
+                None => self.loaded[0].1.clone(),
+            };
+            is_from_tvm |= library.is_compiled_by_tvm();
+            let (function, _, metadata) = library.function(&symbol.function)?;
+            if kernels.contains(&symbol) {
+                check_kernel(&schema, &args, &symbol.function, metadata)?;
+            }
+            Ok(function)
+        };
+        let mut resolved = declaration.resolve(find).context(|| label)?;
+        if is_from_tvm {
+            resolved.alignment.get_or_insert(TVM_ALIGNMENT);
+        }
+        Ok(resolved)
+    }
+}
+
+/// What one build of a plugin holds.
+#[doc(hidden)]
+pub struct Contents {
+    pub name: String,
+    pub version: Option<String>,
+    /// With a pool, their functions are its workers'.
+    pub ops: Vec<Declaration<Function>>,
+    pub(super) main: Loaded,
+    pub(super) files: BuildFiles,
+}
+
+impl Contents {
+    /// Loads a build, into `pool` if there is one. `name` is given for a reload. `check_name` is
+    /// asked about the plugin's name as early as that is known.
+    ///
+    /// # Safety
+    /// As for `InstallOptions::install`.
+    pub unsafe fn load(
+        named: &Path,
+        options: &InstallOptions,
+        pool: Option<&Pool>,
+        name: Option<&str>,
+        check_name: fn(&str) -> Result<()>,
+    ) -> Result<Self> {
+        let path =
+            &in_real_folder(named).filter(|_| options.moved.is_none()).unwrap_or(named.into());
+        let read = || source::read_file(options.locate(path)?);
+        let (beside, text) = source::is_manifest(path).then(read).transpose()?.unzip();
+        let (is_reload, chosen) = (name.is_some(), name.or(options.name.as_deref()));
+        chosen
+            .or(beside.as_ref().map(|manifest| manifest.name.as_str()))
+            .map_or(Ok(()), check_name)?;
+
+        let folder = path.parent().unwrap_or(path);
+        let mut libraries = Libraries { folder, options, pool, is_reload, loaded: Vec::new() };
+        for first in &options.first {
+            // SAFETY: the caller vouches for these as for the plugin.
+            unsafe { libraries.load_file(first, LoadOptions::new().global(true)) }?;
+        }
+        let main = beside.as_ref().and_then(|manifest| manifest.library.as_deref()).unwrap_or(path);
+        // SAFETY: the caller vouches for the plugin's libraries.
+        let main = unsafe { libraries.load(main, options.load.clone()) }?;
+        let manifest = if beside.is_some() { beside } else { main.manifest()? };
+
+        let name = chosen
+            .or(manifest.as_ref().map(|manifest| manifest.name.as_str()))
+            .map_or_else(|| name_of_file(path), str::to_owned);
+        check_name(&name)?;
+        let (version, declared) = manifest.map(|manifest| (manifest.version, manifest.ops)).unzip();
+        // SAFETY: the caller vouches for the plugin's libraries.
+        let ops = declared.into_iter().flatten().map(|it| unsafe { libraries.resolve(it) });
+        let ops = ops.collect::<Result<_>>()?;
+
+        let mut files =
+            BuildFiles { manifest: text.map(|text| (path.into(), text)), ..Default::default() };
+        for (path, loaded) in libraries.loaded {
+            match loaded {
+                Loaded::Here(library, _) => files.libraries.push((path, library)),
+                Loaded::InWorkers(_) => files.in_workers.push(path),
+            }
+        }
+        Ok(Self { name, version, ops, main, files })
+    }
+}
