@@ -69,7 +69,8 @@ fn fork_worker(files: Vec<OwnedFd>, own: &[i32]) -> Result<Pid> {
     // SAFETY: the worker never returns to the frames that own these.
     own.iter().for_each(|descriptor| unsafe { rustix::io::close(*descriptor) });
     _ = process::set_parent_process_death_signal(Some(Signal::KILL));
-    if process::getppid() == Some(keeper) && process::setsid().is_ok() {
+    // In a session of its own, the scheduler would not let it hand its core to the host.
+    if process::getppid() == Some(keeper) && process::setpgid(None, None).is_ok() {
         set_name(c"opdock-worker");
         _ = super::serve::serve(socket, memory)
             .inspect_err(|it| eprintln!("opdock's worker: {it}"));
@@ -86,7 +87,9 @@ pub(super) fn keep(socket: Socket, host: Pid) -> Result<()> {
     let changed = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
     CHILD_CHANGED.store(changed.as_raw_fd(), Relaxed);
     set_handler(libc::SIGCHLD, on_child as *const () as libc::sighandler_t);
+    // A kernel may print, to a pipe that has closed or to a terminal that is the host's.
     set_handler(libc::SIGPIPE, libc::SIG_IGN);
+    set_handler(libc::SIGTTOU, libc::SIG_IGN);
 
     let (watched, mut worker) = ([socket.0.as_fd(), host.as_fd(), changed.as_fd()], None);
     loop {
