@@ -2,7 +2,7 @@
 
 use opdock::{Result, Tensor};
 use std::iter::repeat;
-use std::ops::RangeFrom;
+use std::ops::{Range, RangeFrom};
 
 /// The tokens in a page of the cache.
 pub const PAGE: usize = 16;
@@ -29,8 +29,10 @@ impl Sequence {
 pub struct Batch {
     pub ids: Tensor,
     pub positions: Tensor,
-    /// Where each token goes in the cache.
+    /// Where each token goes in its page of the cache.
     pub slots: Tensor,
+    /// Each page that is written, with the tokens that go there.
+    pub writes: Vec<(usize, Range<usize>)>,
     /// Where each sequence starts, and then where the last one ends.
     pub starts: Tensor,
     /// Where each sequence's last token is.
@@ -45,13 +47,17 @@ impl Batch {
         let width =
             sequences.iter().map(|each| each.tokens.len().div_ceil(PAGE)).fold(0, usize::max);
         let [mut ids, mut positions, mut slots, mut lasts, mut table] = [const { Vec::new() }; 5];
-        let mut starts = vec![0];
+        let (mut starts, mut writes) = (vec![0], Vec::<(_, Range<_>)>::new());
         for Sequence { tokens, cached, pages, .. } in sequences.iter_mut().map(|each| &mut **each) {
             pages.extend(free.take(tokens.len().div_ceil(PAGE) - pages.len()));
             for at in *cached..tokens.len() {
+                match writes.last_mut() {
+                    Some((page, written)) if *page == pages[at / PAGE] => written.end += 1,
+                    _ => writes.push((pages[at / PAGE], ids.len()..ids.len() + 1)),
+                }
                 ids.push(tokens[at]);
                 positions.push(at as i64);
-                slots.push((pages[at / PAGE] * PAGE + at % PAGE) as i64);
+                slots.push((at % PAGE) as i64);
             }
             *cached = tokens.len();
             starts.push(ids.len() as i64);
@@ -66,6 +72,7 @@ impl Batch {
             ids: vector(ids)?,
             positions: vector(positions)?,
             slots: vector(slots)?,
+            writes,
             starts: vector(starts)?,
             lasts: vector(lasts)?,
             pages: Tensor::from_vec(table, &[sequences.len(), width])?,

@@ -80,7 +80,7 @@ impl<'a> Model<'a> {
     /// Adds the batch to the cache, and gives the logits of each sequence's next token.
     pub fn forward(&mut self, batch: &Batch) -> Result<Tensor> {
         let [embed, add_rms_norm, linear, rotate, write_cache, attend, silu_mul] = &self.ops;
-        let Batch { ids, positions, slots, starts, lasts, pages } = batch;
+        let Batch { ids, positions, slots, writes, starts, lasts, pages } = batch;
         let Config { hidden_size, intermediate_size, rms_norm_eps: eps, rope_theta, .. } =
             *self.config;
         let (n, [h, g, e]) = (ids.len(), self.config.heads());
@@ -102,7 +102,14 @@ impl<'a> Model<'a> {
             let v = v.view().reshape(&[n, g, e])?;
             let mut y = attended.view_mut()?.reshape(&[n, h, e])?;
             rotate.call((&mut q, &mut k, positions, rope_theta))?;
-            write_cache.call((&k, &v, slots, &mut layer.keys, &mut layer.values))?;
+            // A worker gets a copy of what it writes, so that is one page and not the whole cache.
+            for (page, tokens) in writes {
+                let [k, v, slots] =
+                    [k.view(), v.view(), slots.view()].map(|it| it.narrow(0, tokens.clone()));
+                let [keys, values] = [&mut layer.keys, &mut layer.values]
+                    .map(|it| it.view_mut()?.narrow(0, *page..=*page));
+                write_cache.call((&k?, &v?, &slots?, &mut keys?, &mut values?))?;
+            }
             attend
                 .call_into((&q, &layer.keys, &layer.values, pages, starts, positions), (&mut y,))?;
             linear.call_into((&attended, &layer.out), (&mut x,))?;

@@ -24,8 +24,10 @@ pub(super) struct Arena {
 /// The description of a tensor's packed copy, in memory that starts at `start`.
 #[inline]
 fn packed(start: *mut u8, copied: &Copied<'_>) -> DLTensor {
-    let data = start.wrapping_add(copied.offset).cast();
-    DLTensor { data, byte_offset: 0, strides: std::ptr::null_mut(), ..*copied.tensor.as_raw() }
+    let (data, raw) = (start.wrapping_add(copied.offset).cast(), copied.tensor.as_raw());
+    // A description with strides is quicker to check.
+    let strides = if copied.tensor.is_contiguous() { raw.strides } else { std::ptr::null_mut() };
+    DLTensor { data, byte_offset: 0, strides, ..*raw }
 }
 
 impl Arena {

@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
@@ -53,7 +54,10 @@ impl Keeper {
         // Otherwise a program that failed to become a keeper would start itself without end.
         ensure!(std::env::var_os(entry::MARK).is_none(), OSError, "{} is set", entry::MARK);
         let (binary, (socket, theirs)) = (Binary::this(), Socket::pair()?);
-        let mut command = Command::new("/proc/self/exe");
+        // Under valgrind, only opening this path leads to the program.
+        let program =
+            File::options().read(true).custom_flags(libc::O_PATH).open("/proc/self/exe")?;
+        let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
         // In a group of its own, it is spared the terminal's signals, and outlives a kill of ours.
         command.arg0("opdock-worker").arg("--opdock-worker").stdin(theirs).process_group(0);
         command.env(entry::MARK, &binary.mark);

@@ -5,25 +5,36 @@
 use super::mapping::Mapping;
 use super::socket::Socket;
 use opdock_core::Result;
+use rustix::time::{ClockId, clock_gettime};
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU32};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 /// A longer message goes in pieces.
 const PIECE: usize = 60 << 10;
 /// In a piece's length: another follows, once this one has been answered.
 const MORE: u32 = 1 << 31;
-/// How long a side polls before it sleeps. Waking a core costs more than most small kernels.
-const POLL_TIME: Duration = Duration::from_micros(250);
-/// How long it polls without offering its core to other threads.
-const SPIN_TIME: Duration = Duration::from_micros(2);
+/// The nanoseconds for which a side polls before it sleeps. Waking a core can take 50,000.
+const POLL_TIME: u64 = 250_000;
+/// The first of those, in which it does not offer its core to other threads.
+const SPIN_TIME: u64 = 2_000;
+/// A busy thread that takes the offer keeps the core for milliseconds, though it would give way to
+/// one that wakes. So after a message has waited this long, none is made for many times as long.
+const LATE: u64 = 500_000;
+const PAUSE_FACTOR: u64 = 30;
+
+#[inline]
+fn now() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
 
 #[repr(C, align(64))]
 struct Mailbox {
     /// How many pieces have been put here. A short one shares this cache line.
     count: AtomicU32,
     len: AtomicU32,
+    posted_at: AtomicU64,
     body: UnsafeCell<[u8; PIECE]>,
 }
 
@@ -85,6 +96,8 @@ pub(crate) struct Channel {
     ours: usize,
     sent: u32,
     received: u32,
+    posted_at: u64,
+    yields_from: u64,
 }
 
 /// Sleeps until the socket is readable, or fails.
@@ -95,7 +108,15 @@ impl Channel {
 
     pub(crate) fn new(memory: Mapping, socket: Socket, side: Side) -> Self {
         assert!(memory.len() >= Self::BYTES);
-        Self { memory, socket, ours: side as usize, sent: 0, received: 0 }
+        Self {
+            memory,
+            socket,
+            ours: side as usize,
+            sent: 0,
+            received: 0,
+            posted_at: now(),
+            yields_from: 0,
+        }
     }
 
     #[inline]
@@ -131,11 +152,12 @@ impl Channel {
 
     #[inline]
     fn post(&mut self, piece: &[u8], flags: u32) {
-        self.sent = self.sent.wrapping_add(1);
+        (self.sent, self.posted_at) = (self.sent.wrapping_add(1), now());
         let mailbox = &self.shared().mailboxes[self.ours];
         // SAFETY: a piece fits, and the other side reads it only once the count has changed.
         unsafe { mailbox.body.get().cast::<u8>().copy_from(piece.as_ptr(), piece.len()) };
         mailbox.len.store(piece.len() as u32 | flags, Relaxed);
+        mailbox.posted_at.store(self.posted_at, Relaxed);
         mailbox.count.store(self.sent, SeqCst);
         if self.presence(1 - self.ours).is_asleep.load(SeqCst) != 0 {
             // If this fails, that side has enough to wake it already, or has gone.
@@ -145,8 +167,7 @@ impl Channel {
 
     /// Says whether a piece came while it polled.
     #[inline]
-    fn poll(&self) -> bool {
-        let start = Instant::now();
+    fn poll(&mut self) -> bool {
         loop {
             // On one core, the other side cannot answer while this one spins.
             let is_apart = self.show_core() != self.presence(1 - self.ours).core.load(Relaxed);
@@ -156,10 +177,21 @@ impl Channel {
                 }
                 std::hint::spin_loop();
             }
-            match start.elapsed() {
-                waited if waited > POLL_TIME => return false,
-                waited if waited > SPIN_TIME || !is_apart => std::thread::yield_now(),
-                _ => {}
+            let time = now();
+            let waited = time - self.posted_at;
+            if is_apart && waited < SPIN_TIME {
+                continue;
+            } else if waited > POLL_TIME || time < self.yields_from {
+                return false;
+            }
+            std::thread::yield_now();
+            if self.has_arrived() {
+                let (back, theirs) = (now(), &self.shared().mailboxes[1 - self.ours]);
+                let late = back.saturating_sub(theirs.posted_at.load(Relaxed).max(time));
+                if late > LATE {
+                    self.yields_from = back + PAUSE_FACTOR * late.min(20 * LATE);
+                }
+                return true;
             }
         }
     }
