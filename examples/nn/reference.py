@@ -1,4 +1,4 @@
-"""What the ops should compute. Try: opdock check examples/nn --reference examples/nn/reference.py"""
+"""What the ops should compute, for `opdock check --reference`."""
 
 from typing import Any
 

@@ -25,8 +25,10 @@ def test_the_readme(python):
     assert python(script).splitlines() == promised
 
 
-def test_the_guide(python, nn_path, tmp_path, monkeypatch):
-    script, promised = examples((ROOT / "docs/python.md").read_text())
+@pytest.mark.parametrize("page", ["python", "isolation", "checking"])
+def test_a_page(python, nn_path, tmp_path, monkeypatch, page):
+    script, promised = examples((ROOT / f"docs/{page}.md").read_text())
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "libnn.so").symlink_to(nn_path)
     monkeypatch.chdir(tmp_path)
     assert python(script).splitlines() == promised

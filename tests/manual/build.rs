@@ -4,7 +4,14 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-const PAGES: [&str; 4] = ["README.md", "docs/hosts.md", "docs/ops.md", "docs/backends.md"];
+const PAGES: [&str; 6] = [
+    "README.md",
+    "docs/hosts.md",
+    "docs/ops.md",
+    "docs/backends.md",
+    "docs/isolation.md",
+    "docs/checking.md",
+];
 
 fn main() -> io::Result<()> {
     let (mut programs, mut plugin) = (String::new(), String::new());

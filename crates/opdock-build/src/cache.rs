@@ -19,6 +19,8 @@ const OLD_SOURCES: &str = "sources";
 const RECEIVED: &str = "received-v1";
 /// The loader's copies of libraries. A process holds a shared lock on each that it runs.
 const COPIES: &str = "copies-v1";
+/// The cases that the checker has saved.
+const FAULTS: &str = "faults-v1";
 /// The file whose time says when a folder's contents were last wanted.
 pub(crate) const USED: &str = "used";
 
@@ -54,7 +56,8 @@ impl Cache {
 
     /// The bytes in all of opdock's files.
     pub fn size(&self) -> u64 {
-        let folders = [BUILDS, OLD_BUILDS, RECEIVED, COPIES].map(|name| self.root.join(name));
+        let folders =
+            [BUILDS, OLD_BUILDS, RECEIVED, FAULTS, COPIES].map(|name| self.root.join(name));
         folders.into_iter().chain(self.old_sources()).map(|path| size(&path)).sum()
     }
 
@@ -85,7 +88,11 @@ impl Cache {
                 files::remove(&path)?;
             }
         }
-        for folder in parts(&self.root.join(RECEIVED)).chain(self.old_sources()) {
+        for folder in [RECEIVED, FAULTS]
+            .iter()
+            .flat_map(|it| parts(&self.root.join(it)))
+            .chain(self.old_sources())
+        {
             prune(&folder)?;
         }
         for copy in parts(&self.root.join(COPIES)) {

@@ -1,9 +1,10 @@
-"""The commands in the README and in the pages on ops and backends run."""
+"""The commands in the README and in the pages on ops run."""
 
 import os
 import re
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ def shell(cli, repo, test_env, cargo_build):
     np.save(cli.folder / "x.npy", np.arange(1000, dtype="float32"))
     np.save(cli.folder / "w.npy", np.ones(1000, "float32"))
     environment = {**cli.env, "PATH": f"{cli.program.parent}{os.pathsep}{cli.env['PATH']}"}
+    environment["OPDOCK_PYTHON"] = sys.executable
 
     def run(page):
         script = "".join(code for code in blocks(repo / page, "sh") if code.startswith("opdock "))
@@ -61,3 +63,8 @@ def test_the_ops_page(shell, cli, repo):
 def test_the_backends_page(shell, cli):
     shell("docs/backends.md")
     np.testing.assert_array_equal(np.load(cli.folder / "y.npy"), np.arange(1, 1001))
+
+
+def test_the_pages_on_isolation_and_checking(shell):
+    assert shell("docs/isolation.md").startswith('{"y":[')
+    assert shell("docs/checking.md").count("ok   ") == 2

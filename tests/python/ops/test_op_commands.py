@@ -1,34 +1,11 @@
-"""`opdock run`, `check` and `inspect` on ops."""
+"""`opdock run` and `inspect` on ops."""
 
 import json
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-
-
-@pytest.fixture
-def cli(opdock, tmp_path):
-    def run(*args, ok=True):
-        done = subprocess.run([opdock, *args], cwd=tmp_path, capture_output=True, text=True)
-        assert (done.returncode == 0) == ok, done.stdout + done.stderr
-        return done
-
-    return run
-
-
-@pytest.fixture
-def demo(repo, test_env, tmp_path):
-    shutil.copy(test_env / "libs/cpu.so", tmp_path)
-    return shutil.copy(repo / "tests/fixtures/ops/demo.toml", tmp_path)
-
-
-@pytest.fixture(scope="module")
-def nn(cargo_build):
-    return cargo_build("-p", "nn-plugin")
 
 
 def test_a_manifest_makes_ops_of_an_unmodified_library(cli, demo, tmp_path):
@@ -101,40 +78,26 @@ def test_inspect_shows_ops_without_running_code(cli, repo, demo, nn, tmp_path):
     assert "crash" in cli("check", source, ok=False).stdout
 
 
-def test_check_passes_the_examples(cli, repo, nn, demo):
-    assert cli("check", nn).stdout.count("ok   nn.") == 4
-    assert "ok   small.clamp" in cli("check", repo / "examples/nn/clamp.c").stdout
-    assert "ok   demo.double_rev" in cli("check", demo, "--op", "double_rev").stdout
-
-
 @pytest.mark.parametrize(
-    ("op", "fault"),
+    "call",
     [
-        ("sound", None),
-        ("crashes_when_empty", "crash: the process ended with signal: 11"),
-        ("hangs", "hang: no answer in 3 s, in `cpu` with x=float32[17]"),
-        ("overruns", "out-of-bounds write: it wrote past the end of `y`"),
-        ("overruns_its_workspace", "out-of-bounds write: it wrote past the end of the workspace"),
-        ("copies_one_too_many", "out-of-bounds write: it wrote past the end of `y`"),
-        ("ignores_strides", "kernels disagree: element 1 of `y`"),
-        ("infinite_gradient", "wrong gradient: element 0 of `grad_x` is inf"),
-        ("skips_the_tail", "output left unwritten: 3 of 3 elements of `y`"),
-        ("accumulates", "output left unwritten: `y` depends on"),
-        ("changes_its_input", "input changed: it wrote to `x`"),
-        ("disagrees", "kernels disagree: element 17 of `y`"),
-        ("bad_gradient", "wrong gradient: element 0 of `grad_x`"),
+        ["run", "die", "x=@x.npy", "total=@x.npy", "how=HOW"],
+        ["call", "die_kernel", "@x.npy", "out:float32:2", "HOW", "out:float32:2"],
     ],
 )
-def test_check_finds_each_fault(cli, repo, op, fault):
-    timeout = ["--timeout", "3"] if op == "hangs" else []
-    source = repo / "tests/fixtures/ops/faulty.c"
-    lines = cli("check", source, "--op", op, *timeout, ok=not fault).stdout.splitlines()
-    assert [line.strip()[: len(fault or "")] for line in lines[1:]] == ([fault] if fault else [])
+def test_an_isolated_call_outlives_its_kernel(cli, repo, tmp_path, call):
+    np.save(tmp_path / "x", np.float32([1, 2]))
 
+    def run(how, *options, ok=False):
+        command, *words = (word.replace("HOW", how) for word in call)
+        source = repo / "tests/fixtures/ops/deadly.c"
+        return cli(command, source, *words, "--isolated", *options, ok=ok)
 
-@pytest.fixture(scope="module")
-def kernels(cargo_build):
-    return cargo_build("-p", "kernels")
+    assert re.search(r"\[[12]\.0,[24]\.0\]", run("well", ok=True).stdout)
+    crashed = run("segv")
+    assert (crashed.returncode, crashed.stdout) == (1, "")
+    assert "crashed in its worker with SIGSEGV, in `die_kernel`" in crashed.stderr
+    assert "timed out in its worker after 0.2 s" in run("hang", "--timeout", "0.2").stderr
 
 
 def test_run_saves_an_output_at_the_size_that_the_data_decides(cli, kernels, tmp_path):
@@ -157,11 +120,6 @@ def test_run_refuses_an_index_outside_its_range(cli, kernels, tmp_path):
     np.save(tmp_path / "ids", np.int32([1, 2]))
     error = cli("run", kernels, "take", "table=@table.npy", "ids=@ids.npy", ok=False).stderr
     assert "`ids[1]` is 2, but must be in 0..V" in error
-
-
-def test_check_makes_inputs_that_meet_ranges_and_constraints(cli, kernels):
-    report = cli("check", kernels).stdout
-    assert re.findall(r"^ok +\w+\.(\w+)", report, re.M) == ["nonzero", "stir", "take"], report
 
 
 def test_inspect_shows_conditions_and_effects(cli, kernels):

@@ -1,4 +1,4 @@
-//! Looks for a fault in one op.
+//! All the checks of one op on one case.
 
 mod agreement;
 mod compare;
@@ -6,30 +6,22 @@ mod gradients;
 mod guard;
 mod harness;
 mod kernel;
+mod search;
 mod shrink;
 mod trial;
 
 use crate::author::Reference;
 use crate::author::reference::Compute;
 use crate::case::{Case, Rigour};
-use crate::inputs::elements::Style;
-use crate::inputs::survey::survey;
-use crate::numbers;
 use crate::report::Fault;
 use opdock::internal::listing;
-use opdock::ops::schema::{Arity, Param};
 use opdock::ops::{Isa, Op, Target};
-use opdock::{Device, Error, Result, TensorRef, Value};
+use opdock::{Device, Error, Result};
 use opdock_worker::{Argument, Pool, kernel_arguments};
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 use trial::{Outcome, Results};
-
-/// A case with more elements gets no finite differences, and is repeated to look for a race.
-const SMALL: usize = 1024;
-/// Finite differences stop after this many, for each dtype.
-const GRADIENT_CHECKS: usize = 400;
 
 /// The device whose kernels are checked besides the CPU's, with its compute capability.
 pub(crate) struct Place(Device, Option<u32>);
@@ -199,131 +191,5 @@ impl<'a> Examiner<'a> {
             }
         }
         Ok(None)
-    }
-
-    /// Examines a case with and without the outputs that a caller may ask for.
-    fn examine_both_ways(
-        &self,
-        case: &Case,
-        with_gradients: bool,
-        repeats: usize,
-    ) -> Result<Option<String>, Stop> {
-        let refusal = self.examine(case, with_gradients, repeats)?;
-        if self
-            .op
-            .schema()
-            .outputs()
-            .iter()
-            .filter_map(|it| it.tensor())
-            .any(|it| it.arity == Arity::Optional && it.condition.is_none())
-        {
-            self.wants_optional_outputs.set(false);
-            self.examine(case, false, 0)?;
-            self.wants_optional_outputs.set(true);
-        }
-        Ok(refusal)
-    }
-
-    fn search_made_up(&self) -> Result<Option<(Fault, Case)>> {
-        let (mut dtype, mut budget, mut spares_harsh) = (None, 0, false);
-        for recipe in survey(&self.op, &self.targets) {
-            if spares_harsh && recipe.style == Style::Harsh {
-                continue;
-            } else if dtype.replace(recipe.dtype) != Some(recipe.dtype) {
-                budget = self.gradient_checks.get() + GRADIENT_CHECKS;
-            }
-            let case = recipe.case()?;
-            let with_gradients = recipe.style == Style::Plain
-                && case.len() <= SMALL
-                && (self.gradient_checks.get() < budget || recipe.mix != 0);
-            match self.examine_both_ways(
-                &case,
-                with_gradients,
-                if case.len() > SMALL { 3 } else { 0 },
-            ) {
-                Ok(_) => {}
-                Err(Stop::Error(error)) => return Err(error),
-                // A count of 2^63 rightly takes for ever.
-                Err(Stop::Found(found)) if found.kind == "hang" && recipe.has_vast_parameter() => {
-                    self.note("a vast parameter took too long", || found.detail);
-                    spares_harsh = true;
-                }
-                Err(Stop::Found(found)) => {
-                    let (recipe, found) = self.shrink(recipe, found)?;
-                    self.note_open_integers(&recipe.case()?);
-                    return Ok(Some((found, recipe.case()?)));
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    /// The fault may be in the schema, which says too little of an index.
-    fn note_open_integers(&self, case: &Case) {
-        let is_open = |(param, input): &(&Param, &Value)| {
-            let is_integer = |(_, it): (_, &TensorRef)| {
-                numbers::range_of(it.dtype()).is_some_and(|it| *it.end() > 1)
-            };
-            param.tensor().is_some_and(|it| it.range.is_none()) && input.tensors().any(is_integer)
-        };
-        if let Some((param, _)) = self.op.schema().inputs().iter().zip(&case.inputs).find(is_open) {
-            let advice = "if that is too many, give it a range such as `in 0..N`, or give cases";
-            self.note("the schema allows any integers", || {
-                format!("in `{}`; {advice}", param.name)
-            });
-        }
-    }
-
-    /// Only their author knows what else would be valid, so the smallest that fails is the one shown.
-    fn search_given(&self, mut cases: Vec<Case>) -> Result<Option<(Fault, Case)>> {
-        cases.sort_by_key(Case::len);
-        for case in cases {
-            let found = match self.examine_both_ways(
-                &case,
-                case.rigour == Rigour::Full && case.len() <= 16 * SMALL,
-                16,
-            ) {
-                Ok(None) => continue,
-                Ok(Some(refusal)) => Fault::new("case refused", refusal),
-                Err(Stop::Found(found)) => found,
-                Err(Stop::Error(error)) => return Err(error),
-            };
-            return Ok(Some((found, case)));
-        }
-        Ok(None)
-    }
-
-    /// The first fault, with a case that shows it. Without `cases`, inputs are made up.
-    pub(crate) fn search(&self, cases: Vec<Case>) -> Result<Option<(Fault, Option<Case>)>> {
-        let are_given = !cases.is_empty();
-        let needs_results = !are_given
-            || cases
-                .iter()
-                .any(|it| it.rigour != Rigour::Memory && it.tensors().all(|it| !it.is_empty()));
-        if let Some((fault, case)) =
-            if are_given { self.search_given(cases) } else { self.search_made_up() }?
-        {
-            return Ok(Some((fault, Some(case))));
-        }
-        let missed = self.targets.iter().filter(|target| !self.exercised.borrow().contains(target));
-        let missed: Vec<String> = missed.map(Target::to_string).collect();
-        let unchecked = if self.targets.is_empty() {
-            "none of its kernels can run here: try `--backend`".to_owned()
-        } else if !missed.is_empty() && !are_given {
-            format!("no made-up call succeeded in {}: give it cases", listing(&missed))
-        } else if self.reference.is_some() && !self.is_compared.get() && needs_results {
-            "the reference took no call".to_owned()
-        } else {
-            if !missed.is_empty() && needs_results {
-                self.note("no case reached", || listing(&missed));
-            }
-            if self.backward.is_some() && self.gradient_checks.get() == 0 {
-                self.note("its gradients were not checked", || {
-                    "that needs a pure op, and small calls in float32 or float64".into()
-                });
-            }
-            return Ok(None);
-        };
-        Ok(Some((Fault::new("not checked", unchecked), None)))
     }
 }

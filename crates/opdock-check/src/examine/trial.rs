@@ -87,8 +87,8 @@ impl Examiner<'_> {
         let inputs = params.iter().zip(given).map(fresh).collect::<Result<Vec<_>>>()?;
         let mut call = op.invoke().on(&launches);
         for (param, input) in params.iter().zip(&inputs) {
-            // SAFETY: each input that is written has just been copied.
             call = call.arg(if param.is_written() {
+                // SAFETY: each input that is written has just been copied.
                 unsafe { Arg::writable(input) }
             } else {
                 Arg::new(input)?

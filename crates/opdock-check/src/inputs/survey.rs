@@ -5,7 +5,7 @@ use super::recipe::{Recipe, dtypes};
 use super::{Goal, nearby_numbers};
 use fastrand::Rng;
 use opdock::DType;
-use opdock::ops::schema::{Arity, Condition, Kind, Literal, ScalarType, Schema};
+use opdock::ops::schema::{Arity, Condition, Dim, Kind, Literal, ScalarType, Schema};
 use opdock::ops::{Op, Target};
 
 /// Sizes for the names in turn, and for `...`. The larger lie around the widths of vectors and tiles.
@@ -48,6 +48,17 @@ impl Recipe<'_> {
     pub(crate) fn has_vast_parameter(&self) -> bool {
         self.style == Style::Harsh
             && self.literals.iter().any(|it| matches!(it, Literal::Int(it) if it.abs() >= 1 << 31))
+    }
+
+    /// The same with its longest axes cut to a share of their length, if it has any that are long.
+    pub(crate) fn cut_down(&self, share: usize) -> Option<Self> {
+        let mut cut = self.clone();
+        let part = |size: usize| if size > 1024 { size / share } else { size };
+        cut.dims.iter_mut().filter(|it| **it > 0).for_each(|it| *it = part(*it as usize) as i64);
+        cut.batch.iter_mut().chain([&mut cut.free]).for_each(|it| *it = part(*it));
+        cut.fixed.clear();
+        let is_cut = (&cut.dims, &cut.batch, cut.free) != (&self.dims, &self.batch, self.free);
+        is_cut.then(|| cut.solved(&Goal::default()))?
     }
 
     fn with_dim(mut self, slot: usize, size: i64) -> Self {
@@ -135,14 +146,16 @@ fn recipes<'a>(schema: &'a Schema, dtype: DType, random: &mut Rng) -> Vec<Recipe
         all.push(Recipe { free: long as usize, ..new(&[3, 2], &[2]).limited(8) });
         all.push(new(&[3, 2], &[long as usize]).limited(LARGE_WORK / 4));
     }
-    let has_batch = schema
-        .inputs()
-        .iter()
-        .filter_map(|it| it.tensor())
-        .any(|it| it.batch_at.is_some() || it.dims.is_none());
-    let side =
-        (LARGE_WORK as f64).powf(1.0 / (names + usize::from(has_batch)).max(1) as f64) as usize + 1;
-    all.push(Recipe { free: side.min(257), ..new(&[side], &[side.min(1025)][..has_batch.into()]) });
+    // For threads, whether they share out rows or the elements of one.
+    let tensors = || schema.inputs().iter().filter_map(|it| it.tensor());
+    let has_free = tensors().any(|it| it.dims.as_ref().is_none_or(|dims| dims.contains(&Dim::Any)));
+    let has_batch = tensors().any(|it| it.batch_at.is_some() || it.dims.is_none());
+    let axes = names + usize::from(has_free) + usize::from(has_batch);
+    let side = (LARGE_WORK as f64).powf(1.0 / axes.max(1) as f64) as usize + 1;
+    all.push(new(&[side], &[side][..has_batch.into()]));
+    if axes <= 3 {
+        all.extend((0..names).map(|slot| new(&[1], &[]).with_dim(slot, 65539)));
+    }
     all
 }
 

@@ -70,12 +70,12 @@ fn parent_of(process: i32) -> Option<i32> {
 }
 
 fn descendants(of: i32) -> Vec<i32> {
-    let all = std::fs::read_dir("/proc").unwrap().flatten();
-    let all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let is_below = |process: &i32| {
-        std::iter::successors(parent_of(*process), |it| parent_of(*it)).any(|it| it == of)
-    };
-    all.filter(is_below).collect()
+    let threads = std::fs::read_dir(format!("/proc/{of}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
+    let children: Vec<i32> =
+        lists.collect::<String>().split_whitespace().map(|it| it.parse().unwrap()).collect();
+    children.into_iter().flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }
 
 fn kill(process: i32) {
