@@ -42,8 +42,7 @@ def test_a_death_is_an_exception(deadly, how, error):
     assert_array_equal(total, 2 * X)
 
 
-@pytest.mark.parametrize("release_gil", [True, False])
-def test_ctrl_c_ends_a_call_and_a_wait_for_a_worker(python, deadly_path, release_gil):
+def test_ctrl_c_ends_a_call_and_a_wait_for_a_worker(python, deadly_path):
     script = """
         import os, signal, sys, threading, time, numpy, opdock
         plugin = opdock.install(sys.argv[1], isolated=True, workers=1, timeout=float("inf"))
@@ -57,19 +56,18 @@ def test_ctrl_c_ends_a_call_and_a_wait_for_a_worker(python, deadly_path, release
             except KeyboardInterrupt:
                 return True
 
-        first = nap()
-        nap.release_gil = sys.argv[2] == "True"
-        print(interrupted(), nap() != first, os.path.exists(f"/proc/{first}"))
-        nap.release_gil = True
+        worker = f"/proc/{numpy.asarray(nap())}"
+        print(os.path.exists(worker), interrupted(), os.path.exists(worker))
+        nap.release_gil = False  # With the GIL, the thread below would stop this one.
         threading.Thread(target=nap, args=(1_000_000,), daemon=True).start()
         time.sleep(0.2)
         print(interrupted())
     """
-    assert python(script, deadly_path, release_gil).split() == ["True", "True", "False", "True"]
+    assert python(script, deadly_path).split() == ["True", "True", "False", "True"]
 
 
 def nap(_):
-    return int(opdock.ops.deadly.nap(100))
+    return numpy.asarray(opdock.ops.deadly.nap(100)).item()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -122,9 +120,9 @@ def test_the_package_may_be_in_a_folder_with_any_name(python, deadly_path, tmp_p
     script = """
         import sys
         sys.path.insert(0, sys.argv[1])
-        import opdock
+        import numpy, opdock
         print(opdock.__file__.startswith(sys.argv[1]))
-        print(opdock.install(sys.argv[2], isolated=True).op("teardowns")())
+        print(numpy.asarray(opdock.install(sys.argv[2], isolated=True).op("teardowns")()))
     """
     assert python(script, tmp_path / "a b:$c", deadly_path).split() == ["True", "0"]
 

@@ -84,7 +84,8 @@ pub struct Function {
 
 impl Function {
     pub fn new(inner: opdock::Function, about: About) -> Self {
-        Self { entry: Entry::of::<Self>(), inner, about, declared: OnceLock::new() }
+        let is_isolated = matches!(&about.origin, Origin::Plugin(plugin) if plugin.isolated());
+        Self { entry: Entry::of::<Self>(is_isolated), inner, about, declared: OnceLock::new() }
     }
 
     pub fn anonymous(inner: opdock::Function) -> Self {

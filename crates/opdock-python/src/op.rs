@@ -84,7 +84,7 @@ pub fn describe(
 
 impl Op {
     pub fn new(inner: ops::Op, backend: Option<Py<Backend>>) -> Self {
-        Self { entry: Entry::of::<Self>(), inner, backend }
+        Self { entry: Entry::of::<Self>(inner.declaration().isolated), inner, backend }
     }
 
     /// The op, unless it is tied to a backend.

@@ -46,7 +46,7 @@ impl Plugin {
 
     /// Whether its code runs in worker processes.
     #[getter]
-    fn isolated(&self) -> bool {
+    pub fn isolated(&self) -> bool {
         self.0.is_isolated()
     }
 
@@ -70,7 +70,7 @@ impl Plugin {
 
     /// A function that follows reloads.
     fn function<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, Function>> {
-        let handle = self.0.function(name).raise()?;
+        let handle = py.detach(|| self.0.function(name)).raise()?;
         // SAFETY: the arguments are only passed on.
         let function =
             opdock::Function::variadic(move |call| unsafe { call.forward(&handle.current()?) });

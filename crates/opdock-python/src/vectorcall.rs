@@ -40,11 +40,13 @@ pub trait Vectorcall: PyClass<Frozen = True> + Sync + Into<PyClassInitializer<Se
 pub struct Entry {
     enter: ffi::vectorcallfunc,
     releases_gil: AtomicBool,
+    /// It may wait for a worker whose caller needs the GIL, so it never keeps that.
+    is_isolated: bool,
 }
 
 impl Entry {
-    pub fn of<T: Vectorcall>() -> Self {
-        Self { enter: enter::<T>, releases_gil: true.into() }
+    pub fn of<T: Vectorcall>(is_isolated: bool) -> Self {
+        Self { enter: enter::<T>, releases_gil: true.into(), is_isolated }
     }
 
     #[inline]
@@ -53,7 +55,7 @@ impl Entry {
     }
 
     pub fn release_gil(&self, release: bool) {
-        self.releases_gil.store(release, Relaxed);
+        self.releases_gil.store(release || self.is_isolated, Relaxed);
     }
 }
 

@@ -87,6 +87,13 @@ pub(super) fn keep(socket: Socket, host: Pid) -> Result<()> {
     let changed = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
     CHILD_CHANGED.store(changed.as_raw_fd(), Relaxed);
     set_handler(libc::SIGCHLD, on_child as *const () as libc::sighandler_t);
+    // The host's thread may have blocked any signal.
+    // SAFETY: the set is initialised before it is read.
+    unsafe {
+        let mut none = std::mem::MaybeUninit::uninit();
+        libc::sigemptyset(none.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());
+    }
     // A kernel may print, to a pipe that has closed or to a terminal that is the host's.
     set_handler(libc::SIGPIPE, libc::SIG_IGN);
     set_handler(libc::SIGTTOU, libc::SIG_IGN);

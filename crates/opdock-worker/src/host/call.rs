@@ -16,6 +16,8 @@ pub(super) struct Callee<'a> {
     pub(super) name_of: &'a dyn Fn(usize) -> String,
     /// Whether what it may write has not been checked for overlap.
     pub(super) may_overlap: bool,
+    /// Whether its caller will take a result. If not, the call fails after all.
+    pub(super) accepts: &'a dyn Fn(&Value) -> bool,
 }
 
 impl Callee<'_> {
@@ -34,8 +36,10 @@ impl Callee<'_> {
         for (at, arg) in args.iter().enumerate() {
             request.add(arg, at, (self.role_of)(at)).context(|| (self.name_of)(at))?;
         }
-        let commit = |arena: &Arena| {
-            if self.may_overlap {
+        let commit = |arena: &Arena, result: &Value| {
+            if !(self.accepts)(result) {
+                return Ok(());
+            } else if self.may_overlap {
                 self.check_apart(&request.copies, arena)?;
             }
             // SAFETY: this function's contract is the same.

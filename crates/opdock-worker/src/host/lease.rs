@@ -65,10 +65,10 @@ impl<'a> Lease<'a> {
     }
 
     /// Ends the slot's processes, unless its worker has a state or an object.
-    pub(super) fn rest(&mut self) {
+    fn rest(&mut self) {
         self.forget_dropped();
         if self.slot().worker.as_ref().is_none_or(|worker| worker.stateful.is_empty()) {
-            *self.slot() = Slot::default();
+            *self.slot() = Slot { has_rested: true, ..Slot::default() };
         }
     }
 
@@ -101,7 +101,7 @@ fn end(slot: &mut Slot, cause: Cause) -> Option<Death> {
 impl Drop for Lease<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.pool.is_retired() {
+        if self.pool.is_retired() && !self.slot().has_rested {
             self.rest();
         } else if self.slot().drops_seen != Pool::drops() {
             self.forget_dropped();
@@ -163,15 +163,15 @@ impl Session<'_> {
 
     /// Sends a request that writes no tensor.
     pub(super) fn send(&mut self, request: &Outgoing<'_>) -> Result<Value, Failure> {
-        self.send_then(request, |_| Ok(()))
+        self.send_then(request, |_, _| Ok(()))
     }
 
-    /// Sends a request. If all of the answer is sound, `commit` then gets the arena.
+    /// Sends a request. If all of the answer is sound, `commit` then gets the arena and the result.
     #[inline]
     pub(super) fn send_then(
         &mut self,
         request: &Outgoing<'_>,
-        commit: impl FnOnce(&Arena) -> Result<()>,
+        commit: impl FnOnce(&Arena, &Value) -> Result<()>,
     ) -> Result<Value, Failure> {
         request.remotes.iter().try_for_each(|remote| self.provide(remote))?;
         self.provide_memory(request)?;
@@ -200,7 +200,8 @@ impl Session<'_> {
         });
         read.map_err(|why| Failure::Fatal(why.into()))?;
         returned.iter().for_each(|remote| self.remember(remote));
-        self.worker.arena.as_ref().map_or(Ok(()), commit)?;
-        Ok(values.pop().unwrap_or_default())
+        let result = values.pop().unwrap_or_default();
+        self.worker.arena.as_ref().map_or(Ok(()), |arena| commit(arena, &result))?;
+        Ok(result)
     }
 }

@@ -4,9 +4,10 @@ use super::call::Callee;
 use super::remote::{Origin, Remote};
 use super::request::Role;
 use crate::child::services::HOOKED;
+use opdock_core::abi::kTVMFFIInt;
 use opdock_core::{Call, Callable, Context, Function, Result, Value, ensure};
 use opdock_ops::Declaration;
-use opdock_ops::schema::{KernelArg, Layout, Param};
+use opdock_ops::schema::{Dim, KernelArg, Layout, Param, TensorType};
 use std::sync::Arc;
 
 /// What is known of one of a kernel's arguments.
@@ -74,6 +75,44 @@ struct Kernel {
     remote: Arc<Remote>,
     op_name: Arc<str>,
     arguments: Arc<[Argument]>,
+    /// For each size that the data decides, its name's position, and the output that has its bound.
+    bounds: Vec<(usize, usize, TensorType)>,
+}
+
+impl Kernel {
+    /// The op checks this too, but only once the written tensors would have been brought back.
+    fn are_within_bounds(&self, answer: &Value, args: &[Value]) -> bool {
+        let is_within = |(size, (slot, at, output)): (&Value, &(usize, usize, TensorType))| {
+            let mut axes = args[*at]
+                .as_tensor()
+                .and_then(|it| output.split(it.shape()))
+                .into_iter()
+                .flat_map(|it| it.0);
+            let bound = axes.find(|(dim, _)| matches!(dim, Dim::Bounded(_, own, _) if own == slot));
+            size.type_index() == kTVMFFIInt
+                && size.get().is_ok_and(|size: usize| bound.is_none_or(|(_, most)| size <= *most))
+        };
+        let sizes = || answer.items().unwrap_or(std::slice::from_ref(answer).into());
+        self.bounds.is_empty()
+            || sizes().len() == self.bounds.len() && sizes().iter().zip(&self.bounds).all(is_within)
+    }
+}
+
+fn bounds_of(declared: &Declaration<Function>) -> Result<Vec<(usize, usize, TensorType)>> {
+    let (schema, args) = (&declared.schema, declared.kernel_args()?);
+    let find = |slot: usize| {
+        args.iter().enumerate().find_map(|(at, arg)| {
+            let KernelArg::Param(position) = arg else { return None };
+            let tensor = schema.params()[*position].tensor()?;
+            let is_bound = |dim: &Dim| matches!(dim, Dim::Bounded(_, own, _) if *own == slot);
+            tensor.dims.iter().flatten().any(is_bound).then(|| (slot, at, tensor.clone()))
+        })
+    };
+    schema
+        .bounds()
+        .iter()
+        .map(|bound| find(bound.slot).ok_or_else(|| "a bound is in no output".into()))
+        .collect()
 }
 
 impl Callable for Kernel {
@@ -96,9 +135,16 @@ impl Callable for Kernel {
         let role_of = |at: usize| self.arguments[at].role;
         let name_of =
             |at: usize| format!("`{}`", self.arguments.get(at).map_or("?", |it| &it.name));
+        let accepts = |answer: &Value| self.are_within_bounds(answer, &call);
         let (remote, subject) = (&self.remote, &*self.op_name);
-        let callee =
-            Callee { remote, subject, role_of: &role_of, name_of: &name_of, may_overlap: false };
+        let callee = Callee {
+            remote,
+            subject,
+            role_of: &role_of,
+            name_of: &name_of,
+            may_overlap: false,
+            accepts: &accepts,
+        };
         // SAFETY: the loop above has found that the caller lets each such tensor be written.
         unsafe { callee.call(&call) }
     }
@@ -132,6 +178,7 @@ pub fn isolate(
 ) -> Result<Declaration<Function>> {
     let op_name: Arc<str> = format!("{plugin}.{}", declared.schema.name()).into();
     let arguments: Arc<[Argument]> = kernel_arguments(&declared).context(|| &op_name)?.into();
+    let bounds = bounds_of(&declared)?;
     let (before, after) = (declared.before.take(), declared.after.take());
     declared.kernels.retain(|(target, _)| target.device.is_cpu());
     for (_, kernel) in &mut declared.kernels {
@@ -144,6 +191,7 @@ pub fn isolate(
             remote,
             op_name: op_name.clone(),
             arguments: arguments.clone(),
+            bounds: bounds.clone(),
         });
     }
     declared.setup = declared.setup.take().map(|setup| set_up(&declared, setup)).transpose()?;

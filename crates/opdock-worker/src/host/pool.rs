@@ -117,7 +117,7 @@ impl Pool {
         self.0.deaths.load(Relaxed)
     }
 
-    /// From now on, a worker lasts only while it has a call, a state or an object.
+    /// Ends each worker, once it has no call, no state and no object. A later call starts another.
     pub fn retire(&self) {
         self.0.is_retired.store(true, Relaxed);
         drop(self.idle());

@@ -122,6 +122,7 @@ impl Callable for Handle {
             role_of: &role_of,
             name_of: &name_of,
             may_overlap: true,
+            accepts: &|_| true,
         };
         // SAFETY: only what the caller lets be written has such a role.
         unsafe { callee.call(&call) }

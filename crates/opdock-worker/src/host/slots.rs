@@ -14,6 +14,8 @@ pub(super) struct Slot {
     pub(super) keeper: Option<Keeper>,
     /// How many values had been dropped when its worker last forgot those.
     pub(super) drops_seen: u64,
+    /// Its processes have been ended since the pool was retired.
+    pub(super) has_rested: bool,
 }
 
 pub(super) struct Slots {

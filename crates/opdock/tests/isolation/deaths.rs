@@ -72,6 +72,16 @@ fn an_error_or_a_write_to_an_input_changes_nothing_and_keeps_the_worker() {
 }
 
 #[test]
+fn a_size_past_its_bound_changes_nothing() {
+    let (claim, mut x) = (deadly(isolated("boasts")).op("claim").unwrap(), vector(&[0.0, 0.0]));
+    for size in [-1, 3] {
+        assert_fails(claim.call((&mut x, size)), &["not from 0 to the bound"]);
+    }
+    claim.call((&mut x, 2)).unwrap();
+    assert_eq!(x.as_slice::<f32>().unwrap(), [1.0, 0.0]);
+}
+
+#[test]
 fn a_hang_is_a_timeout() {
     let plugin = deadly(isolated("slow").timeout(Duration::from_millis(500)));
     let keeper = parent_of(worker(&plugin, 0)).unwrap();

@@ -16,7 +16,7 @@ fn threads_call_at_once_on_no_more_workers_than_allowed() {
 #[test]
 fn an_idle_worker_sleeps_and_an_uninstall_ends_it() {
     let plugin = deadly(isolated("asleep"));
-    let (op, process) = (plugin.op("add").unwrap(), worker(&plugin, 0));
+    let (nap, process) = (plugin.op("nap").unwrap(), worker(&plugin, 0));
     die(&plugin, "child").unwrap();
     let keeper = parent_of(process).unwrap();
     let switches = || {
@@ -34,7 +34,7 @@ fn an_idle_worker_sleeps_and_an_uninstall_ends_it() {
     assert_eq!(all.len(), 3);
     plugins::uninstall("asleep").unwrap();
     eventually(|| !all.iter().any(|it| is_running(*it)));
-    op.call((&vector(&[1.0]),)).unwrap();
+    assert_eq!(number(nap.call(())), number(nap.call(())));
 }
 
 /// The process's descriptors, mappings, and kilobytes of memory.
@@ -56,7 +56,7 @@ fn eight_threads_call_through_a_thousand_kills() {
     let call = |step: f32| {
         let (x, mut total, mut sum) = (vector(&[step; 64]), vector(&[0.0; 64]), 0.0);
         while !is_over.load(Relaxed) {
-            match op.call((&x, &mut total, "")) {
+            match op.call((&x, &mut total, if sum % 2.0 == 0.0 { "dawdle" } else { "" })) {
                 Ok(y) => {
                     sum += step;
                     assert_eq!(y.get::<Tensor>().unwrap().as_slice::<f32>().unwrap(), [sum; 64]);
@@ -85,7 +85,7 @@ fn eight_threads_call_through_a_thousand_kills() {
         is_over.store(true, Relaxed);
         usages
     });
-    assert!(failed.into_inner() > 0);
+    assert!(failed.into_inner() > 100);
     // The workers that are starting at the moment of each count make a small difference.
     for (at, slack) in [24, 40, 4096].into_iter().enumerate() {
         assert!(late[at] <= early[at] + slack, "{early:?} became {late:?}");
@@ -164,11 +164,16 @@ fn nothing_outlives_a_host_that_is_killed() {
 }
 
 #[test]
-fn a_host_that_ignores_its_children_still_learns_the_cause() {
+fn a_host_that_ignores_its_children_and_blocks_signals_still_learns_the_cause() {
     if is_own_process(&[]) {
         library();
-        // SAFETY: ignoring a signal runs no handler.
-        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
-        opdock_testkit::assert_fails(die(&deadly(isolated("careless")), "abort"), &["SIGABRT"]);
+        // SAFETY: no handler runs, and the set is initialised before it is read.
+        unsafe {
+            let mut all = std::mem::MaybeUninit::uninit();
+            libc::sigfillset(all.as_mut_ptr());
+            libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), std::ptr::null_mut());
+            libc::signal(libc::SIGCHLD, libc::SIG_IGN);
+        }
+        opdock_testkit::assert_fails(die(&deadly(isolated("careless")), "raise"), &["SIGSEGV"]);
     }
 }
