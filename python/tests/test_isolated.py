@@ -66,6 +66,34 @@ def test_ctrl_c_ends_a_call_and_a_wait_for_a_worker(python, deadly_path):
     assert python(script, deadly_path).split() == ["True", "True", "False", "True"]
 
 
+def test_ctrl_c_is_not_lost_in_a_frameworks_error_and_a_handler_cannot_hang(python, deadly_path):
+    script = """
+        import signal, sys, warnings, torch, opdock, opdock.torch
+        warnings.simplefilter("ignore")
+        plugin = opdock.install(sys.argv[1], isolated=True, workers=1)
+        nap = opdock.torch.register(plugin).nap
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            with torch.inference_mode():
+                signal.setitimer(signal.ITIMER_REAL, 0.5)
+                try:
+                    nap(30_000)
+                except Exception:
+                    pass
+                for _ in range(1000):
+                    pass
+        except KeyboardInterrupt:
+            print("stopped")
+        signal.signal(signal.SIGALRM, lambda *_: plugin.op("nap")())
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        try:
+            plugin.op("nap")(30_000)
+        except RuntimeError as error:
+            print("signal handler" in str(error))
+    """
+    assert python(script, deadly_path).split() == ["stopped", "True"]
+
+
 def nap(_):
     return numpy.asarray(opdock.ops.deadly.nap(100)).item()
 

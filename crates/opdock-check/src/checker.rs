@@ -2,6 +2,7 @@
 
 use crate::author::{Cases, Reference, saved};
 use crate::case::Case;
+use crate::examine::reference::{REFERENCE_FAILED, WRONG_RESULT};
 use crate::examine::{self, Examiner, Place};
 use crate::report::{Fault, Report};
 use opdock::internal::{did_you_mean, listing};
@@ -214,7 +215,11 @@ impl Checker {
                 Ok(path) => fault.case = path,
                 Err(error) => report.notes.push(format!("its case cannot be saved: {error}")),
             }
-            fault.command = fault.case.as_ref().map(|path| self.command(name, path));
+            // Without the reference, the command would find nothing.
+            let has_file = self.options.reference.as_ref().is_some_and(|it| it.path.is_some());
+            let can_repeat = has_file || ![WRONG_RESULT, REFERENCE_FAILED].contains(&fault.kind);
+            fault.command =
+                fault.case.as_ref().filter(|_| can_repeat).map(|path| self.command(name, path));
             report.fault = Some(fault);
         }
         Ok(report)

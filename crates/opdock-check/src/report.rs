@@ -13,7 +13,7 @@ pub struct Fault {
     pub detail: String,
     /// The file with the smallest call that was found to show it.
     pub case: Option<PathBuf>,
-    /// The shell command that makes that call again.
+    /// The shell command that makes that call again, unless it needs a reference that has no file.
     pub command: Option<String>,
 }
 
@@ -53,7 +53,11 @@ impl fmt::Display for Report {
         };
         if let Some(fault) = &self.fault {
             line(fault.kind, &fault.detail)?;
-            fault.command.iter().try_for_each(|command| line("repeat", command))?;
+            match (&fault.command, &fault.case) {
+                (Some(command), _) => line("repeat", command)?,
+                (None, Some(case)) => line("case", &case.to_string_lossy())?,
+                (None, None) => {}
+            }
         }
         self.notes.iter().try_for_each(|note| line("note", note))
     }

@@ -26,7 +26,11 @@ fn a_reference_in_rust_decides_and_a_saved_case_repeats_the_fault() {
     let wrong = Options::new().reference(power(3)).save_in(folder.path());
     let fault = check("faulty.sound", wrong.clone()).unwrap().fault.unwrap();
     assert_eq!(fault.kind, "wrong result");
-    assert!(fault.detail.ends_with("with x=float32[1]"), "{}", fault.detail);
+    assert!(
+        fault.detail.contains("with x=float32[1] (") && fault.command.is_none(),
+        "{}",
+        fault.detail
+    );
     let again = check("sound", wrong.cases(Cases::open(fault.case.unwrap()).unwrap())).unwrap();
     assert_eq!(again.fault.unwrap().detail, fault.detail);
 }

@@ -32,6 +32,10 @@ impl opdock_torch::Owner for Current {
     }
 
     fn failed(&self, error: &Error) {
+        // A signal handler's exception must be raised even where nothing asks for this one.
+        if error.kind() == "KeyboardInterrupt" {
+            return;
+        }
         with_gil(|py| {
             let exception = to_exception(py, error).into_value(py);
             drop(LAST_FAILURE.replace(Some((error.message().into_owned(), exception))));

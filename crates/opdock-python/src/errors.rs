@@ -70,7 +70,8 @@ pub fn exception_for(py: Python<'_>, error: &Error, causes: usize) -> PyErr {
 #[cold]
 pub fn to_exception(py: Python<'_>, error: &Error) -> PyErr {
     // A kernel that was interrupted has left the signal handler's exception pending.
-    attached(py, || PyErr::take(py).unwrap_or_else(|| exception_for(py, error, 0)))
+    let pending = || PyErr::take(py).or_else(|| crate::interrupts::take(error));
+    attached(py, || pending().unwrap_or_else(|| exception_for(py, error, 0)))
 }
 
 /// Says which argument an exception is about.

@@ -11,6 +11,7 @@ mod errors;
 mod fork;
 mod function;
 mod interpreter;
+mod interrupts;
 mod module;
 mod namespace;
 mod object;
@@ -73,6 +74,7 @@ mod _native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         // The runtime's first use takes the loader's lock.
         module.py().detach(interpreter::lend_signal_check).raise()?;
+        opdock::plugins::on_wait(interrupts::check);
         module.py().detach(opdock_cli::register_backends).raise()?;
         let path = module.py().import("sys")?.getattr("path")?;
         opdock_cuda_backend::search_packages_in(

@@ -12,6 +12,7 @@ mod link;
 
 pub use child::faults::on_fault;
 pub use child::services::{SERVICES, Service};
+pub use host::interrupt::on_wait;
 pub use host::library::IsolatedLibrary;
 pub use host::op::{Argument, isolate, kernel_arguments};
 pub use host::pool::Pool;

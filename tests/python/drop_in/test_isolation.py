@@ -21,4 +21,7 @@ def test_a_crash_is_an_error(ours, repo, tmp_path):
     library = tmp_path / "deadly.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-I", include, source, "-o", library], check=True)
     first, *_, last = ours("-c", PROGRAM, library).splitlines()
-    assert (first, last) == ("deadly.die crashed in its worker with SIGABRT, in `die_kernel`", "[2.]")
+    assert (first, last) == (
+        "deadly.die crashed in its worker with SIGABRT, in `die_kernel`",
+        "[2.]",
+    )

@@ -49,9 +49,10 @@ FAULTS = {
     "accumulates": "output left unwritten: `y` depends on",
     "changes_its_input": "input changed: it wrote to `x`",
     "disagrees": r"kernels disagree: `y\[17\]` .* x=float32\[18\]",
+    "all_ones": "invalid bool: `y`",
     "wavers": "not repeatable: `y` differs",
     "rare_kernel": "output left unwritten: .* in `cpu when N == 1000`",
-    "ragged_but_for_pairs": r"crash: .* x=float32\[2\], starts=int32\[2\]",
+    "ragged_but_for_pairs": r"crash: .* x=float32\[2\] .*, starts=int32\[2\] \(0, 2\)",
     "unbounded_index": "out-of-bounds read: .* `x`",
     "last_index": "out-of-bounds read: it read past the end of `x`",
     "most_negative": "crash: .* SIGFPE",
@@ -91,13 +92,26 @@ def test_what_was_not_exercised_does_not_pass(faulty, op, reason):
         ("return np.maximum(x, 0) * 1.001", "wrong result: `y[0]` is"),
         ("return np.sqrt(x) ** 2", "is 0.0, and the reference gives NaN"),
         ("return np.maximum(x, 0)[None]", "has shape [1], and the reference gives [1, 1]"),
-        ("return 1 / 0", "not checked: the reference took no call"),
+        ("return np.float32(np.float16(x)).clip(0)", "wrong result"),
+        ("return np.maximum(x, 0) if len(x) < 9 else typo", "reference failed: NameError"),
+        ("raise NotImplementedError", "not checked: the reference took no call"),
     ],
 )
 def test_a_reference_decides(faulty, tmp_path, body, fault):
     (tmp_path / "reference.py").write_text(f"{IMPORTS}def relu(x): {body}")
     report = faulty("relu", "--reference", "reference.py", ok=not fault).stdout
     assert (fault or "ok   faulty.relu") in report and "noise" not in report
+
+
+def test_rounding_is_no_fault_but_small_results_count(faulty, tmp_path):
+    (tmp_path / "reference.py").write_text(
+        "def thirds(x, seed): return (x / 3 * 1000).astype('int32')\n"
+        "def shares(x): return x / len(x)"
+    )
+    (tmp_path / "cases.py").write_text(f"{IMPORTS}def thirds(): yield np.float32([1]), 2**64 - 1")
+    faulty("thirds", "--reference", "reference.py", ok=True)
+    faulty("thirds", "--reference", "reference.py", "--cases", "cases.py", ok=True)
+    assert "wrong result" in faulty("shares", "--reference", "reference.py").stdout
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ impl Reference {
 
     /// Adds the function for an op, which is named without its plugin. The function gets the inputs
     /// in order, replaces those that are `mut` with their new values, and returns the outputs.
-    /// It may refuse a call with an error.
+    /// It may refuse a call with a `NotImplementedError`.
     pub fn function(
         mut self,
         op: &str,

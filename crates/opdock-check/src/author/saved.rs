@@ -63,13 +63,21 @@ impl Saved {
     }
 }
 
+/// A seed of 64 bits as the signed integer that means the same, and that JSON keeps whole.
+fn as_kernel_gets(parameter: &Value) -> Value {
+    match parameter.integer_words() {
+        Some([bits, 0]) => (*bits).into(),
+        _ => parameter.clone(),
+    }
+}
+
 /// The file appears whole or not at all.
 pub(crate) fn write(path: &Path, op: &Op, case: &Case) -> Result<()> {
     let (mut tensors, mut parameters) = (Vec::new(), Map::new());
     for (param, input) in op.schema().inputs().iter().zip(&case.inputs) {
         let (name, items) = (&param.name, input.tensors().map(|(_, tensor)| tensor));
         match &param.kind {
-            Kind::Scalar(_) => _ = parameters.insert(name, plain(input))?,
+            Kind::Scalar(_) => _ = parameters.insert(name, plain(&as_kernel_gets(input)))?,
             Kind::Tensor(it) if it.arity == Arity::Variadic => {
                 parameters.insert(format!("*{name}"), items.clone().count())?;
                 tensors.extend(items.zip(0..).map(|(tensor, at)| (format!("{name}.{at}"), tensor)));

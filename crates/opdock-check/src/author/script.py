@@ -29,6 +29,16 @@ def decode(message: bytes) -> Any:
     return json.loads(message[8:start], object_hook=array)
 
 
+def exact(value: object) -> object:
+    """Spells out each large seed, which the other side's JSON would round."""
+    if isinstance(value, dict):
+        return {key: exact(it) for key, it in value.items()}
+    if isinstance(value, list | tuple):
+        return [exact(it) for it in value]
+    is_large = isinstance(value, int | np.integer) and int(value) >= 2**63
+    return {"opdock.unsigned": str(value)} if is_large else value
+
+
 def encode(value: object) -> bytes:
     data = bytearray()
 
@@ -46,7 +56,7 @@ def encode(value: object) -> bytes:
         data.extend(array.astype(array.dtype.newbyteorder("="), copy=False).tobytes())
         return {ARRAY: [array.dtype.name, array.shape, first, len(data)]}
 
-    text = json.dumps(value, default=describe).encode()
+    text = json.dumps(exact(value), default=describe).encode()
     return len(text).to_bytes(8, "little") + text + data
 
 
@@ -74,7 +84,7 @@ def respond(functions: Mapping[str, Any], question: str, op: str, inputs: list[A
 def explain(error: BaseException) -> bytes:
     places = [it for it in traceback.extract_tb(error.__traceback__) if it.filename[0] != "<"]
     place = f" at {os.path.basename(places[0].filename)}:{places[0].lineno}" if places else ""
-    return encode({"error": f"{type(error).__name__}{place}: {error}"})
+    return encode({"error": [type(error).__name__, f"{type(error).__name__}{place}: {error}"]})
 
 
 def answer(functions: Mapping[str, Any], message: bytes) -> bytes:

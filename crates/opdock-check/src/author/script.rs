@@ -3,7 +3,7 @@
 use crate::numbers;
 use opdock::abi::{kTVMFFIDataType, kTVMFFIDevice};
 use opdock::internal::lock;
-use opdock::{Context, DType, Map, Result, Tensor, Value, ensure, error, json};
+use opdock::{BigInt, Context, DType, Error, Map, Result, Tensor, Value, ensure, error, json};
 use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 /// The Python side. Its `answer` takes the functions by name and a message, and gives a message.
 pub const SOURCE: &str = include_str!("script.py");
 const ARRAY: &str = "opdock.array";
+const UNSIGNED: &str = "opdock.unsigned";
 
 type Exchange = dyn Fn(&[u8]) -> Result<Vec<u8>> + Send + Sync;
 
@@ -65,6 +66,10 @@ fn with_tensors(value: &Value, data: &[u8]) -> Result<Value> {
                 bytes.ok_or_else(|| error!(TypeError, "cannot read an array of {dtype}"))?,
             );
             Ok(tensor.into())
+        }
+        Some([(key, digits)]) if key.to_str()? == UNSIGNED => {
+            let bits: u64 = digits.to_str()?.parse().map_err(|_| "an integer has over 64 bits")?;
+            Ok(BigInt::from_words(&[bits.cast_signed(), 0]).into())
         }
         Some(entries) => {
             let entries =
@@ -147,7 +152,13 @@ impl Script {
         let reply: Map = json::parse(&String::from_utf8_lossy(text))?.get()?;
         Ok(match (reply.get("answer")?, reply.get("error")?) {
             (Some(answer), _) => with_tensors(answer, data),
-            (_, failure) => Err(Value::from(failure.cloned()).to_str()?.into()),
+            (_, failure) => {
+                let (kind, text): (String, String) = Value::from(failure.cloned()).get()?;
+                Err(Error::new(
+                    if kind == "NotImplementedError" { &kind } else { "RuntimeError" },
+                    &text,
+                ))
+            }
         })
     }
 }

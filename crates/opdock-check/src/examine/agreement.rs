@@ -1,29 +1,18 @@
-//! Compares a kernel's results with those of other kernels, and with the author's reference.
+//! Compares a kernel's results with those of other kernels.
 
-use super::compare::{EXACT_INTEGERS, Slack, as_floats, difference};
+use super::compare::{EXACT_INTEGERS, Slack, difference};
 use super::kernel::USUAL;
-use super::trial::{Outcome, Results, named};
+use super::trial::{Outcome, Results};
 use super::{Examiner, Fault, Stop};
 use crate::case::{Case, Rigour, map_tensors};
 use crate::inputs::recipe::dtypes;
 use crate::numbers;
 use opdock::ops::Target;
-use opdock::{DType, Result, TensorRef, Value, fail};
+use opdock::{DType, Result, Value};
 
-fn has_vast_integers(case: &Case) -> bool {
+pub(super) fn has_vast_integers(case: &Case) -> bool {
     let integers = case.tensors().filter_map(|it| numbers::integers(it).ok()?);
     integers.flatten().any(|it| it.abs() > EXACT_INTEGERS)
-}
-
-fn widened(tensor: &TensorRef) -> Result<opdock::Tensor> {
-    numbers::converted(tensor, DType::F64)
-}
-
-/// The same numbers, as far as `float32` can tell.
-fn nudged(tensor: &TensorRef) -> Result<opdock::Tensor> {
-    let Some(mut all) = numbers::integers(tensor)? else { return tensor.to_contiguous() };
-    all.iter_mut().for_each(|it| *it -= *it / EXACT_INTEGERS * 2);
-    numbers::from_integers(tensor.dtype(), tensor.shape(), &all)
 }
 
 impl Examiner<'_> {
@@ -51,7 +40,8 @@ impl Examiner<'_> {
                     )
                 })
             } else if if is_float { floats_count } else { is_same_dtype } {
-                let found = difference(name, ours, theirs, Slack::of(case))?;
+                let found =
+                    difference(name, ours, theirs, Slack::of(case).between_kernels(ours.len()))?;
                 found.map(|it| {
                     format!(
                         "{} is {} from {one} and {} from {other}",
@@ -129,129 +119,5 @@ impl Examiner<'_> {
             Err(Stop::Error(error)) => Err(error),
             Ok(outcome) => Ok(outcome),
         }
-    }
-
-    /// The reference's results, in the order of `like`. The inner error is its refusal.
-    fn expected(
-        &self,
-        case: &Case,
-        like: &Results,
-        convert: fn(&TensorRef) -> Result<opdock::Tensor>,
-    ) -> Result<Result<Results>> {
-        let (schema, Some(reference)) = (self.op.schema(), &self.reference) else {
-            return Ok(Ok(Results::new()));
-        };
-        let mut inputs =
-            case.inputs.iter().map(|it| map_tensors(it, convert)).collect::<Result<Vec<_>>>()?;
-        let returned = match reference(&mut inputs)? {
-            Ok(returned) => returned,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
-        let written = schema.inputs().iter().zip(&inputs).filter(|(param, _)| param.is_written());
-        let mut results = named(written);
-        let is_given =
-            |param: &&opdock::ops::schema::Param| like.iter().any(|(name, _)| *name == param.name);
-        let (all, given) = (schema.outputs().iter(), schema.outputs().iter().filter(is_given));
-        let tensors = returned.iter().filter_map(|it| it.get::<opdock::Tensor>().ok());
-        if returned.len() == all.len() {
-            results.extend(named(all.zip(&returned).filter(|(param, _)| is_given(param))));
-        } else if returned.len() == given.clone().count() {
-            results.extend(named(given.zip(&returned)));
-        } else if returned.len() == like.len() {
-            // It has returned the `mut` inputs too.
-            results = like.iter().map(|(name, _)| name.clone()).zip(tensors).collect();
-        }
-        if results.len() != like.len() || returned.len() > like.len().max(schema.outputs().len()) {
-            let names = opdock::internal::listing(schema.outputs().iter().map(|it| &it.name));
-            fail!(
-                TypeError,
-                "its reference returned {} values, but its outputs are: {names}",
-                returned.len()
-            );
-        }
-        Ok(Ok(results))
-    }
-
-    /// The first way in which `actual` is unlike `expected`. `noise` is for each result.
-    fn mismatch(
-        actual: &Results,
-        expected: &Results,
-        noise: &[f64],
-        case: &Case,
-    ) -> Result<Option<String>> {
-        for (at, ((name, ours), (_, theirs))) in actual.iter().zip(expected).enumerate() {
-            let mut slack = Slack::of(case);
-            (slack.least_scale, slack.noise) = (0.125, noise.get(at).copied().unwrap_or(0.0));
-            if ours.shape() != theirs.shape() {
-                return Ok(Some(format!(
-                    "`{name}` has shape {:?}, and the reference gives {:?}",
-                    ours.shape(),
-                    theirs.shape()
-                )));
-            } else if let Some(found) = difference(name, ours, theirs, slack)? {
-                let [ours, theirs] = found.values;
-                return Ok(Some(format!(
-                    "{} is {ours}, and the reference gives {theirs}",
-                    found.element
-                )));
-            }
-        }
-        Ok(None)
-    }
-
-    pub(super) fn check_reference(
-        &self,
-        answers: &[(&Target, Results)],
-        case: &Case,
-    ) -> Result<(), Stop> {
-        let Some((_, like)) = answers.first().filter(|_| self.reference.is_some()) else {
-            return Ok(());
-        };
-        let ask = |convert| self.expected(case, like, convert);
-        let expected = match ask(TensorRef::to_contiguous)? {
-            Ok(expected) => expected,
-            Err(refusal) => {
-                self.note("the reference refused some calls", || {
-                    format!("{refusal}, {}", self.describe_call(answers[0].0, &case.inputs))
-                });
-                return Ok(());
-            }
-        };
-        for (name, tensor) in like.iter().chain(&expected) {
-            if as_floats(tensor)?.is_none() {
-                self.note("the reference refused some calls", || {
-                    format!("`{name}` is {}, which cannot be compared", tensor.dtype())
-                });
-                return Ok(());
-            }
-        }
-        self.is_compared.set(self.is_compared.get() || self.is_telling(case, like));
-        for (target, actual) in answers {
-            let Some(detail) = Self::mismatch(actual, &expected, &[], case)? else { continue };
-            // The reference rounds too. How far it moves with more precision, or with the last
-            // digits of vast integers, shows what the results can be trusted to.
-            let mut others = vec![ask(widened)?];
-            others.extend(has_vast_integers(case).then(|| ask(nudged)).transpose()?);
-            let others: Vec<Results> = others.into_iter().flatten().collect();
-            let mut noise = vec![0.0_f64; expected.len()];
-            for (at, (_, other)) in others.iter().flat_map(|it| it.iter().enumerate()) {
-                let (ours, theirs) = (as_floats(&expected[at].1)?, as_floats(other)?);
-                let gaps =
-                    ours.iter().flatten().zip(theirs.iter().flatten()).map(|(a, b)| (a - b).abs());
-                noise[at] = gaps.filter(|it| it.is_finite()).fold(noise[at], f64::max);
-            }
-            let mut is_wrong = true;
-            for candidate in [&expected].into_iter().chain(others.first()) {
-                is_wrong &= Self::mismatch(actual, candidate, &noise, case)?.is_some();
-            }
-            if is_wrong {
-                return Err(Fault::new(
-                    "wrong result",
-                    format!("{detail}, {}", self.describe_call(target, &case.inputs)),
-                )
-                .into());
-            }
-        }
-        Ok(())
     }
 }

@@ -13,37 +13,53 @@ pub(super) struct Difference {
     pub(super) values: [String; 2],
 }
 
+/// What a sum in `float32` may be off by, as most kernels sum in that or better.
+const SUMS: f64 = 1e-4;
+
 /// How far apart the results of one call may be.
 #[derive(Clone, Copy)]
-pub(super) struct Slack {
+pub(super) struct Slack<'a> {
     /// As a share of the largest element.
     relative: f64,
-    /// Longer sums and extreme numbers round worse.
-    factor: f64,
-    /// An element may come from larger ones that cancel, so the largest counts as at least this.
-    pub(super) least_scale: f64,
-    /// What rounding has been seen to do to these very results.
-    pub(super) noise: f64,
+    /// A longer sum rounds worse.
+    growth: f64,
+    is_loose: bool,
+    /// For each element, what rounding has been seen to do to it, if that is known.
+    noise: Option<&'a [f64]>,
+    /// How many elements may differ by any amount.
+    outliers: usize,
 }
 
-impl Slack {
+impl<'a> Slack<'a> {
     /// The least precise input sets it.
     pub(super) fn of(case: &Case) -> Self {
         let relative =
             case.tensors().filter_map(|it| numbers::tolerance(it.dtype())).fold(0.0, f64::max);
         let longest = case.tensors().map(TensorRef::len).fold(0, usize::max) as f64;
-        let factor =
-            (longest.sqrt() / 16.0).max(1.0) * if case.rigour == Rigour::Full { 1.0 } else { 16.0 };
-        Self { relative, factor, least_scale: 1.0, noise: 0.0 }
+        let growth = (longest.sqrt() / 64.0 - 1.0).max(0.0);
+        Self { relative, growth, is_loose: case.rigour != Rigour::Full, noise: None, outliers: 0 }
+    }
+
+    pub(super) fn with_noise(self, noise: &'a [f64]) -> Self {
+        Self { noise: Some(noise), ..self }
+    }
+
+    /// Among many elements, two sound kernels round a few to different sides of a step.
+    pub(super) fn between_kernels(self, len: usize) -> Self {
+        Self { outliers: if self.relative > 0.0 { len / 4096 } else { 0 }, ..self }
     }
 
     fn limit(&self, dtype: DType, expected: &[f64]) -> f64 {
         let relative = self.relative.max(numbers::tolerance(dtype).unwrap_or(0.0));
+        let (sums, factor) = (relative.min(SUMS), if self.is_loose { 16.0 } else { 1.0 });
+        // An element may come from larger ones that cancel. Few elements say little of their size.
+        let least = if self.noise.is_some() { 0.125 / expected.len().max(1) as f64 } else { 1.0 };
         let scale = expected
             .iter()
             .filter(|it| it.is_finite())
-            .fold(self.least_scale, |scale, it| it.abs().max(scale));
-        (relative * self.factor).min(0.125) * scale + 8.0 * self.noise
+            .fold(least, |scale, it| it.abs().max(scale));
+        let cancelled = sums * if self.is_loose { 2.0 } else { 0.005 };
+        ((relative + sums * self.growth) * factor).min(0.125) * scale + cancelled
     }
 }
 
@@ -69,15 +85,18 @@ pub(super) fn difference(
     name: &str,
     actual: &TensorRef,
     expected: &TensorRef,
-    slack: Slack,
+    slack: Slack<'_>,
 ) -> Result<Option<Difference>> {
     let (dtype, shape) = (actual.dtype(), actual.shape());
     let found =
         |at: usize, values| Difference { element: format!("`{name}{}`", index(shape, at)), values };
+    let noise = |at: usize| slack.noise.and_then(|all| all.get(at)).map_or(0.0, |it| 8.0 * it);
     if let (Some(ours), Some(theirs)) = (numbers::integers(actual)?, numbers::integers(expected)?) {
         let theirs = numbers::integers(&*numbers::from_integers(dtype, shape, &theirs)?)?
             .unwrap_or_default();
-        let at = (0..ours.len()).find(|at| ours[*at] != theirs[*at]);
+        let at = (0..ours.len())
+            .filter(|at| ours[*at].abs_diff(theirs[*at]) as f64 > noise(*at))
+            .nth(slack.outliers);
         return Ok(at.map(|at| found(at, [ours[at], theirs[at]].map(|it| it.to_string()))));
     }
     let (Some(ours), Some(theirs)) = (as_floats(actual)?, as_floats(expected)?) else {
@@ -93,10 +112,15 @@ pub(super) fn difference(
     };
     let agree = |at: &usize| {
         let (ours, theirs) = (ours[*at], theirs[*at]);
-        ours == rounded[*at] || ours.is_nan() && theirs.is_nan() || (ours - theirs).abs() <= limit
+        ours == rounded[*at]
+            || ours.is_nan() && theirs.is_nan()
+            || (ours - theirs).abs() <= limit + noise(*at)
     };
     let show = |number: f64| {
         if dtype == DType::F64 { format!("{number:?}") } else { format!("{:?}", number as f32) }
     };
-    Ok((0..ours.len()).find(|at| !agree(at)).map(|at| found(at, [ours[at], theirs[at]].map(show))))
+    Ok((0..ours.len())
+        .filter(|at| !agree(at))
+        .nth(slack.outliers)
+        .map(|at| found(at, [ours[at], theirs[at]].map(show))))
 }

@@ -6,6 +6,7 @@ mod gradients;
 mod guard;
 mod harness;
 mod kernel;
+pub(crate) mod reference;
 mod search;
 mod shrink;
 mod trial;

@@ -1,5 +1,6 @@
 //! Goes through an op's cases until one shows a fault.
 
+use super::harness::{STRAY_READ, STRAY_WRITE};
 use super::{Examiner, Fault, Stop};
 use crate::case::{Case, Rigour};
 use crate::inputs::elements::Style;
@@ -98,7 +99,9 @@ impl Examiner<'_> {
                 }
                 Err(Stop::Found(found)) => {
                     let (recipe, found) = self.shrink(recipe, found)?;
-                    self.note_open_integers(&recipe.case()?);
+                    if ["crash", "hang", STRAY_READ, STRAY_WRITE].contains(&found.kind) {
+                        self.note_open_integers(&recipe.case()?);
+                    }
                     return Ok(Some((found, recipe.case()?)));
                 }
             }

@@ -3,7 +3,9 @@
 use super::harness::{HARNESS, INPUT_CHANGED, STRAY_READ, STRAY_WRITE, Setting};
 use super::{Examiner, Fault, Stop};
 use crate::case::map_tensors;
-use opdock::ops::schema::{Arity, Param, TensorType};
+use crate::numbers;
+use opdock::internal::excerpt;
+use opdock::ops::schema::{Arity, Param, TensorType, join};
 use opdock::ops::{Executor, Op, Target};
 use opdock::{Arg, Device, Error, Result, Tensor, TensorRef, Value};
 use opdock_worker::isolate;
@@ -38,6 +40,27 @@ pub(super) fn named<'a>(values: impl Iterator<Item = (&'a Param, &'a Value)>) ->
     values.flat_map(each).collect()
 }
 
+/// A value, with the elements of a tensor that has few.
+fn show(value: &Value) -> String {
+    let Some(tensor) = value.as_tensor() else {
+        return excerpt(format!("{value:?}").replace(" on cpu:0", ""));
+    };
+    let elements = || match numbers::integers(tensor).ok()? {
+        Some(all) => Some(join(all, ", ")),
+        None => Some(join(
+            numbers::floats(tensor).ok()??.into_iter().map(|it| format!("{:?}", it as f32)),
+            ", ",
+        )),
+    };
+    let elements = (1..=8).contains(&tensor.len()).then(elements).flatten();
+    format!(
+        "{}{:?}{}",
+        tensor.dtype(),
+        tensor.shape(),
+        elements.map(|it| format!(" ({it})")).unwrap_or_default()
+    )
+}
+
 impl Examiner<'_> {
     /// The op with one kernel in its harness. To the host, a device's kernel is a CPU's.
     fn harnessed(&self, target: &Target, setting: Setting) -> Result<Op> {
@@ -65,9 +88,8 @@ impl Examiner<'_> {
             .inputs()
             .iter()
             .zip(inputs)
-            .map(|(input, value)| format!("{}={value:?}", input.name));
-        let inputs =
-            opdock::internal::excerpt(each.collect::<Vec<_>>().join(", ").replace(" on cpu:0", ""));
+            .map(|(input, value)| format!("{}={}", input.name, show(value)));
+        let inputs = each.collect::<Vec<_>>().join(", ");
         format!("in `{target}`{}{inputs}", if inputs.is_empty() { "" } else { " with " })
     }
 
@@ -105,9 +127,16 @@ impl Examiner<'_> {
         let error = match outputs {
             Ok(outputs) => {
                 let written = params.iter().zip(&inputs).filter(|(param, _)| param.is_written());
-                return Ok(Outcome::Done(named(
-                    written.chain(op.schema().outputs().iter().zip(&outputs)),
-                )));
+                let results = named(written.chain(op.schema().outputs().iter().zip(&outputs)));
+                let Some((name, _)) = results.iter().find(|(_, it)| it.check_bools().is_err())
+                else {
+                    return Ok(Outcome::Done(results));
+                };
+                let detail = format!(
+                    "`{name}` has a byte that is neither 0 nor 1, {}",
+                    self.describe_call(target, given)
+                );
+                return Err(Fault::new("invalid bool", detail).into());
             }
             Err(error) => error,
         };

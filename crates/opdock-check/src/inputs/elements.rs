@@ -31,12 +31,11 @@ impl Style {
         }
     }
 
-    /// It is exact in every float dtype.
     fn float(self, random: &mut Rng) -> f64 {
-        let plain = f64::from(random.u8(16..128)) / if random.bool() { -64.0 } else { 64.0 };
+        let plain = (0.25 + 1.75 * random.f64()) * if random.bool() { -1.0 } else { 1.0 };
         match self {
             Self::Negative => -plain.abs(),
-            Self::Repeated => plain.trunc(),
+            Self::Repeated => plain.trunc() + 0.0,
             Self::Large => plain * 64.0,
             Self::Tiny => plain / 4096.0,
             Self::Harsh if random.bool() => {

@@ -103,7 +103,8 @@ impl<'a> Recipe<'a> {
     /// That of the tensor at `item` in an input. `None` if some dimension has no valid size.
     pub(crate) fn shape(&self, tensor: &TensorType, item: usize) -> Option<Vec<usize>> {
         // The tensors of a variadic input differ where they may.
-        let free = self.free + if self.mix == 0 { 0 } else { item };
+        let free = [self.free, self.free + 1, 0, 1, self.free + 2]
+            [if self.mix == 0 { 0 } else { item % 5 }];
         let Some(dims) = &tensor.dims else { return Some([&self.batch[..], &[free]].concat()) };
         let size = |dim: &Dim| {
             if *dim == Dim::Any { Some(free) } else { self.value(dim)?.try_into().ok() }

@@ -76,7 +76,8 @@ impl Recipe<'_> {
                     self.counts[at] = random.usize(..2)
                 }
                 Kind::Tensor(_) => {
-                    self.counts[at] = random.usize(usize::from(style != Style::Harsh)..5)
+                    self.counts[at] =
+                        [0, 1, 2, 2, 4, 5, 17][random.usize(usize::from(style != Style::Harsh)..7)]
                 }
                 Kind::Scalar(it) if it.item == ScalarType::Int && it.binds.is_some() => {
                     self.dims[it.binds.unwrap_or_default()] = random.i64(-1..=8);

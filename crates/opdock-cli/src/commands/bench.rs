@@ -109,8 +109,8 @@ impl Bench {
             };
             rows.push((config.clone(), outcome));
         }
-        let tensors = op.schema().inputs().iter().zip(inputs).filter_map(|(input, value)| {
-            value.as_tensor().map(|it| format!("{}: {}{:?}", input.name, it.dtype(), it.shape()))
+        let tensors = op.schema().inputs().iter().zip(inputs).flat_map(|(input, value)| {
+            value.tensors().map(|(_, it)| format!("{}: {}{:?}", input.name, it.dtype(), it.shape()))
         });
         let call = format!("{}({})", op.name(), tensors.collect::<Vec<_>>().join(", "));
         output::print(if self.json { to_json(&call, &rows) } else { to_text(&call, &rows) })?;

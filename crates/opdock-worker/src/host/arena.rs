@@ -78,7 +78,13 @@ impl Arena {
     }
 
     pub(super) fn has_changed(&self, copied: &Copied<'_>) -> Result<bool> {
-        self.with_places(copied, |after, before| Ok(after.as_bytes()? != before.as_bytes()?))
+        self.with_places(copied, |after, before| {
+            if copied.role != Role::Mut {
+                // SAFETY: the private place is this call's own, and apart from the tensor.
+                unsafe { before.copy_bits_from(copied.tensor) }?;
+            }
+            Ok(after.as_bytes()? != before.as_bytes()?)
+        })
     }
 
     /// # Safety

@@ -4,7 +4,7 @@ use super::arena::Arena;
 use super::remote::Remote;
 use super::request::{Copied, Outgoing, Role};
 use crate::link::wire::Request;
-use opdock_core::{Context, Result, TensorRef, Value, fail};
+use opdock_core::{Context, Result, TensorRef, Value, ensure, fail};
 use std::sync::Arc;
 
 /// A function in the workers, and what the host knows of its arguments.
@@ -14,8 +14,8 @@ pub(super) struct Callee<'a> {
     pub(super) subject: &'a str,
     pub(super) role_of: &'a dyn Fn(usize) -> Role,
     pub(super) name_of: &'a dyn Fn(usize) -> String,
-    /// Whether what it may write has not been checked for overlap.
-    pub(super) may_overlap: bool,
+    /// Whether it is a plain function, of which no schema says what it writes.
+    pub(super) is_plain: bool,
     /// Whether its caller will take a result. If not, the call fails after all.
     pub(super) accepts: &'a dyn Fn(&Value) -> bool,
 }
@@ -39,8 +39,8 @@ impl Callee<'_> {
         let commit = |arena: &Arena, result: &Value| {
             if !(self.accepts)(result) {
                 return Ok(());
-            } else if self.may_overlap {
-                self.check_apart(&request.copies, arena)?;
+            } else if self.is_plain {
+                self.check_writes(&request.copies, arena)?;
             }
             // SAFETY: this function's contract is the same.
             request.copies.iter().try_for_each(|copied| unsafe { arena.copy_back(copied) })
@@ -56,8 +56,17 @@ impl Callee<'_> {
         })
     }
 
-    /// In the worker, a write to one tensor does not show in another that shares its memory here.
-    fn check_apart(&self, copies: &[Copied<'_>], arena: &Arena) -> Result<()> {
+    /// Refuses a write that would be lost, or that the function's other arguments did not show.
+    fn check_writes(&self, copies: &[Copied<'_>], arena: &Arena) -> Result<()> {
+        for input in copies.iter().filter(|it| it.role == Role::Input) {
+            let name = || (self.name_of)(input.argument);
+            ensure!(
+                !arena.has_changed(input)?,
+                ValueError,
+                "it wrote {}, which is read-only or was not passed as `&mut`",
+                name()
+            );
+        }
         for written in copies.iter().filter(|it| it.role == Role::Mut) {
             let mut others = copies.iter().filter(|it| it.offset != written.offset);
             if let Some(other) = others.find(|it| it.tensor.overlaps(written.tensor))

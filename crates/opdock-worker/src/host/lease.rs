@@ -47,11 +47,18 @@ impl<'a> Lease<'a> {
                     .insert(Worker::start(slot.keeper.take()).context(|| "cannot start a worker")?),
             };
             let mut session = Session { pool, at, worker, patience: pool.patience() };
+            let changed_files = if is_new { pool.changed_files() } else { 0 };
             let prepared = if is_new { pool.repeat_preparations(&mut session) } else { Ok(()) };
             let is_prepared = prepared.is_ok();
             match prepared.and_then(|()| work(&mut session)) {
                 Ok(result) => return Ok(Ok(result)),
                 Err(Failure::Raised(error)) if is_prepared => return Err(error),
+                // A build has written a file under the worker. The next one gets the kept copy.
+                Err(Failure::Raised(_) | Failure::Fatal(Cause::Ended))
+                    if !is_prepared && pool.changed_files() > changed_files =>
+                {
+                    end(slot, Cause::Ended);
+                }
                 Err(Failure::Raised(error)) => {
                     end(slot, Cause::Ended);
                     return Err(error.prefixed("cannot start a new worker"));

@@ -35,13 +35,18 @@ fn serve(
 }
 
 impl Preparation {
+    /// The positions of its files that are no longer what was loaded.
+    pub(super) fn changed_files(&self) -> Vec<usize> {
+        let Self::Load(files, _) = self else { return Vec::new() };
+        (0..files.len()).filter(|at| !files[*at].is_unchanged()).collect()
+    }
+
     pub(super) fn run(&self, pool: &Pool, session: &mut Session<'_>) -> Result<Value, Failure> {
         let (files, options) = match self {
             Self::Service(service, args) => return serve(pool, session, service, args),
             Self::Load(files, options) => (files, options),
         };
-        let changed: Vec<usize> =
-            (0..files.len()).filter(|at| !files[*at].is_unchanged()).collect();
+        let changed = self.changed_files();
         for file in changed.iter().map(|at| &files[*at]) {
             let path = file.path().as_os_str().as_encoded_bytes().to_vec();
             let copy = Some(file.copy().as_fd());

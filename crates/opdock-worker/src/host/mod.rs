@@ -3,6 +3,7 @@
 mod arena;
 mod call;
 mod death;
+pub(crate) mod interrupt;
 mod keeper;
 mod lease;
 pub(crate) mod library;

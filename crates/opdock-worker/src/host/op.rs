@@ -142,7 +142,7 @@ impl Callable for Kernel {
             subject,
             role_of: &role_of,
             name_of: &name_of,
-            may_overlap: false,
+            is_plain: false,
             accepts: &accepts,
         };
         // SAFETY: the loop above has found that the caller lets each such tensor be written.

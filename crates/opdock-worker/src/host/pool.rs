@@ -143,7 +143,10 @@ impl Pool {
 
     /// Runs a step in the first free worker.
     pub(super) fn run_once(&self, step: &Preparation) -> Result<Value> {
-        let outcome = self.lease(None)?.with_worker(|session| self.run_steps(session, [step]))?;
+        let outcome = self.lease(None)?.with_worker(|session| self.run_steps(session, [step]));
+        let outcome = outcome.map_err(|error| {
+            if error.kind() == "OSError" { self.with_limit(error) } else { error }
+        })?;
         outcome.map_err(|death| self.explain(&death, "it", &|_| String::new()))
     }
 
@@ -157,6 +160,11 @@ impl Pool {
         let result = steps.into_iter().try_fold(Value::NONE, |_, step| step.run(self, session));
         session.patience = usual;
         result
+    }
+
+    /// How many of its libraries' files are no longer what was loaded.
+    pub(super) fn changed_files(&self) -> usize {
+        self.0.preparations.load().iter().map(|step| step.changed_files().len()).sum()
     }
 
     pub(super) fn repeat_preparations(&self, session: &mut Session<'_>) -> Result<(), Failure> {
@@ -239,6 +247,10 @@ impl Pool {
         self.0.deaths.fetch_add(1, Relaxed);
         let error = death.error(subject, name_of);
         opdock_runtime::log!(INFO, "{error}");
+        self.with_limit(error)
+    }
+
+    fn with_limit(&self, error: Error) -> Error {
         match self.0.memory_limit {
             Some(bytes) => error.with_note(format_args!("its memory limit is {bytes} bytes")),
             None => error,

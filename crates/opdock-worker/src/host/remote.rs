@@ -121,7 +121,7 @@ impl Callable for Handle {
             subject: "it",
             role_of: &role_of,
             name_of: &name_of,
-            may_overlap: true,
+            is_plain: true,
             accepts: &|_| true,
         };
         // SAFETY: only what the caller lets be written has such a role.

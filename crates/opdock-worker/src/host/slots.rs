@@ -1,9 +1,10 @@
 //! A pool's places for workers, which threads take in turn.
 
+use super::interrupt::{TICK, is_in_handler, is_interrupted};
 use super::keeper::Keeper;
-use super::worker::{TICK, Worker, is_interrupted};
+use super::worker::Worker;
 use opdock_core::internal::lock;
-use opdock_core::{Result, error};
+use opdock_core::{Result, ensure, error};
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};
 
@@ -59,6 +60,11 @@ impl Slots {
     #[cold]
     fn wait(&self, needed: Option<usize>) -> Result<(usize, Box<Slot>)> {
         let (ticket, mut state) = (super::new_id(), lock(&self.state));
+        ensure!(
+            !is_in_handler() || needed.is_none() && state.slots.len() > 1,
+            RuntimeError,
+            "its worker may be busy with the call that this signal handler has interrupted"
+        );
         state.queue.push_back((ticket, needed));
         let taken = loop {
             if let Some(taken) = state.take(Some(ticket), needed) {

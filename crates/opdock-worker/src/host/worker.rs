@@ -2,6 +2,7 @@
 
 use super::arena::Arena;
 use super::death::{Cause, Death, Failure};
+use super::interrupt::{TICK, is_interrupted};
 use super::keeper::Keeper;
 use crate::link::channel::{Channel, Side};
 use crate::link::mapping::Mapping;
@@ -9,7 +10,6 @@ use crate::link::os_error;
 use crate::link::socket::Socket;
 use crate::link::wire::{self, FILE, Reply, Request};
 use opdock_core::Result;
-use opdock_core::internal::calls::TVMFFIEnvCheckSignals;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use std::any::Any;
@@ -17,21 +17,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Weak;
 use std::time::{Duration, Instant};
 
-/// How often a thread that waits looks for Ctrl-C, if no signal wakes it.
-pub(super) const TICK: Duration = Duration::from_millis(100);
-
 /// How a request waits for its answer.
 #[derive(Clone, Copy)]
 pub(super) struct Patience {
     pub(super) timeout: Duration,
     pub(super) is_interruptible: bool,
-}
-
-/// Whether Python has a pending Ctrl-C. Only its main thread can, and asking takes the GIL.
-pub(super) fn is_interrupted() -> bool {
-    let is_main = rustix::thread::gettid() == rustix::process::getpid();
-    // SAFETY: the function has no preconditions.
-    is_main && unsafe { TVMFFIEnvCheckSignals() }.is_ok_and(|pending| pending != 0)
 }
 
 pub(super) struct Worker {

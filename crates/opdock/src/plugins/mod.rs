@@ -26,6 +26,9 @@ pub use contents::Contents;
 pub use files::BuildFiles;
 pub use globals::register_globals;
 #[cfg(all(feature = "isolation", target_os = "linux"))]
+#[doc(hidden)]
+pub use opdock_worker::on_wait;
+#[cfg(all(feature = "isolation", target_os = "linux"))]
 pub use opdock_worker::{share, share_all};
 pub use options::InstallOptions;
 pub use source::read_manifest;

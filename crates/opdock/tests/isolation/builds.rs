@@ -38,6 +38,25 @@ fn a_new_worker_runs_the_installed_build_until_a_reload() {
 }
 
 #[test]
+fn a_file_that_is_written_while_workers_start_fails_no_call() {
+    let folder = scratch();
+    let path = folder.path().join("deadly.so");
+    let [old, new] =
+        ["-DSTEP=1", "-DSTEP=2"].map(|it| std::fs::read(cached_plugin(SOURCE, &[it])).unwrap());
+    for delay in 0..30 {
+        std::fs::write(&path, &old).unwrap();
+        let plugin = install(&isolated("raced"), &path).unwrap();
+        die(&plugin, "kill").unwrap_err();
+        std::thread::scope(|scope| {
+            scope.spawn(|| assert_eq!(add(&plugin, 0.0).unwrap(), 1.0));
+            std::thread::sleep(Duration::from_micros(300 * delay));
+            std::fs::write(&path, &new).unwrap();
+        });
+        plugins::uninstall("raced").unwrap();
+    }
+}
+
+#[test]
 fn a_new_worker_runs_the_same_support_library() {
     let folder = scratch();
     let support = |step: i32| {

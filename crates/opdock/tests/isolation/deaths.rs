@@ -65,6 +65,8 @@ fn an_error_or_a_write_to_an_input_changes_nothing_and_keeps_the_worker() {
     assert_eq!(total.as_slice::<f32>().unwrap(), [5.0]);
     op.call((&x, &mut total, "input")).unwrap();
     assert_eq!(x.as_slice::<f32>().unwrap(), [1.0]);
+    let plain = plugin.function("add_kernel").unwrap();
+    assert_fails(plain.call((&x, &total)), &["it wrote argument 1"]);
     for _ in 0..20 {
         die(&plugin, "child_returns").unwrap();
     }
