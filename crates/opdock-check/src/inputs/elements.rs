@@ -12,7 +12,7 @@ pub(crate) enum Style {
     /// Floats stay clear of zero, where many functions have a kink. Integers are small.
     Plain,
     Negative,
-    /// Zeros, and many that are equal.
+    /// Zeros, the values of parameters, and many that are equal.
     Repeated,
     /// Floats overflow a careless exponential. Integers cover their whole range.
     Large,
@@ -62,6 +62,8 @@ pub(crate) struct Demands {
     pub(crate) least: Option<i64>,
     pub(crate) most: Option<i64>,
     pub(crate) is_sorted: bool,
+    /// The call's float parameters, which a kernel may compare its elements with.
+    pub(crate) landmarks: Vec<f64>,
 }
 
 impl Demands {
@@ -118,7 +120,10 @@ impl Demands {
         } else if let Some(allowed) = self.range(dtype) {
             numbers::from_integers(dtype, shape, &self.integers(allowed, shape, style, &mut random))
         } else if numbers::tolerance(dtype).is_some() {
-            let floats = (0..tensor.len()).map(|_| Ok(style.float(&mut random)));
+            let floats = (0..tensor.len()).map(|_| match random.choice(&self.landmarks) {
+                Some(landmark) if style == Style::Repeated && random.bool() => Ok(*landmark),
+                _ => Ok(style.float(&mut random)),
+            });
             numbers::from_floats(dtype, shape, &opdock::internal::try_collect(floats)?)
         } else {
             // In any float format, such bytes make a finite number that is not large.

@@ -141,10 +141,16 @@ impl<'a> Recipe<'a> {
 
     pub(crate) fn demands(&self, tensor: &TensorType) -> Demands {
         let range = tensor.range.as_ref();
+        // A larger one, such as a rotation's base, would only make the elements extreme.
+        let landmark = |literal: &Literal| match literal {
+            Literal::Float(number) if number.abs() <= 128.0 => Some(*number),
+            _ => None,
+        };
         Demands {
             least: range.and_then(|it| self.value(&it.start)),
             most: range.and_then(|it| Some(self.value(it.end.as_ref()?)?.saturating_sub(1))),
             is_sorted: tensor.sorted,
+            landmarks: self.literals.iter().filter_map(landmark).collect(),
         }
     }
 
