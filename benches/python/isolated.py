@@ -11,6 +11,7 @@ import sys
 import timeit
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy
 
@@ -45,7 +46,7 @@ def main() -> None:
         for_bytes.send_bytes(message)
         return for_bytes.recv_bytes()
 
-    def send_arrays() -> object:
+    def send_arrays() -> Any:
         for_arrays.send((a, b))
         return for_arrays.recv()
 
