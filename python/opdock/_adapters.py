@@ -7,17 +7,27 @@ from opdock._native import Op, Param, Plugin, get_op
 
 
 def ops_of(plugin: Plugin) -> list[Op]:
+    """Those whose outputs a framework can know in advance."""
     if not isinstance(plugin, Plugin):
         kind = type(plugin).__name__
         raise TypeError(f"expected a Plugin, as `opdock.install` returns, but got {kind}")
     if not plugin.ops:
         raise ValueError(f"the plugin `{plugin.name}` declares no ops")
-    return plugin.ops
+    known = [op for op in plugin.ops if not op.why_outputs_are_unknown]
+    if not known:
+        first = plugin.ops[0]
+        raise ValueError(
+            f"no op can be registered: in {first.name}, {first.why_outputs_are_unknown}"
+        )
+    for op in plugin.ops:
+        if op not in known:
+            warn_left_out(op, op.why_outputs_are_unknown, depth=2)
+    return known
 
 
-def warn_left_out(op: Op, reason: object) -> None:
+def warn_left_out(op: Op, reason: object, *, depth: int = 1) -> None:
     """Blames whoever called `register`."""
-    warnings.warn(f"{op.name} is left out: {reason}", stacklevel=3)
+    warnings.warn(f"{op.name} is left out: {reason}", stacklevel=2 + depth)
 
 
 def short_name(op: Op) -> str:

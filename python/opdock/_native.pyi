@@ -205,6 +205,8 @@ class Op:
         """Whether a compiler may drop and merge its calls."""
 
     @property
+    def why_outputs_are_unknown(self) -> str | None: ...
+    @property
     def bounds(self) -> list[tuple[str, str]]:
         """The sizes that the data decides, each with the expression that bounds it."""
 
@@ -504,3 +506,6 @@ def run_command(interpreter: Sequence[str], arguments: Sequence[str]) -> int: ..
 
 ops: Namespace
 __version__: str
+
+def set_python(pytorch: Path | None, packages: Sequence[str]) -> None: ...
+def stands_in_for_pytorch() -> bool: ...

@@ -17,8 +17,10 @@ pub struct Declaration<F> {
     /// Its kernels. Of those for one place, the first whose `when` holds is taken.
     pub kernels: Vec<(Target, F)>,
     /// The names of a kernel's arguments, if they are not `state`, the inputs, the outputs and
-    /// `workspace`, in that order.
+    /// `workspace`, in that order. The name of a size passes its value.
     pub args: Option<Vec<String>>,
+    /// Whether the kernels make the outputs themselves, and return them.
+    pub returns: bool,
     /// Whether the kernels take any strides, for the tensors of which the schema does not say.
     pub strided: bool,
     /// The bytes to which the kernels need their tensors aligned. They always are to an element.
@@ -54,6 +56,7 @@ impl<F> Declaration<F> {
             doc: String::new(),
             kernels: Vec::new(),
             args: None,
+            returns: false,
             strided: false,
             alignment: None,
             workspace: None,
@@ -93,6 +96,7 @@ impl<F> Declaration<F> {
             doc,
             kernels,
             args,
+            returns: self.returns,
             strided,
             alignment,
             workspace,
@@ -121,11 +125,24 @@ impl<F> Declaration<F> {
     /// What its kernels take, in order.
     pub fn kernel_args(&self) -> Result<Vec<KernelArg>> {
         let (has_state, has_workspace) = (self.setup.is_some(), self.workspace.is_some());
-        Ok(self.schema.kernel_args(self.args.as_deref(), has_state, has_workspace)?)
+        Ok(self.schema.kernel_args(self.args.as_deref(), has_state, has_workspace, self.returns)?)
+    }
+
+    fn why_outputs_are_open(&self) -> Option<String> {
+        self.schema.needs_inference().filter(|_| self.infer.is_none())
+    }
+
+    /// Fails if only a run of its kernel tells the outputs' shapes or dtypes. A framework needs
+    /// them sooner, and so does a caller that brings its own outputs.
+    pub fn check_outputs_are_known(&self) -> Result<()> {
+        let Some(reason) = self.returns.then(|| self.why_outputs_are_open()).flatten() else {
+            return Ok(());
+        };
+        fail!(NotImplementedError, "{reason}: declare that in a manifest")
     }
 
     pub(crate) fn check(&mut self) -> Result<Rules> {
-        if let Some(reason) = self.schema.needs_inference().filter(|_| self.infer.is_none()) {
+        if let Some(reason) = self.why_outputs_are_open().filter(|_| !self.returns) {
             fail!(ValueError, "{reason}: correct the schema, or give an `infer` function");
         }
         ensure!(

@@ -239,7 +239,7 @@ impl<'a> Invocation<'a> {
     /// Like [`Invocation::infer`], with `None` for each optional output that the call leaves out.
     pub fn infer_each(mut self) -> Result<Vec<Option<TensorMeta>>> {
         let (op, mut decisions) = (self.op, Decisions::new());
-        (self.drop_data())
+        (op.declaration().check_outputs_are_known().and_then(|()| self.drop_data()))
             .and_then(|()| op.check(&mut self.arguments, self.executor, &mut decisions))
             .map_err(|error| op.blame(error))?;
         Ok(decisions.describe_outputs(op, self.arguments.values()))

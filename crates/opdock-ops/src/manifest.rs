@@ -101,11 +101,12 @@ fn kernel(place: &str, mut value: Value) -> Result<(String, Symbol)> {
 }
 
 fn read_op(table: Table) -> Result<Declaration<Symbol>> {
-    const KEYS: [&str; 14] = [
+    const KEYS: [&str; 15] = [
         "schema",
         "doc",
         "kernels",
         "args",
+        "returns",
         "strided",
         "alignment",
         "workspace",
@@ -139,6 +140,8 @@ fn read_op(table: Table) -> Result<Declaration<Symbol>> {
     op.args = fields.take("args", "a list of names in quotes", |value| {
         value.as_array()?.iter().map(text).collect()
     })?;
+    let is_pytorchs = op.kernels.iter().any(|(_, it)| it.function.contains("::"));
+    op.returns = fields.take("returns", "true or false", Value::as_bool)?.unwrap_or(is_pytorchs);
     op.strided = fields.take("strided", "true or false", Value::as_bool)?.unwrap_or(op.strided);
     op.pure = fields.take("pure", "true or false", Value::as_bool)?.unwrap_or(op.pure);
     op.alignment = fields

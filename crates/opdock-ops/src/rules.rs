@@ -21,6 +21,8 @@ pub(crate) struct Rules {
     pub(crate) kernel_args: Option<Vec<KernelArg>>,
     /// Whether some tensor has a range, or must be sorted.
     pub(crate) checks_elements: bool,
+    /// Whether only the kernel knows the outputs.
+    pub(crate) are_outputs_open: bool,
 }
 
 pub(crate) struct TensorRule {
@@ -89,6 +91,7 @@ impl Rules {
             checks_elements: tensors
                 .iter()
                 .any(|it| it.declared.range.is_some() || it.declared.sorted),
+            are_outputs_open: declared.check_outputs_are_known().is_err(),
             tensors,
             workspace,
             conditions,

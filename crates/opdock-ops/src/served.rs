@@ -93,6 +93,7 @@ impl Op {
             ("doc", declared.doc.as_str().into()),
             ("kernels", kernels.collect::<Vec<_>>().into()),
             ("args", declared.args.clone().into()),
+            ("returns", declared.returns.into()),
             ("strided", declared.strided.into()),
             ("alignment", declared.alignment.into()),
             ("workspace", declared.workspace.clone().into()),
@@ -122,6 +123,7 @@ impl Op {
                 .map(|(target, it)| Ok((target.parse()?, it)))
                 .collect::<Result<_>>()?,
             args: field(map, "args")?,
+            returns: field(map, "returns").unwrap_or(false),
             strided: field(map, "strided")?,
             alignment: field(map, "alignment")?,
             workspace: field(map, "workspace")?,

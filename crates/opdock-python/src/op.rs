@@ -273,6 +273,12 @@ impl Op {
         self.inner.is_pure()
     }
 
+    /// Why its outputs cannot be described before its kernel has run, if they cannot.
+    #[getter]
+    fn why_outputs_are_unknown(&self) -> Option<String> {
+        self.inner.declaration().check_outputs_are_known().err().map(|it| it.message().into())
+    }
+
     /// The sizes that the data decides, each with the expression that bounds it.
     #[getter]
     fn bounds(&self) -> Vec<(&str, String)> {

@@ -8,6 +8,8 @@ use crate::{Result, Schema};
 pub enum KernelArg {
     /// The input or output at this position in the schema.
     Param(usize),
+    /// The value of the name at this position among the dimension names.
+    Size(usize),
     /// The scratch tensor.
     Workspace,
     /// What the op's set-up returned.
@@ -19,25 +21,29 @@ impl Schema {
     pub fn name_of(&self, arg: KernelArg) -> &str {
         match arg {
             KernelArg::Param(at) => &self.params[at].name,
+            KernelArg::Size(slot) => &self.dim_names[slot],
             KernelArg::Workspace => "workspace",
             KernelArg::State => "state",
         }
     }
 
     /// A kernel's arguments: those that `names` lists, or else the state, the inputs, the outputs
-    /// and the workspace.
+    /// and the workspace. One that returns its outputs takes none of them.
     pub fn kernel_args(
         &self,
         names: Option<&[String]>,
         has_state: bool,
         has_workspace: bool,
+        returns_outputs: bool,
     ) -> Result<Vec<KernelArg>> {
-        let all: Vec<KernelArg> = (has_state.then_some(KernelArg::State).into_iter())
-            .chain((0..self.params.len()).map(KernelArg::Param))
+        let params = if returns_outputs { self.inputs() } else { self.params() };
+        let mut all: Vec<KernelArg> = (has_state.then_some(KernelArg::State).into_iter())
+            .chain((0..params.len()).map(KernelArg::Param))
             .chain(has_workspace.then_some(KernelArg::Workspace))
             .collect();
         let Some(names) = names else { return Ok(all) };
-        let mut args = Vec::new();
+        let (mut args, known) = (Vec::new(), self.determined_dims());
+        all.extend((0..known.len()).filter(|slot| known[*slot]).map(KernelArg::Size));
         for name in names {
             let Some(arg) = all.iter().find(|arg| self.name_of(**arg) == name) else {
                 let hint = hint(name, all.iter().map(|arg| self.name_of(*arg)));
@@ -48,7 +54,7 @@ impl Schema {
             }
             args.push(*arg);
         }
-        match self.params.iter().find(|param| param.is_written() && !names.contains(&param.name)) {
+        match params.iter().find(|param| param.is_written() && !names.contains(&param.name)) {
             Some(param) => fail!("`args` leaves out `{}`, which the kernel must write", param.name),
             None => Ok(args),
         }

@@ -107,6 +107,8 @@ fn tensors<'a>(
 }
 
 fn fill(slots: &[Slot], call: Call<'_>, filler: u8) {
+    // An extension of PyTorch makes its own outputs.
+    opdock::runtime::internal::set_filler(filler);
     for (_, tensor) in
         tensors(slots, &call).filter(|(slot, _)| matches!(slot.role, Role::Output | Role::Scratch))
     {
@@ -136,7 +138,9 @@ fn under_guard(kernel: &Function, slots: &[Slot], call: Call<'_>) -> Result<Valu
         })
     };
     let copies = slots.iter().zip(call.iter()).map(guard).collect::<Result<Vec<_>>>()?;
-    let answer = call_on(kernel, slots, &copies);
+    // What a kernel returns may be a view of a guarded copy.
+    let answer =
+        call_on(kernel, slots, &copies).and_then(|it| with_results(it, TensorRef::to_contiguous));
 
     let mut strays = Vec::new();
     for (((slot, given), (_, copy)), block) in
@@ -197,5 +201,15 @@ fn on_device(
             ));
         }
     }
-    Ok(answer)
+    with_results(answer, |it| backend.download(it))
+}
+
+/// An answer with a copy of each tensor in it.
+fn with_results(answer: Value, copy: impl Fn(&TensorRef) -> Result<Tensor>) -> Result<Value> {
+    let one =
+        |it: &Value| it.as_tensor().map_or_else(|| Ok(it.clone()), |it| copy(it).map(Value::from));
+    answer.items().map_or_else(
+        || one(&answer),
+        |all| all.iter().map(one).collect::<Result<Vec<_>>>().map(Value::from),
+    )
 }

@@ -24,7 +24,7 @@ pub(super) fn check(
                 (schema.type_of(param), advice)
             }
             KernelArg::Workspace => ("uint8[_]".to_owned(), workspace_advice(&form)),
-            KernelArg::State => continue,
+            KernelArg::State | KernelArg::Size(_) => continue,
         };
         if let Some(advice) = advice {
             return Err(Error::new_spanned(

@@ -151,7 +151,10 @@ impl Options {
 
     pub(super) fn kernel_args(&self) -> syn::Result<Vec<KernelArg>> {
         let (has_state, has_workspace) = (self.has("setup"), self.has("workspace"));
-        at(&self.text, self.schema.kernel_args(self.args.as_deref(), has_state, has_workspace))
+        at(
+            &self.text,
+            self.schema.kernel_args(self.args.as_deref(), has_state, has_workspace, false),
+        )
     }
 
     pub(super) fn layout(&self, tensor: &TensorType) -> Layout {

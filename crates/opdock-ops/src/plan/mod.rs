@@ -5,6 +5,7 @@ mod choice;
 mod footprints;
 mod matching;
 mod outputs;
+mod returned;
 
 pub(crate) use bindings::Bindings;
 pub(crate) use footprints::Footprint;

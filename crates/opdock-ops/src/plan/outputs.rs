@@ -64,6 +64,9 @@ impl Planner<'_> {
 
     #[inline(never)]
     fn describe_outputs(&mut self, device: Device) -> Result<()> {
+        if self.op.rules().are_outputs_open {
+            return Ok(());
+        }
         for rule @ TensorRule { at, declared, .. } in self.op.rules().outputs() {
             if self.values[*at].as_tensor().is_none() && self.is_wanted(rule)? {
                 let mut shape = Shape::new();

@@ -3,6 +3,7 @@
 mod bounded;
 mod elements;
 mod memory;
+mod returned;
 mod sources;
 mod stand_ins;
 mod workspace;
@@ -48,6 +49,10 @@ impl Run<'_> {
         }
         if self.op.rules().workspace.is_some() {
             is_plain &= self.provide_workspace(arguments)?;
+        }
+        if self.op.declaration().returns {
+            // SAFETY: the checks above found no overlap, and a workspace that was allocated is new.
+            return unsafe { self.launch_for_outputs(arguments, is_plain, sizes) };
         }
         for output in &self.decisions.outputs {
             if arguments.values()[output.at].as_tensor().is_none() {
@@ -147,6 +152,7 @@ impl Run<'_> {
         for arg in order {
             args.push(match (arg, self.state.or(own_state.as_ref())) {
                 (KernelArg::Param(at), _) => given.arg(*at),
+                (KernelArg::Size(slot), _) => Arg::new(self.decisions.bindings.dim(*slot)),
                 (KernelArg::Workspace, _) => given.arg(values.len() - 1),
                 (KernelArg::State, Some(state)) => Arg::new(state.value()),
                 (KernelArg::State, None) => Arg::new(()),

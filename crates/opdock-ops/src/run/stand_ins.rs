@@ -46,7 +46,8 @@ impl Run<'_> {
         arguments: &mut Arguments<'_>,
     ) -> Result<Value> {
         let (values, mut stand_ins) = (arguments.values(), SmallVec::<[_; 2]>::new());
-        for rule in &self.op.rules().tensors {
+        let rules = self.op.rules();
+        for rule in if self.op.declaration().returns { rules.inputs() } else { &rules.tensors } {
             stand_ins.extend(self.stand_in(rule, &values[rule.at])?.map(|it| (rule.at, it)));
         }
         let workspace = self.declared_part_of_workspace(values);

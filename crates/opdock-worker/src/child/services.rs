@@ -52,8 +52,8 @@ pub(crate) static LOAD: Service = Service(|call| {
     let supports = supports.filter_map(|it| Some(describe(it.path_as_part()?, it.file())));
     let files = [describe(&path, library.file())].into_iter().chain(supports);
     let files = files.collect::<Result<Vec<_>>>()?;
-    let parts = library.constants(Manifest::SYMBOL_PREFIX).into_iter();
-    let parts: Vec<_> = parts.map(|(_, text)| Bytes::new(text)).collect();
+    let parts: Vec<_> =
+        library.manifest_parts(Manifest::SYMBOL_PREFIX).into_iter().map(Bytes::new).collect();
     lock(&MODULES).push((path, module));
     Ok((files, library.is_compiled_by_tvm(), parts).into())
 });

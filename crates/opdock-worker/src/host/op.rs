@@ -58,7 +58,7 @@ pub fn kernel_arguments<F>(declared: &Declaration<F>) -> Result<Vec<Argument>> {
     let schema = &declared.schema;
     let describe = |arg: KernelArg| {
         let (role, param) = match arg {
-            KernelArg::State => (Role::Input, None),
+            KernelArg::State | KernelArg::Size(_) => (Role::Input, None),
             KernelArg::Workspace => (Role::Scratch, None),
             KernelArg::Param(at) => match &schema.params()[at] {
                 param if at >= schema.inputs().len() => (Role::Output, Some(param)),
@@ -178,7 +178,7 @@ pub fn isolate(
 ) -> Result<Declaration<Function>> {
     let op_name: Arc<str> = format!("{plugin}.{}", declared.schema.name()).into();
     let arguments: Arc<[Argument]> = kernel_arguments(&declared).context(|| &op_name)?.into();
-    let bounds = bounds_of(&declared)?;
+    let bounds = if declared.returns { Vec::new() } else { bounds_of(&declared)? };
     let (before, after) = (declared.before.take(), declared.after.take());
     declared.kernels.retain(|(target, _)| target.device.is_cpu());
     for (_, kernel) in &mut declared.kernels {
