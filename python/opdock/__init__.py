@@ -51,7 +51,7 @@ from opdock._native import (
 from opdock._registry import register, reload, uninstall
 
 # isort: split
-from opdock import _pickling  # noqa: F401
+from opdock import _pickling, _pytorch  # noqa: F401
 
 __all__ = [
     "Backend",

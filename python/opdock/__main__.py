@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from opdock import _native
+from opdock import _native, _pytorch
 
 
 def main() -> int:
@@ -15,6 +15,7 @@ def main() -> int:
         # The command shares its process with nobody, and some of it needs opdock's own runtime.
         environment = {**os.environ, "OPDOCK_RUNTIME": "opdock"}
         os.execve(sys.executable, interpreter + arguments, environment)
+    _pytorch.choose(may_use_real=False)
     # No Python code runs until the command ends, so Python's handler would never be reached.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     return _native.run_command(interpreter, arguments)

@@ -1,6 +1,6 @@
 """Builds the real plugins that the tests load."""
 
-import importlib
+import importlib.util
 import json
 import os
 import subprocess
@@ -165,3 +165,27 @@ def python() -> Callable[..., str]:
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def torchvision_path() -> Path:
+    return Path(os.environ["OPDOCK_TEST_ENV"]) / "torchvision/_C_stable.so"
+
+
+def build_extension(source: Path, *flags: str) -> Path:
+    """Builds on the installed PyTorch's headers, and links its libraries with no run path."""
+    package = Path(importlib.util.find_spec("torch").origin).parent
+    # conda keeps the headers in its own folder, beside others that must not hide the system's.
+    folders = [f"-idirafter{it}/include" for it in (package, sys.prefix)]
+    linked = [f"-L{package}/lib", "-Wl,--no-as-needed", "-ltorch_cpu"]
+    return opdock.build(source, flags=["-std=c++20", "-O0", *folders, *flags], link_flags=linked)
+
+
+@pytest.fixture(scope="session")
+def probe_path() -> Path:
+    return build_extension(Path(__file__).with_name("extension.cc"))
+
+
+@pytest.fixture(scope="session")
+def old_probe_path() -> Path:
+    return build_extension(Path(__file__).with_name("extension.cc"), "-DOLD")

@@ -21,7 +21,7 @@ def mocked(tmp_path_factory, nn_path):
         [*compiler, ROOT / "tests/fixtures/cuda/driver.cc", "-o", folder / "libcuda.so.1"],
         check=True,
     )
-    for library in nn_path, *test_env.glob("libs/*.so"):
+    for library in nn_path, test_env / "torchvision", *test_env.glob("libs/*.so"):
         (folder / library.name).symlink_to(library)
     variables = {
         "LD_LIBRARY_PATH": folder,
@@ -56,3 +56,10 @@ def test_the_gpus_tests_pass_wherever_else_they_can(mocked):
     assert "skipped" not in mocked(
         *PYTEST, "tests/gpu/test_exchange.py", "tests/gpu/test_registered.py", "-k", "not cuda"
     )
+    assert "1 passed" in mocked(
+        *PYTEST, "tests/gpu/test_extensions.py", "-k", "not cuda and not vllm"
+    )
+
+
+def test_an_extension_gets_the_backends_devices_streams_and_memory(mocked, probe_path):
+    assert mocked("python/tests/mocked_extension.py", probe_path) == "ok\n"

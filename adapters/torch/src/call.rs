@@ -1,14 +1,13 @@
 //! One call of an operator's kernel.
 
-use crate::abi::Torch;
 use crate::place::Place;
 use crate::signature::{Argument, Signature};
 use crate::stack::{Item, read};
-use crate::tensor::TorchTensor;
-use opdock_adapter::{Loans, lending, with_allocator};
+use opdock_adapter::{Loans, Memory, lending, with_allocator};
 use opdock_core::abi::kTVMFFIDevice;
 use opdock_core::{Context, Result, error, fail};
 use opdock_ops::{Invocation, Op};
+use opdock_torch_abi::{Elements, Torch, TorchTensor};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -61,6 +60,13 @@ pub(crate) unsafe fn call(
     Ok(())
 }
 
+#[inline(always)]
+fn memory_of(tensor: &TorchTensor, is_written: bool) -> Result<Option<Memory<'_>>> {
+    Ok(tensor.elements(is_written)?.map(|Elements { data, shape, strides, dtype, device }| {
+        Memory { data, shape, strides: Some(strides), dtype, device }
+    }))
+}
+
 /// # Safety
 /// As for [`Loans::lend`], of the item's tensors.
 #[inline(always)]
@@ -80,7 +86,7 @@ unsafe fn pass<'a>(
             }
             invocation.set(at, value);
         }
-        Item::Tensor(tensor) => match tensor.memory(is_written)? {
+        Item::Tensor(tensor) => match memory_of(tensor, is_written)? {
             // SAFETY: the memory is the item's.
             Some(memory) => invocation.set(
                 at,
@@ -90,7 +96,8 @@ unsafe fn pass<'a>(
         },
         Item::Tensors(tensors) => {
             let undefined = || error!(TypeError, "each of its items must be a tensor");
-            let memories = tensors.iter().map(|it| it.memory(is_written)?.ok_or_else(undefined));
+            let memories =
+                tensors.iter().map(|it| memory_of(it, is_written)?.ok_or_else(undefined));
             let memories = memories.collect::<Result<Vec<_>>>()?;
             memories.iter().try_for_each(|it| place.enter(it.device))?;
             // SAFETY: each memory is the item's.

@@ -1,9 +1,8 @@
 //! PyTorch's device, stream and allocator, for one call.
 
-use crate::abi::{Handle, Torch, ask};
-use crate::tensor::TorchTensor;
 use opdock_core::{DType, Device, Result, StreamGuard, Tensor, ensure, error};
 use opdock_ops::Executor;
+use opdock_torch_abi::{Handle, Torch, TorchTensor, ask};
 use std::cell::OnceCell;
 
 /// Where a call runs: in main memory, or on one device with PyTorch's stream and allocator.

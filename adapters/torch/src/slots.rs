@@ -1,11 +1,12 @@
 //! A kernel gets no data of its own from PyTorch, so each operator has one of a table of functions.
 
-use crate::abi::{Kernel, Torch, VERSION, ask, c_text};
+use crate::connection::torch;
 use crate::signature::Signature;
 use opdock_adapter::{Following, without_panics};
 use opdock_core::internal::lock;
 use opdock_core::{Error, Result, ensure, error};
 use opdock_ops::Op;
+use opdock_torch_abi::{Kernel, VERSION, ask, c_text};
 use std::sync::{Arc, Mutex};
 
 /// Whoever has declared an operator to PyTorch.
@@ -53,7 +54,7 @@ unsafe extern "C-unwind" fn kernel<const SLOT: usize>(
 /// These are the arguments with which PyTorch called the slot's kernel.
 #[inline(never)]
 unsafe fn enter(stack: *mut u64, arguments: usize, results: usize, slot: usize) {
-    let (Some(operator), Ok(torch)) = (lock(&SLOTS[slot]).clone(), Torch::get()) else { return };
+    let (Some(operator), Ok(torch)) = (lock(&SLOTS[slot]).clone(), torch()) else { return };
     let Operator { signature, owner, op } = &*operator;
     let outcome = without_panics(|| {
         let fits = (arguments, results) == (signature.arguments.len(), signature.results.len());
@@ -89,7 +90,7 @@ pub unsafe fn implement(
     signature: Signature,
     owner: impl Owner,
 ) -> Result<()> {
-    let (torch, full_name) = (Torch::get()?, format!("{namespace}::{name}"));
+    let (torch, full_name) = (torch()?, format!("{namespace}::{name}"));
     let mut names = lock(&NAMES);
     let slot = names.iter().position(|it| *it == full_name).unwrap_or(names.len());
     let kernel = KERNELS.as_flattened().as_flattened().get(slot);

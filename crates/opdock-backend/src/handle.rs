@@ -86,7 +86,7 @@ pub(crate) unsafe fn optional(method: &Option<Function>, args: impl Args) -> Res
 }
 
 /// Leaves the backend, even after a panic.
-struct Entered<'a>(&'a Handle);
+pub struct Entered<'a>(&'a Handle);
 
 impl Drop for Entered<'_> {
     fn drop(&mut self) {
@@ -167,10 +167,19 @@ impl Handle {
     /// Runs `body` with the backend's settings in force on this thread, such as a limit on threads
     /// or a current context. Call kernels inside it.
     pub fn scope<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        // SAFETY: the method has no contract.
-        unsafe { optional(&self.methods()?.enter, ()) }?;
-        let _entered = Entered(self);
+        // SAFETY: all that `body` enters, it leaves first.
+        let _entered = unsafe { self.enter() }?;
         body()
+    }
+
+    /// Like [`Handle::scope`], until the result is dropped.
+    ///
+    /// # Safety
+    /// This thread drops such results, in the reverse of their order.
+    #[doc(hidden)]
+    pub unsafe fn enter(&self) -> Result<Entered<'_>> {
+        // SAFETY: the method has no contract.
+        unsafe { optional(&self.methods()?.enter, ()) }.map(|_| Entered(self))
     }
 
     /// The formats of device code that it loads.

@@ -36,6 +36,7 @@ pub use stream::{Event, Scope, Stream};
 pub mod internal {
     pub use crate::fork::lock;
     pub use crate::globals::{create_exported, serve_devices, serving};
+    pub use crate::handle::Entered;
     pub use crate::table::constructor;
 }
 

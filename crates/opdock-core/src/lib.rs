@@ -66,7 +66,9 @@ pub mod internal {
     pub use crate::error::raised::{guard, is_panic, put_local, raise, status, take_local};
     pub use crate::error::shorten::excerpt;
     pub use crate::export::*;
-    pub use crate::function::{LEDGER, Signature, call_handle, is_own_function, own_ledger};
+    pub use crate::function::{
+        LEDGER, Signature, call_handle, function_metadata, is_own_function, own_ledger,
+    };
     pub use crate::lock::lock;
     pub use crate::module::kind_as_function;
     pub use crate::object::alloc::{body, new_object, prefix_word};

@@ -7,6 +7,7 @@ mod callback;
 mod checking;
 mod convert;
 mod errors;
+mod extensions;
 #[cfg(unix)]
 mod fork;
 mod function;
@@ -50,6 +51,7 @@ mod _native {
         },
         backend::{Backend, backends, create_backend},
         checking::{check, check_script},
+        extensions::{set_python, stands_in_for_pytorch},
         function::Function,
         module::{Module, load, system_lib},
         namespace::{Namespace, get_op, list_ops},

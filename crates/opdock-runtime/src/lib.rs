@@ -24,7 +24,8 @@ mod types;
 
 pub use host::{EXTENSIONS, OWN_RUNTIME_ONLY, is_guest};
 pub use loader::{
-    KeptFile, Library, LoadOptions, LoadedFile, MissingVersion, Need, Requirements, Support,
+    KeptFile, Library, LoadOptions, LoadedFile, MissingVersion, Need, PyTorchNeeds, Requirements,
+    Support,
 };
 pub use modules::embedded;
 pub use os::{LibraryFile, substitute};
@@ -34,6 +35,9 @@ pub use services::pool::{parallel_threads, set_thread_limit, thread_limit};
 /// What opdock's macros, adapters and Python package use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::loader::set_filler;
+    #[cfg(all(feature = "torch", target_os = "linux"))]
+    pub use crate::loader::{is_standing_in, set_python};
     pub use crate::locks::LoaderLock;
     pub use crate::registry::generation;
     pub use crate::services::environment::answer_allocation;

@@ -45,6 +45,7 @@
 //! | `watch` | `Watcher`, and reloading after each build | yes |
 //! | `cxx` | The C++ symbols that TVM's runtime library needs. It takes a C++ compiler. | no |
 //! | `reflect` | The module `reflect`, which compares, copies and stores values. It takes a C compiler. | no |
+//! | `torch` | Extensions on PyTorch's stable ABI, with no PyTorch, on Linux. It takes a C++ compiler. | no |
 
 pub mod backends;
 pub mod plugins;
@@ -58,8 +59,8 @@ pub use opdock_ops as ops;
 #[doc(inline)]
 pub use opdock_reflect as reflect;
 pub use opdock_runtime::{
-    LibraryFile, LoadOptions, MissingVersion, Need, Registrations, Requirements, embedded,
-    is_guest, json,
+    LibraryFile, LoadOptions, MissingVersion, Need, PyTorchNeeds, Registrations, Requirements,
+    embedded, is_guest, json,
 };
 #[cfg(feature = "safetensors")]
 #[doc(inline)]

@@ -5,6 +5,7 @@ use crate::library::{self, Loading};
 use crate::op_listing::{self, ListedOp};
 use crate::output;
 use opdock::ops::Manifest;
+use opdock::runtime::Library;
 use opdock::{Context, LibraryFile, Requirements, Result, abi, embedded, ensure, error, registry};
 use serde::Serialize;
 use std::fmt;
@@ -47,6 +48,10 @@ impl Inspect {
         if self.load {
             let (module, registered) = library::load(&path)?;
             (report.loaded, report.catalog) = (true, Catalog::new(&module, &registered)?);
+            if let Some(library) = Library::behind(&module).filter(|_| manifest.is_none()) {
+                let made = Manifest::merge(library.manifest_parts(Manifest::SYMBOL_PREFIX))?;
+                report.ops = made.as_ref().map(op_listing::list).unwrap_or_default();
+            }
         }
         output::print(match self.json {
             true => serde_json::to_string_pretty(&report)
@@ -66,6 +71,8 @@ struct Report {
     catalog: Catalog,
     ops: Vec<ListedOp>,
     embedded: Vec<Embedded>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pytorch: Option<PyTorch>,
     libraries: Vec<Need>,
     symbols: Vec<Need>,
     loadable: bool,
@@ -79,6 +86,13 @@ struct Embedded {
     imports: Vec<usize>,
     /// Whether this host has a loader for the kind.
     available: bool,
+}
+
+/// What an extension asks of the stand-in.
+#[derive(Serialize)]
+struct PyTorch {
+    functions: Vec<Need>,
+    operators: Vec<Need>,
 }
 
 #[derive(Serialize)]
@@ -122,9 +136,14 @@ impl Report {
             ));
         }
         problems.dedup();
+        let pytorch = requirements
+            .pytorch
+            .map(|it| PyTorch { functions: needs(it.functions), operators: needs(it.operators) });
+        // An extension's operators are known only once it has been loaded.
         problems.extend(
             manifest
                 .iter()
+                .filter(|_| pytorch.is_none())
                 .flat_map(|manifest| op_listing::missing_functions(manifest, &file.functions())),
         );
         let functions =
@@ -136,6 +155,7 @@ impl Report {
             catalog: Catalog { functions, ..Catalog::default() },
             ops: manifest.map(op_listing::list).unwrap_or_default(),
             embedded,
+            pytorch,
             libraries: needs(requirements.libraries),
             symbols: needs(requirements.symbols),
             loadable: problems.is_empty(),
@@ -203,7 +223,13 @@ impl fmt::Display for Need {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.path)?;
-        if self.catalog.functions.is_empty() {
+        if self.pytorch.is_some() {
+            let advice = if self.loaded { "" } else { " With --load, this lists its operators." };
+            writeln!(
+                f,
+                "\nIt is an extension on PyTorch's stable ABI, and runs without PyTorch.{advice}"
+            )?;
+        } else if self.catalog.functions.is_empty() {
             writeln!(f, "\nIt exports no functions.")?;
         }
         section(f, "ops", &self.ops)?;
@@ -211,6 +237,16 @@ impl fmt::Display for Report {
         section(f, "global functions", &self.catalog.globals)?;
         section(f, "types", &self.catalog.types)?;
         section(f, "embedded modules", &self.embedded)?;
+        if let Some(PyTorch { functions, operators }) = &self.pytorch {
+            section(f, "needed functions of PyTorch", functions)?;
+            section(f, "ATen operators that it names", operators)?;
+            if functions.iter().chain(operators).any(|it| !it.available) {
+                writeln!(
+                    f,
+                    "\nIt loads without those that are missing, and a call that needs one fails."
+                )?;
+            }
+        }
         section(f, "needed libraries", &self.libraries)?;
         // The C and C++ libraries' symbols run to hundreds. `--json` has them all.
         let is_notable =

@@ -11,7 +11,7 @@ pub use call::Call;
 pub(crate) use call::serve;
 pub use loans::{LEDGER, own_ledger};
 pub(crate) use params::optional_param;
-pub use params::{IntoFunction, Param, Return, Signature};
+pub use params::{IntoFunction, Param, Return, Signature, function_metadata};
 
 use crate::error::raised::status;
 use crate::object::alloc::{body, new_object};

@@ -221,19 +221,28 @@ impl<Name: AsRef<str>> Signature<Name> {
 
     /// The function's metadata, from each parameter's type and whether it is written.
     pub fn metadata(&self, params: &[(TypeSchema, bool)], returns: &TypeSchema) -> String {
-        let join = |items: &mut dyn Iterator<Item = String>| items.collect::<Vec<_>>().join(",");
-        let schema = format!(
-            r#"{{"type":"ffi.Function","named_args":{{"return":[{}],"params":[{}]}}}}"#,
-            returns.to_json(),
-            join(&mut params.iter().map(|(schema, _)| schema.to_json())),
-        );
-        format!(
-            r#"{{"type_schema":{},"param_names":[{}],"written_params":[{}]}}"#,
-            json_string(&schema),
-            join(&mut self.params.iter().map(|name| json_string(name))),
-            join(&mut (0..params.len()).filter(|at| params[*at].1).map(|at| at.to_string())),
-        )
+        function_metadata(self.params, params, returns)
     }
+}
+
+/// A function's metadata, from each parameter's name and type, and whether it is written.
+pub fn function_metadata(
+    names: &[&str],
+    params: &[(TypeSchema, bool)],
+    returns: &TypeSchema,
+) -> String {
+    let join = |items: &mut dyn Iterator<Item = String>| items.collect::<Vec<_>>().join(",");
+    let schema = format!(
+        r#"{{"type":"ffi.Function","named_args":{{"return":[{}],"params":[{}]}}}}"#,
+        returns.to_json(),
+        join(&mut params.iter().map(|(schema, _)| schema.to_json())),
+    );
+    format!(
+        r#"{{"type_schema":{},"param_names":[{}],"written_params":[{}]}}"#,
+        json_string(&schema),
+        join(&mut names.iter().map(|name| json_string(name))),
+        join(&mut (0..params.len()).filter(|at| params[*at].1).map(|at| at.to_string())),
+    )
 }
 
 /// A closure of up to 16 [`Param`]s that returns a [`Return`] and is `Send`, `Sync` and `'static`.
@@ -252,7 +261,7 @@ type Describe = fn() -> TypeSchema;
 
 fn closure_metadata(params: &[(Describe, bool)], returns: Describe) -> String {
     let params: Vec<_> = params.iter().map(|(schema, writes)| (schema(), *writes)).collect();
-    <Signature>::default().metadata(&params, &returns())
+    function_metadata(&[], &params, &returns())
 }
 
 macro_rules! closures {

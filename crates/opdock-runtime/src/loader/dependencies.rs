@@ -1,14 +1,16 @@
 //! Finds and checks the libraries that a library needs.
 
-use super::support;
+use super::{support, torch};
 use crate::os::{self, Dependency, LibraryFile, Place};
 use foldhash::HashSet;
 use opdock_core::{Context, Result};
 use std::path::PathBuf;
 
 /// Adds what `library` needs and has not been seen, each with the folders that it inherits.
+/// `extension` is the library that is being loaded, if that is one of PyTorch's.
 fn visit(
     library: &LibraryFile,
+    extension: Option<&LibraryFile>,
     folders: Vec<PathBuf>,
     seen: &mut HashSet<Vec<u8>>,
 ) -> Result<Vec<(Dependency, Vec<PathBuf>)>> {
@@ -16,6 +18,8 @@ fn visit(
         let place = os::find_dependency(name, library, &folders)?;
         let own = os::find_own_dependency(name, library, &folders);
         let name = String::from_utf8_lossy(name).into_owned();
+        let instead = extension.and_then(|it| torch::place_of(&name, it, &place));
+        let (place, own) = instead.map_or((place, own), |place| (place, None));
         let file = match &place {
             Place::File(path) => {
                 Some(LibraryFile::open(path).context(|| format!("it needs {name}"))?)
@@ -34,12 +38,13 @@ fn visit(
 /// Each file that would be loaded is checked as the library itself was.
 pub(super) fn find(library: &LibraryFile) -> Result<Vec<Dependency>> {
     let mut seen = HashSet::default();
-    let mut found = visit(library, os::inherited_folders(library, true), &mut seen)?;
+    let extension = Some(library).filter(|it| torch::is_extension(it));
+    let mut found = visit(library, extension, os::inherited_folders(library, true), &mut seen)?;
     let mut next = 0;
     while let Some((needed, inherited)) = found.get(next) {
         if let Some(file) = &needed.file {
             let folders = [os::inherited_folders(file, false), inherited.clone()].concat();
-            found.extend(visit(file, folders, &mut seen)?);
+            found.extend(visit(file, extension, folders, &mut seen)?);
         }
         next += 1;
     }

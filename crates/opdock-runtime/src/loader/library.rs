@@ -3,6 +3,7 @@
 use super::loaded_file::LoadedFile;
 use super::neighbours::Neighbours;
 use super::support::{self, Support};
+use super::torch::Extension;
 use crate::locks::{LoaderLock, lock};
 use crate::modules::context::slot_value;
 use crate::modules::symbols::{self, Symbols};
@@ -10,7 +11,7 @@ use crate::os::{Image, LibraryFile, Opening, Place, Source};
 use crate::registry::Owner;
 use foldhash::HashMap;
 use opdock_abi::{c_void, slice_or_empty, symbol};
-use opdock_core::{Module, Object, Result, Value, WeakObject};
+use opdock_core::{Module, ModuleKind, Object, Result, Value, WeakObject};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -36,6 +37,7 @@ struct Loaded {
     /// as the system's loader makes a lookup wait for any load that is under way.
     exports: [HashMap<String, Export>; 2],
     module: Mutex<Option<WeakObject>>,
+    extension: Option<Extension>,
 }
 
 struct Export {
@@ -62,6 +64,7 @@ impl Library {
         supports: Vec<Support>,
         neighbours: Option<Neighbours>,
         owner: &Owner,
+        extension: Option<Extension>,
     ) -> Self {
         fill_slots(opening.file, &image);
         let exports = OUR_SYMBOLS.map(|prefix| {
@@ -89,6 +92,7 @@ impl Library {
             may_inherit: opening.dependencies.iter().any(|it| !crate::os::is_runtime(&it.name)),
             exports,
             module: Mutex::new(None),
+            extension,
         }))
     }
 
@@ -184,15 +188,18 @@ impl Library {
         self.0.variable(symbol::LIBRARY_CTX).is_some()
     }
 
-    /// The contents of its exported constants whose names start with `prefix`, sorted by name.
-    /// The prefix starts with `__opdock_`.
-    pub fn constants(&self, prefix: &str) -> Vec<(String, Vec<u8>)> {
+    /// The parts of its manifest: its constants whose names start with `prefix`, which starts with
+    /// `__opdock_`. An extension of PyTorch that has none gets one made from its operators.
+    pub fn manifest_parts(&self, prefix: &str) -> Vec<Vec<u8>> {
         let read = |name: String| {
             let (address, size) = self.0.variable(&format!("{prefix}{name}"))?;
             // SAFETY: the variable has that many bytes.
-            Some((name, unsafe { slice_or_empty(address.cast::<u8>(), size) }.to_vec()))
+            Some(unsafe { slice_or_empty(address.cast::<u8>(), size) }.to_vec())
         };
-        self.0.names(prefix).into_iter().filter_map(read).collect()
+        let mut parts: Vec<_> = self.0.names(prefix).into_iter().filter_map(read).collect();
+        let extension = self.0.extension.as_ref().filter(|_| parts.is_empty());
+        parts.extend(extension.and_then(Extension::manifest).map(String::into_bytes));
+        parts
     }
 
     /// Withdraws what it registered, and asks the system to unmap it.
@@ -263,6 +270,10 @@ unsafe impl Symbols for Loaded {
             table.keys().filter_map(|name| Some(name.strip_prefix(rest)?.to_owned())).collect();
         names.sort_unstable();
         names
+    }
+
+    fn operators(&self) -> Option<&dyn ModuleKind> {
+        self.extension.as_ref().map(Extension::functions)
     }
 
     fn origin(&self) -> String {

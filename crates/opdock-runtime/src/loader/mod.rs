@@ -12,13 +12,18 @@ mod plan;
 mod requirements;
 mod stamp;
 mod support;
+#[cfg_attr(not(all(feature = "torch", target_os = "linux")), path = "torch/absent.rs")]
+mod torch;
 
 pub use kept_file::KeptFile;
 pub use library::Library;
 pub use loaded_file::LoadedFile;
 pub use options::LoadOptions;
-pub use requirements::{MissingVersion, Need, Requirements};
+pub use requirements::{MissingVersion, Need, PyTorchNeeds, Requirements};
 pub use support::Support;
+pub use torch::set_filler;
+#[cfg(all(feature = "torch", target_os = "linux"))]
+pub use torch::{is_standing_in, set_python};
 
 use crate::locks::LoaderLock;
 use crate::os::{self, Binding, Dependency, LibraryFile, Mapped, Opening, Source};
@@ -139,6 +144,7 @@ impl LoadOptions {
         let prefers_copy = self.private_copy || self.is_protected() && crate::is_guest();
         let is_copy = is_spent
             || self.sha256.is_some()
+            || torch::must_copy(&file)
             || os::is_substituted(file.path())
             || known::is_global(file.path())
             || match mapped_as {
@@ -166,12 +172,16 @@ impl LoadOptions {
         let Checked { file, loaded, plan, is_copy, spare_copy } = checked;
         let Plan { dependencies, supports, owner_of_dependencies, .. } = plan;
         let prefers_own_symbols = known::is_global(file.path());
+        let hosting = torch::Hosting::prepare(&file, &dependencies)?;
+        let mut redirects: Vec<(&str, _)> = crate::guest::redirects();
+        redirects.extend(hosting.redirects());
         let opening = Opening {
             file: &file,
             is_copy,
             dependencies: &dependencies,
             binding: Binding { lazy: self.lazy, global: self.global, prefers_own_symbols },
-            redirects: &crate::guest::redirects(),
+            redirects: &redirects,
+            companions: &hosting.libraries,
         };
         os::provide_abi(&opening)?;
 
@@ -180,14 +190,16 @@ impl LoadOptions {
         let outcome = transaction(&owner, || {
             supports.iter().try_for_each(|(_, support)| support.register_again())?;
             let mut apart = Some(transactions::Independent::begin(&owner_of_dependencies)?);
+            let between = &mut || apart.take().map_or((), |it| it.end());
             // SAFETY: the caller vouches for the initialisers, and holds the lock.
-            let outcome = unsafe { opening.open(&mut || apart.take().map_or((), |it| it.end())) };
+            let (outcome, extension) = hosting.record(|| unsafe { opening.open(between) });
             drop(apart);
             let (image, mapped) = outcome.map_err(|error| Requirements::explain(&file, error))?;
             note_mapped(&opening, &loaded, &supports, mapped);
             let supports = supports.into_iter().map(|(_, support)| support).collect();
-            let library =
-                opened.insert(Library::new(&opening, image, loaded, supports, neighbours, &owner));
+            let library = opened.insert(Library::new(
+                &opening, image, loaded, supports, neighbours, &owner, extension,
+            ));
             if !is_copy && self.is_protected() {
                 // The copy would not be of what was mapped.
                 library.file().open_unchanged().context(|| "it changed while it was loading")?;
@@ -197,7 +209,7 @@ impl LoadOptions {
                 library.protect(spare_copy)?;
             }
             // Nobody asked for a copy, so `ctypes` and the like should take it for the file.
-            if is_copy && !self.private_copy {
+            if is_copy && !self.private_copy && !torch::is_extension(&file) {
                 library.answer_to(file.path())?;
             }
             transactions::check()?;

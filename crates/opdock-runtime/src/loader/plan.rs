@@ -55,6 +55,7 @@ impl Plan {
 
         let files = [("it", file)].into_iter().chain(new());
         let mut refusals: Vec<_> = files.filter_map(|(who, file)| refusal(who, file)).collect();
+        refusals.extend(super::torch::refusal(file));
         let mut supports = Vec::new();
         for (at, needed) in dependencies.iter().enumerate() {
             let check = |support: Support| {

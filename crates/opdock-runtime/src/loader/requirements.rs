@@ -2,6 +2,7 @@
 
 use super::demangle::demangle;
 use super::plan::{Plan, unfillable_slots};
+use super::torch;
 use crate::modules::context::{exported_symbols, kernel_functions};
 use crate::os::{self, Dependency, LibraryFile, Place, Symbol};
 use opdock_core::{Error, Result, error};
@@ -22,6 +23,19 @@ pub struct Requirements {
     pub missing_slots: Vec<String>,
     /// Why opdock would refuse it, though all that it needs were there.
     pub refusals: Vec<String>,
+    /// What it asks of PyTorch, if it is an extension on the stable ABI. This takes the feature `torch`.
+    pub pytorch: Option<PyTorchNeeds>,
+}
+
+/// What an extension asks of PyTorch, and how much of that opdock's stand-in has. It loads without
+/// the rest, and a call that needs some of that fails.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PyTorchNeeds {
+    /// The C functions that it imports.
+    pub functions: Vec<Need>,
+    /// The ATen operators that it names.
+    pub operators: Vec<Need>,
 }
 
 /// A library or a symbol that is needed.
@@ -74,8 +88,14 @@ impl Requirements {
                 _ => false,
             })
         };
+        let pytorch = torch::needs(file)?;
         let is_available = |symbol: Symbol<'_>| {
-            defined.contains(symbol.name) || os::host_provides(symbol) || is_in_loaded(symbol)
+            let is_hosted =
+                pytorch.is_some() && str::from_utf8(symbol.name).is_ok_and(torch::may_lack);
+            is_hosted
+                || defined.contains(symbol.name)
+                || os::host_provides(symbol)
+                || is_in_loaded(symbol)
         };
 
         let providers: Vec<_> = files
@@ -126,6 +146,7 @@ impl Requirements {
             missing_versions: missing_versions.into_iter().collect(),
             missing_slots: unfillable_slots(file),
             refusals: refusals.iter().map(|error| error.message().into_owned()).collect(),
+            pytorch,
         })
     }
 
@@ -159,7 +180,13 @@ impl Requirements {
         lines.extend(symbols.iter().map(|name| format!("missing symbol: {name}")));
         lines.extend(self.missing_slots.iter().map(|name| format!("missing context slot: {name}")));
         lines.extend(self.refusals.iter().cloned());
-        if !libraries.is_empty() {
+        if self.refusals.is_empty() && libraries.iter().any(|name| name.starts_with("libtorch")) {
+            lines.push(torch::ADVICE.to_owned());
+        } else if self.pytorch.is_some()
+            && libraries.iter().any(|name| name.starts_with("libcudart"))
+        {
+            lines.push("install NVIDIA's package `nvidia-cuda-runtime` beside the extension's; it needs no GPU".to_owned());
+        } else if !libraries.is_empty() {
             lines.push(os::SEARCH_ADVICE.to_owned());
         } else if symbols.iter().any(|name| name.contains("tvm::ffi::")) {
             lines.push(match cfg!(feature = "cxx") {

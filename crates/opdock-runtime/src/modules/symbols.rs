@@ -33,6 +33,11 @@ pub(crate) unsafe trait Symbols: Send + Sync + 'static {
         self.variable(symbol::LIBRARY_CTX).is_some()
     }
 
+    /// The functions that an extension of PyTorch has registered, which have no symbols.
+    fn operators(&self) -> Option<&dyn ModuleKind> {
+        None
+    }
+
     /// Where the symbols come from, for errors.
     fn origin(&self) -> String;
 
@@ -54,6 +59,11 @@ pub(crate) fn is_function_name(name: &str) -> bool {
 
 impl SymbolModule {
     #[inline]
+    fn operators_for(&self, name: &str) -> Option<&dyn ModuleKind> {
+        cfg!(feature = "torch").then(|| self.0.operators())?.filter(|_| name.contains("::"))
+    }
+
+    #[inline]
     fn wrap(&self, prefix: &str, name: &str, owner: Option<Module>) -> Option<Function> {
         let address = self.0.function(prefix, name)?;
         // SAFETY: the contract of `Symbols`.
@@ -68,6 +78,9 @@ impl SymbolModule {
 
     #[inline]
     fn exported(&self, name: &str, owner: Option<Module>) -> Option<Function> {
+        if let Some(operators) = self.operators_for(name) {
+            return operators.function(name).ok()?;
+        }
         let function =
             is_function_name(name).then(|| self.wrap(symbol::FUNCTION, name, owner))??;
         Some(if self.0.is_compiled_by_tvm(name) {
@@ -104,15 +117,22 @@ impl ModuleKind for SymbolModule {
     }
 
     fn function_names(&self) -> Vec<String> {
-        self.0.function_names()
+        let mut names = self.0.function_names();
+        if let Some(operators) = self.operators_for("::") {
+            names.extend(operators.function_names());
+            names.sort_unstable();
+        }
+        names
     }
 
     fn doc(&self, function: &str) -> Result<Option<String>> {
-        self.text(symbol::DOC, function)
+        self.operators_for(function)
+            .map_or_else(|| self.text(symbol::DOC, function), |it| it.doc(function))
     }
 
     fn metadata(&self, function: &str) -> Result<Option<String>> {
-        self.text(symbol::METADATA, function)
+        self.operators_for(function)
+            .map_or_else(|| self.text(symbol::METADATA, function), |it| it.metadata(function))
     }
 
     fn origin(&self) -> String {

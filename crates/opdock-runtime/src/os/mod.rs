@@ -36,6 +36,9 @@ pub(crate) use system::{
     HAS_LAZY_BINDING, SEARCH_ADVICE, borrowed_symbols, find_dependency, find_own_dependency,
     host_provides, inherited_folders, loaded_provides, provide_abi,
 };
+// What an extension of PyTorch gets.
+#[cfg(all(feature = "torch", target_os = "linux"))]
+pub(crate) use system::offers::{is_loaded, offer, open_for_good, symbols_of};
 
 use opdock_abi::{TVMFFITypeInfo, c_void, kTVMFFIObject};
 use opdock_core::Result;
@@ -96,7 +99,9 @@ pub(crate) struct Opening<'a> {
     pub(crate) dependencies: &'a [Dependency],
     pub(crate) binding: Binding,
     /// Functions that it and its new dependencies get in place of those that they import.
-    pub(crate) redirects: &'a [(&'static str, *mut c_void)],
+    pub(crate) redirects: &'a [(&'a str, *mut c_void)],
+    /// Libraries that are mapped before it, and whose symbols it can use.
+    pub(crate) companions: &'a [PathBuf],
 }
 
 /// A file that a load has newly mapped.

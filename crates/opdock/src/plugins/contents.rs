@@ -42,9 +42,9 @@ impl Loaded {
 
     fn manifest(&self) -> Result<Option<Manifest>> {
         match self {
-            Self::Here(library, _) => source::from_symbols(
-                library.constants(Manifest::SYMBOL_PREFIX).into_iter().map(|(_, text)| text),
-            ),
+            Self::Here(library, _) => {
+                source::from_symbols(library.manifest_parts(Manifest::SYMBOL_PREFIX))
+            }
             Self::InWorkers(library) => {
                 source::from_symbols(library.manifest_parts.iter().map(|it| it.to_vec()))
             }
@@ -67,22 +67,32 @@ fn in_real_folder(path: &Path) -> Option<PathBuf> {
     Some(folder.join(path.file_name()?))
 }
 
-/// Refuses a kernel whose metadata names too few or too many arguments, or the op's in another order.
+/// Refuses a kernel whose metadata names too few or too many arguments, or the op's in another order,
+/// or says that it writes an input which is not `mut`.
 fn check_kernel(
     schema: &Schema,
     args: &[KernelArg],
     function: &str,
     metadata: Option<String>,
 ) -> Result<()> {
-    let names = || {
-        let metadata: Map = crate::json::parse(&metadata?).ok()?.get().ok()?;
-        metadata.get("param_names").ok()??.get::<Vec<String>>().ok()
+    let metadata = metadata.and_then(|it| crate::json::parse(&it).ok()?.get::<Map>().ok());
+    let field = |key: &str| metadata.as_ref()?.get(key).ok()?;
+    let Some(names) = field("param_names").and_then(|it| it.get::<Vec<String>>().ok()) else {
+        return Ok(());
     };
-    let Some(names) = names() else { return Ok(()) };
     let given: Vec<&str> = args.iter().map(|arg| schema.name_of(*arg)).collect();
     if names.len() != given.len() {
         let (names, given) = (names.join(", "), given.join(", "));
         fail!(TypeError, "`{function}` takes ({names}), but would be given ({given})");
+    }
+    for at in field("written_params").and_then(|it| it.get::<Vec<usize>>().ok()).unwrap_or_default()
+    {
+        if let Some(KernelArg::Param(own)) = args.get(at)
+            && !schema.params()[*own].is_written()
+            && names[at] == given[at]
+        {
+            fail!(TypeError, "`{function}` writes `{}`: mark that `mut`", given[at]);
+        }
     }
     let has_all = given.iter().all(|arg| names.iter().any(|name| name == arg));
     match schema.find_misplaced(args, &names).filter(|_| has_all) {

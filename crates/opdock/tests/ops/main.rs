@@ -9,6 +9,8 @@ mod language;
 mod layouts;
 mod plans;
 mod registered;
+mod returned;
+mod torchvision;
 
 use opdock::ops::{Declaration, Op};
 use opdock::{Function, Tensor};

@@ -3,6 +3,8 @@
 mod copy;
 mod dependencies;
 mod image;
+#[cfg(feature = "torch")]
+pub(super) mod offers;
 mod opening;
 mod original;
 mod pages;

@@ -121,7 +121,9 @@ impl Opening<'_> {
         let name = copy.as_ref().map_or_else(|| new_spelling(file.path()), |it| it.name.clone());
         let texts = |tag| file.tables.strings_of(tag).map(move |text| (tag, expand(text, file)));
 
-        let mut entries = vec![(DT_NEEDED, name.as_os_str().as_bytes().to_vec())];
+        let needed = self.companions.iter().chain([&name]);
+        let mut entries: Vec<_> =
+            needed.map(|it| (DT_NEEDED, it.as_os_str().as_bytes().to_vec())).collect();
         // The loader would take `$ORIGIN` for the copy's folder, so the stub does the searching.
         if copy.as_ref().is_some_and(|copy| !copy.is_in_own_folder()) {
             entries.extend([DT_NEEDED, DT_RPATH, DT_RUNPATH].into_iter().flat_map(texts));

@@ -52,8 +52,8 @@ pub(crate) fn provide_abi(opening: &Opening<'_>) -> Result<()> {
             "libraries cannot reach opdock's runtime: either another {RUNTIME_NAME} was loaded after it \
              started, or the C library is older than glibc 2.28"
         );
-        if !opening.redirects.is_empty() {
-            install_redirects(opening.redirects)?;
+        if crate::is_guest() {
+            install_redirects(&crate::guest::redirects())?;
         }
         PROVIDED.store(true, Ordering::Relaxed);
     }

@@ -1,13 +1,22 @@
 //! PyTorch's tensors.
 
-use crate::abi::{Handle, Torch, ask};
-use opdock_adapter::Memory;
+use crate::{Handle, Torch, ask};
 use opdock_core::{DType, Device, Result, ensure};
 use smallvec::{SmallVec, smallvec};
 use std::ffi::c_void;
 
+/// Where a tensor's elements are.
+#[allow(missing_docs, reason = "they are those of any tensor")]
+pub struct Elements<'a> {
+    pub data: *mut c_void,
+    pub shape: &'a [usize],
+    pub strides: &'a [isize],
+    pub dtype: DType,
+    pub device: Device,
+}
+
 /// One reference to a tensor.
-pub(crate) struct TorchTensor {
+pub struct TorchTensor {
     torch: &'static Torch,
     handle: Handle,
 }
@@ -24,21 +33,24 @@ impl Drop for TorchTensor {
 }
 
 impl TorchTensor {
+    /// Takes over a handle.
+    ///
     /// # Safety
     /// The handle is a tensor's, and is the caller's to give.
     #[inline]
-    pub(crate) unsafe fn adopt(torch: &'static Torch, handle: Handle) -> Self {
+    pub unsafe fn adopt(torch: &'static Torch, handle: Handle) -> Self {
         Self { torch, handle }
     }
 
+    /// The handle, as it is put on a stack.
     #[inline]
-    pub(crate) fn into_raw(self) -> u64 {
+    pub fn into_raw(self) -> u64 {
         std::mem::ManuallyDrop::new(self).handle as u64
     }
 
     /// A packed tensor from PyTorch's allocator. Its elements are not set.
     #[inline]
-    pub(crate) fn empty(
+    pub fn empty(
         torch: &'static Torch,
         dtype: DType,
         shape: &[usize],
@@ -63,7 +75,7 @@ impl TorchTensor {
 
     /// Asking for a pointer to write through gives a lazy clone memory of its own.
     #[inline]
-    pub(crate) fn data(&self, is_written: bool) -> Result<*mut c_void> {
+    pub fn data(&self, is_written: bool) -> Result<*mut c_void> {
         // SAFETY: the handle is a tensor's.
         unsafe {
             match is_written {
@@ -75,7 +87,7 @@ impl TorchTensor {
 
     /// Python's `None` is a tensor that is not defined, and has no memory.
     #[inline(always)]
-    pub(crate) fn memory(&self, is_written: bool) -> Result<Option<Memory<'_>>> {
+    pub fn elements(&self, is_written: bool) -> Result<Option<Elements<'_>>> {
         let Self { torch, handle } = *self;
         // SAFETY: the handle is a tensor's, which has a size and a stride for each axis if it is strided.
         unsafe {
@@ -111,13 +123,7 @@ impl TorchTensor {
                 let fits = (last + 1).saturating_mul(dtype.size() as i128) <= bytes;
                 ensure!(fits, BufferError, "its storage has been shrunk to {bytes} bytes");
             }
-            Ok(Some(Memory {
-                data: self.data(is_written)?,
-                shape,
-                strides: Some(strides),
-                dtype,
-                device,
-            }))
+            Ok(Some(Elements { data: self.data(is_written)?, shape, strides, dtype, device }))
         }
     }
 }

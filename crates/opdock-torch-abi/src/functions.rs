@@ -1,21 +1,18 @@
-//! The functions of PyTorch's stable C ABI that the adapter uses, found in the PyTorch that is loaded.
+//! The functions of PyTorch's stable C ABI that opdock calls.
 
-use libloading::Library;
 use opdock_core::{DType, Device, Error, Result, ensure, error};
 use std::ffi::{CString, c_char, c_void};
-use std::path::Path;
-use std::sync::OnceLock;
 
 /// A tensor, a list, a string, a library or a guard.
-pub(crate) type Handle = *mut c_void;
+pub type Handle = *mut c_void;
 /// It owns the arguments on the stack, and leaves its results there. It fails by throwing.
-pub(crate) type Kernel = unsafe extern "C-unwind" fn(stack: *mut u64, arguments: u64, results: u64);
+pub type Kernel = unsafe extern "C-unwind" fn(stack: *mut u64, arguments: u64, results: u64);
 
-/// The release whose conventions the adapter follows, as PyTorch packs it: 2.10.
-pub(crate) const VERSION: u64 = 2 << 56 | 10 << 48;
+/// The release whose conventions opdock follows, as PyTorch packs it: 2.10.
+pub const VERSION: u64 = 2 << 56 | 10 << 48;
 
 /// Ours, and the end of the name of the function that gives PyTorch's number for it.
-const DTYPES: [(&str, &str); 22] = [
+pub const DTYPES: [(&str, &str); 22] = [
     ("float32", "float32"),
     ("bfloat16", "bfloat16"),
     ("float16", "float16"),
@@ -43,15 +40,15 @@ const DTYPES: [(&str, &str); 22] = [
 macro_rules! functions {
     ($($name:ident($($parameter:ty),*);)*) => {
         /// Each returns zero for success.
-        #[allow(clippy::type_complexity, reason = "these are PyTorch's signatures")]
-        pub(crate) struct Functions {
-            $(pub(crate) $name: unsafe extern "C" fn($($parameter),*) -> i32,)*
+        #[allow(clippy::type_complexity, missing_docs, reason = "these are PyTorch's signatures")]
+        pub struct Functions {
+            $(pub $name: unsafe extern "C" fn($($parameter),*) -> i32,)*
         }
 
         impl Functions {
             /// # Safety
-            /// The library is PyTorch's.
-            unsafe fn of(library: &Library) -> Result<Self> {
+            /// As for [`Torch::new`].
+            unsafe fn of(library: &Find) -> Result<Self> {
                 // SAFETY: the ABI is stable, so a name always has this signature.
                 Ok(Self { $($name: unsafe { symbol(library, stringify!($name)) }?,)* })
             }
@@ -62,12 +59,16 @@ macro_rules! functions {
 functions! {
     aoti_torch_library_init_impl(*const c_char, *const c_char, *const c_char, u32, *mut Handle);
     torch_library_impl(Handle, *const c_char, Kernel, u64);
+    torch_new_list_reserve_size(usize, *mut Handle);
+    torch_list_push_back(Handle, u64);
     torch_list_size(Handle, *mut usize);
     torch_list_get_item(Handle, usize, *mut u64);
     torch_delete_list(Handle);
+    torch_new_string_handle(*const c_char, usize, *mut Handle);
     torch_string_length(Handle, *mut usize);
     torch_string_c_str(Handle, *mut *const c_char);
     torch_delete_string(Handle);
+    aoti_torch_new_uninitialized_tensor(*mut Handle);
     aoti_torch_is_defined(Handle, *mut bool);
     aoti_torch_get_layout(Handle, *mut i32);
     aoti_torch_get_dtype(Handle, *mut i32);
@@ -88,6 +89,7 @@ functions! {
 }
 
 /// Calls a function whose last parameter receives its result.
+#[macro_export]
 macro_rules! ask {
     ($torch:expr, $name:ident($($argument:expr),*)) => {{
         let mut answer = std::mem::MaybeUninit::uninit();
@@ -97,99 +99,109 @@ macro_rules! ask {
         }
     }};
 }
-pub(crate) use ask;
 
 /// How an optional value's box is made and freed.
-enum Boxes {
+pub(crate) enum Boxes {
     /// From 2.13 on.
     Own(unsafe extern "C" fn(*mut *mut u64) -> i32, unsafe extern "C" fn(*mut u64) -> i32),
     /// C++'s `new` and `delete`.
     Cxx(unsafe extern "C-unwind" fn(usize) -> *mut u64, unsafe extern "C" fn(*mut u64)),
 }
 
+/// Gives the address of the function with a name.
+type Find = dyn Fn(&str) -> Option<*mut c_void> + Send + Sync;
+
 type Check = unsafe extern "C-unwind" fn(bool, *const c_char, *const c_char, u32, *const c_char);
 
-/// The PyTorch that is loaded.
-pub(crate) struct Torch {
-    pub(crate) functions: Functions,
+/// One implementation of the ABI.
+pub struct Torch {
+    /// Those that every supported release has.
+    pub functions: Functions,
     check: Check,
     /// libstdc++'s way to throw what Python sees as a `ValueError`.
     throw_invalid_argument: Option<unsafe extern "C-unwind" fn(*const c_char)>,
     /// Only a build for CUDA has this.
-    pub(crate) cuda_stream: Option<unsafe extern "C" fn(i32, *mut *mut c_void) -> i32>,
-    pub(crate) strided: i32,
+    pub cuda_stream: Option<unsafe extern "C" fn(i32, *mut *mut c_void) -> i32>,
+    /// The number of the usual layout.
+    pub strided: i32,
     last_error: Option<unsafe extern "C" fn() -> *const c_char>,
-    boxes: Boxes,
+    pub(crate) boxes: Boxes,
     dtypes: Vec<(DType, i32)>,
     cpu: i32,
     cuda: i32,
-    _library: Library,
+    find: Box<Find>,
 }
-
-static TORCH: OnceLock<Torch> = OnceLock::new();
 
 /// # Safety
-/// `T` is the type of the function with this name.
-unsafe fn symbol<T: Copy>(library: &Library, name: &str) -> Result<T> {
-    // SAFETY: the type is the function's, and the library is never closed once it is in use.
-    let found = unsafe { library.get::<T>(name.as_bytes()) }.map(|it| *it);
-    found.map_err(|_| {
-        error!(ImportError, "opdock needs PyTorch 2.10 or later: this one lacks `{name}`")
-    })
+/// `T` is the type of the function with this name, or a plain pointer.
+unsafe fn symbol<T: Copy>(library: &Find, name: &str) -> Result<T> {
+    let missing =
+        || error!(ImportError, "opdock needs PyTorch 2.10 or later: this one lacks `{name}`");
+    // SAFETY: such a type is one address.
+    library(name).map(|address| unsafe { std::mem::transmute_copy(&address) }).ok_or_else(missing)
 }
 
-/// Finds the ABI through a library that links PyTorch. Only the first call that succeeds counts.
-///
 /// # Safety
-/// The library is one of PyTorch's.
-pub unsafe fn connect(path: &Path) -> Result<()> {
-    // SAFETY: the library is PyTorch's, whose ABI gives each of these names its type.
-    let torch = unsafe {
-        let library = Library::new(path).map_err(|error| error!(ImportError, "{error}"))?;
-        let constant =
-            |name: &str| symbol::<unsafe extern "C" fn() -> i32>(&library, name).map(|it| it());
-        let dtype = |(ours, theirs): (&str, &str)| {
-            let number = constant(&format!("aoti_torch_dtype_{theirs}"));
-            ours.parse()
-                .ok()
-                .zip(number.or_else(|_| constant(&format!("torch_dtype_{theirs}"))).ok())
-        };
-        Torch {
-            functions: Functions::of(&library)?,
-            check: symbol(&library, "aoti_torch_check")?,
-            throw_invalid_argument: symbol(&library, "_ZSt24__throw_invalid_argumentPKc").ok(),
-            cuda_stream: symbol(&library, "aoti_torch_get_current_cuda_stream").ok(),
-            strided: constant("aoti_torch_layout_strided")?,
-            last_error: symbol(&library, "torch_exception_get_what_without_backtrace").ok(),
-            boxes: match symbol(&library, "torch_new_stable_ivalue") {
-                Ok(new) => Boxes::Own(new, symbol(&library, "torch_delete_stable_ivalue")?),
-                Err(_) => Boxes::Cxx(symbol(&library, "_Znwm")?, symbol(&library, "_ZdlPv")?),
-            },
-            dtypes: DTYPES.into_iter().filter_map(dtype).collect(),
-            cpu: constant("aoti_torch_device_type_cpu")?,
-            cuda: constant("aoti_torch_device_type_cuda")?,
-            _library: library,
-        }
-    };
-    _ = TORCH.set(torch);
-    Ok(())
+/// The function with this name takes nothing, and returns a number.
+unsafe fn constant(library: &Find, name: &str) -> Result<i32> {
+    // SAFETY: that is its type.
+    unsafe { symbol::<unsafe extern "C" fn() -> i32>(library, name).map(|it| it()) }
 }
 
-pub(crate) fn c_text(text: &str) -> CString {
+/// Text for C, with each NUL spelled out.
+pub fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
 impl Torch {
-    #[inline]
-    pub(crate) fn get() -> Result<&'static Self> {
-        TORCH.get().ok_or_else(|| error!(RuntimeError, "PyTorch has not been connected"))
+    /// # Safety
+    /// Each address that `find` gives is of the function of that name in PyTorch's headers or in the
+    /// C++ library, and stays valid as long as `find` does.
+    pub unsafe fn new(
+        find: impl Fn(&str) -> Option<*mut c_void> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let library = &find;
+        // SAFETY: the ABI gives each of these names its type.
+        unsafe {
+            let dtype = |(ours, theirs): (&str, &str)| {
+                let number = constant(library, &format!("aoti_torch_dtype_{theirs}"));
+                let number =
+                    number.or_else(|_| constant(library, &format!("torch_dtype_{theirs}")));
+                ours.parse().ok().zip(number.ok())
+            };
+            Ok(Self {
+                functions: Functions::of(library)?,
+                check: symbol(library, "aoti_torch_check")?,
+                throw_invalid_argument: symbol(library, "_ZSt24__throw_invalid_argumentPKc").ok(),
+                cuda_stream: symbol(library, "aoti_torch_get_current_cuda_stream").ok(),
+                strided: constant(library, "aoti_torch_layout_strided")?,
+                last_error: symbol(library, "torch_exception_get_what_without_backtrace").ok(),
+                boxes: match symbol(library, "torch_new_stable_ivalue") {
+                    Ok(new) => Boxes::Own(new, symbol(library, "torch_delete_stable_ivalue")?),
+                    Err(_) => Boxes::Cxx(symbol(library, "_Znwm")?, symbol(library, "_ZdlPv")?),
+                },
+                dtypes: DTYPES.into_iter().filter_map(dtype).collect(),
+                cpu: constant(library, "aoti_torch_device_type_cpu")?,
+                cuda: constant(library, "aoti_torch_device_type_cuda")?,
+                find: Box::new(find),
+            })
+        }
+    }
+
+    /// A function that not every release or build has.
+    ///
+    /// # Safety
+    /// `T` is its type, or a plain pointer.
+    pub unsafe fn find<T: Copy>(&self, name: &str) -> Option<T> {
+        // SAFETY: this function's contract is the same.
+        unsafe { symbol(&self.find, name) }.ok()
     }
 
     /// Throws a C++ exception, which is the only way for a kernel to fail.
     ///
     /// # Safety
     /// Every frame up to PyTorch's may be unwound.
-    pub(crate) unsafe fn throw(&self, error: &Error) {
+    pub unsafe fn throw(&self, error: &Error) {
         // SAFETY: the strings are valid and are copied, and the frames may be unwound.
         unsafe {
             match self.throw_invalid_argument.filter(|_| error.kind() == "ValueError") {
@@ -204,23 +216,25 @@ impl Torch {
 
     /// Releases before 2.13 only log their reason.
     #[cold]
-    pub(crate) fn failure(&self, function: &str) -> Error {
+    pub fn failure(&self, function: &str) -> Error {
         // SAFETY: it gives a C string, which lasts until this thread's next failure.
         let reason = self.last_error.map(|last| unsafe { std::ffi::CStr::from_ptr(last()) });
         let reason = reason.map_or("see its log".into(), |it| it.to_string_lossy());
         error!(RuntimeError, "PyTorch's `{function}` failed: {reason}")
     }
 
+    /// The dtype that has this number.
     #[inline]
-    pub(crate) fn dtype_of(&self, number: i32) -> Result<DType> {
+    pub fn dtype_of(&self, number: i32) -> Result<DType> {
         let found = self.dtypes.iter().find(|(_, theirs)| *theirs == number);
         found.map(|(ours, _)| *ours).ok_or_else(|| {
             error!(TypeError, "its dtype is one that opdock or this PyTorch's stable ABI lacks")
         })
     }
 
+    /// PyTorch's number for a dtype.
     #[inline]
-    pub(crate) fn number_of(&self, dtype: DType) -> Result<i32> {
+    pub fn number_of(&self, dtype: DType) -> Result<i32> {
         let found = self.dtypes.iter().find(|(ours, _)| *ours == dtype);
         found
             .map(|(_, theirs)| *theirs)
@@ -229,7 +243,7 @@ impl Torch {
 
     /// A CUDA device without an index is the current one.
     #[inline]
-    pub(crate) fn device_of(&self, kind: i32, index: i32) -> Result<Device> {
+    pub fn device_of(&self, kind: i32, index: i32) -> Result<Device> {
         if kind == self.cpu {
             return Ok(Device::CPU);
         }
@@ -248,42 +262,12 @@ impl Torch {
 
     /// PyTorch's kind and index.
     #[inline]
-    pub(crate) fn numbers_of(&self, device: Device) -> Result<(i32, i32)> {
+    pub fn numbers_of(&self, device: Device) -> Result<(i32, i32)> {
         if device.is_cpu() {
             return Ok((self.cpu, -1));
         }
         let is_cuda = device == Device::cuda(device.index());
         ensure!(is_cuda, ValueError, "PyTorch cannot hold a tensor on {device}");
         Ok((self.cuda, device.index()))
-    }
-
-    /// An optional that holds a value.
-    pub(crate) fn boxed(&self, value: u64) -> Result<u64> {
-        let mut place = std::ptr::null_mut();
-        // SAFETY: each gives room for one value, or fails.
-        unsafe {
-            match self.boxes {
-                Boxes::Own(new, _) => _ = new(&mut place),
-                Boxes::Cxx(new, _) => place = new(size_of::<u64>()),
-            }
-            ensure!(!place.is_null(), MemoryError, "there is no memory for an optional output");
-            place.write(value);
-        }
-        Ok(place as u64)
-    }
-
-    /// # Safety
-    /// `optional` is one of PyTorch's, and is not used again.
-    pub(crate) unsafe fn unboxed(&self, optional: u64) -> Option<u64> {
-        let place = optional as *mut u64;
-        // SAFETY: an optional is null, or the only pointer to a box that was made this way.
-        unsafe {
-            let value = *place.as_ref()?;
-            match self.boxes {
-                Boxes::Own(_, delete) => _ = delete(place),
-                Boxes::Cxx(_, delete) => delete(place),
-            }
-            Some(value)
-        }
     }
 }
