@@ -7,10 +7,10 @@ import shutil
 import statistics
 import subprocess
 import sys
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
+from extensions import extensions
 from llm import llm
 from tools import (
     HERE,
@@ -25,6 +25,8 @@ from tools import (
     cc,
     in_turn,
     number,
+    on_wheel,
+    python_with_torch,
     ratio,
     released_program,
     rust_programs,
@@ -82,11 +84,6 @@ def model_folder() -> Path:
     if not (folder / "libtvm_runtime.so").exists():
         build([sys.executable, REPO / "examples/minilm/compile.py", folder])
     return folder
-
-
-def python_with_torch() -> str:
-    env = subprocess.check_output([REPO / "scripts/prepare-python-env"], text=True).strip()
-    return f"{env}/bin/python"
 
 
 def abi() -> None:
@@ -180,19 +177,6 @@ def copies() -> None:
         ["Microseconds", "Out", *peer, "In", *peer],
         ([label, *cells(f"{at}_out"), *cells(f"{at}_in")] for at, (label, _) in enumerate(rows)),
     )
-
-
-def on_wheel(script: str, *arguments: Path) -> Program:
-    """A script of benches/python, on a wheel that is built from this checkout."""
-    interpreter, wheels, site = python_with_torch(), OUT / "wheel", OUT / "site"
-    for stale in wheels, site:
-        shutil.rmtree(stale, ignore_errors=True)
-    maturin = [interpreter, "-m", "maturin", "build", "--release", "--locked"]
-    build([*maturin, "-i", interpreter, "--out", wheels], CARGO_TARGET_DIR=TARGET / "python")
-    [wheel] = wheels.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(site)
-    return Program([interpreter, HERE / "python" / script, *arguments], {"PYTHONPATH": site})
 
 
 def python() -> None:
@@ -371,6 +355,7 @@ PARTS: dict[str, Callable[[], None]] = {
         python,
         adapters,
         isolated,
+        extensions,
         launch,
         model,
         llm,
@@ -386,7 +371,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         "scripts/bench",
         description=__doc__,
-        epilog="parts:\n" + "\n".join(f"  {name:9}{part.__doc__}" for name, part in PARTS.items()),
+        epilog="parts:\n" + "\n".join(f"  {name:11}{part.__doc__}" for name, part in PARTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help="the default is all of them")

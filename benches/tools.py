@@ -5,6 +5,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -86,6 +87,24 @@ class Program:
     def figures(self) -> Figures:
         lines = map(str.split, self.output().stdout.splitlines())
         return {name: float(figure) for name, figure in lines}
+
+
+def python_with_torch() -> str:
+    env = subprocess.check_output([REPO / "scripts/prepare-python-env"], text=True).strip()
+    return f"{env}/bin/python"
+
+
+def on_wheel(script: str, *arguments: Path) -> Program:
+    """A script of benches/python, on a wheel that is built from this checkout."""
+    interpreter, wheels, site = python_with_torch(), OUT / "wheel", OUT / "site"
+    for stale in wheels, site:
+        shutil.rmtree(stale, ignore_errors=True)
+    maturin = [interpreter, "-m", "maturin", "build", "--release", "--locked"]
+    build([*maturin, "-i", interpreter, "--out", wheels], CARGO_TARGET_DIR=TARGET / "python")
+    [wheel] = wheels.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    return Program([interpreter, HERE / "python" / script, *arguments], {"PYTHONPATH": site})
 
 
 def in_turn(*programs: Program) -> list[Figures]:
