@@ -116,7 +116,10 @@ def test_the_probe_imports_each_function_of_the_stand_in(probe_path, old_probe_p
 def test_the_old_boxes_and_errors(outcomes, old_probe_path):
     _, failed = compare(*outcomes("boxes", old_probe_path))
     expected = ["refuses 6 elements", "a check has failed", "an invalid argument", "unknown type"]
-    expected += ["aten::select.int: the axis 7 is out of range for 2", "a part has failed"]
+    expected += [
+        "aten::select.int: the axis 7 is out of range, as there are 2",
+        "a part has failed",
+    ]
     assert all(text in messages[-1] for text, messages in zip(expected, failed, strict=True)), (
         failed
     )

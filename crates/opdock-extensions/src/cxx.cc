@@ -1,5 +1,6 @@
 // Only C++ can throw, catch, and use its own `new`. All decisions are made in Rust.
 #include <cstdint>
+#include <ios>
 #include <new>
 #include <stdexcept>
 
@@ -38,6 +39,9 @@ void opdock_try_range(void (*body)(int64_t, int64_t, void*), int64_t begin, int6
                       void* context, Report report, void* error) {
   catching(report, error, [&] { body(begin, end, context); });
 }
+
+// A library from GCC 13 or later leaves this to libstdc++, and an older libstdc++ to the library.
+void opdock_make_streams() { static std::ios_base::Init streams; }
 
 void opdock_throw(const char* message) { throw std::runtime_error(message); }
 

@@ -25,6 +25,8 @@ unsafe extern "C" {
         report: Report,
         error: *mut c_void,
     );
+    /// Constructs `std::cerr` and its kin, to which an extension prints its failures.
+    pub(crate) safe fn opdock_make_streams();
     /// Extensions for releases before 2.13 make and free an optional's box with `new` and `delete`.
     pub(crate) safe fn opdock_new_box() -> *mut u64;
     pub(crate) fn opdock_delete_box(place: *mut u64);

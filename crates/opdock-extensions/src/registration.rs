@@ -41,6 +41,7 @@ pub fn record<T>(
     provider: &'static Provider,
     load: impl FnOnce() -> T,
 ) -> (T, Result<Arc<Extension>>) {
+    crate::cxx::opdock_make_streams();
     let outer = RECORDING.replace(Some(Recorded::default()));
     let outcome = load();
     let mut recorded = RECORDING.replace(outer).unwrap_or_default();

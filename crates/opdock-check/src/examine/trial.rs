@@ -22,14 +22,17 @@ pub(super) enum Outcome {
     Refused(String),
 }
 
-/// Notes whether a call got as far as its kernel.
+/// Notes whether a call got as far as its kernel, and whether that succeeded.
 #[derive(Default)]
-struct Launches(Cell<bool>);
+struct Launches {
+    has_started: Cell<bool>,
+    has_returned: Cell<bool>,
+}
 
 impl Executor for Launches {
     fn launch(&self, _: &Op, kernel: &mut dyn FnMut() -> Result<Value>) -> Result<Value> {
-        self.0.set(true);
-        kernel()
+        self.has_started.set(true);
+        kernel().inspect(|_| self.has_returned.set(true))
     }
 }
 
@@ -123,7 +126,7 @@ impl Examiner<'_> {
             call = call.named(&output.name, self.wants_optional_outputs.get());
         }
         let outputs = call.outputs();
-        self.calls.set(self.calls.get() + usize::from(launches.0.get()));
+        self.calls.set(self.calls.get() + usize::from(launches.has_started.get()));
         let error = match outputs {
             Ok(outputs) => {
                 let written = params.iter().zip(&inputs).filter(|(param, _)| param.is_written());
@@ -149,7 +152,12 @@ impl Examiner<'_> {
             STRAY_WRITE => STRAY_WRITE,
             STRAY_READ => STRAY_READ,
             INPUT_CHANGED => INPUT_CHANGED,
-            "NotImplementedError" if !launches.0.get() => return Ok(Outcome::Inapplicable),
+            "NotImplementedError" if !launches.has_started.get() => {
+                return Ok(Outcome::Inapplicable);
+            }
+            _ if launches.has_returned.get() && op.declaration().after.is_none() => {
+                "schema contradicted"
+            }
             _ => return Ok(Outcome::Refused(detail)),
         };
         Err(Fault::new(kind, detail).into())

@@ -120,6 +120,9 @@ impl Bench {
     }
 
     fn inputs(&self, op: &Op) -> Result<Vec<Value>> {
+        let has_shapes = op.declaration().check_outputs_are_known();
+        has_shapes
+            .context(|| format!("cannot make up inputs for {}, so give --cases", op.name()))?;
         let (schema, names) = (op.schema(), op.schema().dim_names());
         // The input with the most axes gets about 2^18 elements.
         let tensors = schema.inputs().iter().filter_map(|input| input.tensor());

@@ -73,16 +73,22 @@ impl Run {
                 .iter()
                 .fold(start, |call, input| call.named(&input.param.name, arg(&input.value)))
         };
-        let plan = |out: &PathBuf| {
-            let described = op.schema().outputs().iter().zip(invocation().infer_each()?);
+        let plan = |out: &PathBuf, described: Vec<Option<TensorMeta>>| {
+            let described = op.schema().outputs().iter().zip(described);
             let described =
                 described.filter_map(|(param, it)| Some((param.name.clone(), param, it?)));
             let written = written(&inputs).map(|(name, param, it)| Ok((name, param, it.get()?)));
             plan_outputs(out, described.map(Ok).chain(written).collect::<Result<_>>()?, &inputs)
         };
-        let outputs = self.out.as_ref().map(plan).transpose()?;
+        // Where that can be known, a result that cannot be saved is refused before the work.
+        let early =
+            self.out.as_ref().filter(|_| op.declaration().check_outputs_are_known().is_ok());
+        let outputs = early.map(|out| plan(out, invocation().infer_each()?)).transpose()?;
 
         let results = invocation().outputs()?;
+        let described = || results.iter().map(|it| it.as_tensor().map(TensorMeta::from)).collect();
+        let outputs = outputs.map(Ok).or_else(|| Some(plan(self.out.as_ref()?, described())));
+        let outputs = outputs.transpose()?;
         backend.synchronize()?;
         let made = op.schema().outputs().iter().zip(&results).filter(|(_, it)| !it.is_none());
         let made = made.map(|(param, it)| (param.name.clone(), param, it));

@@ -233,9 +233,9 @@ impl Array {
 pub(super) fn position(given: i64, count: usize, what: &str) -> Result<usize> {
     let found =
         if given < 0 { count.checked_add_signed(given as isize) } else { Some(given as usize) };
-    found
-        .filter(|at| *at < count)
-        .ok_or_else(|| error!(IndexError, "the {what} {given} is out of range for {count}"))
+    found.filter(|at| *at < count).ok_or_else(|| {
+        error!(IndexError, "the {what} {given} is out of range, as there are {count}")
+    })
 }
 
 impl Deref for Array {

@@ -65,7 +65,12 @@ impl Planner<'_> {
     #[inline(never)]
     fn describe_outputs(&mut self, device: Device) -> Result<()> {
         if self.op.rules().are_outputs_open {
-            return Ok(());
+            return self
+                .op
+                .rules()
+                .outputs()
+                .iter()
+                .try_for_each(|it| self.is_wanted(it).map(drop));
         }
         for rule @ TensorRule { at, declared, .. } in self.op.rules().outputs() {
             if self.values[*at].as_tensor().is_none() && self.is_wanted(rule)? {

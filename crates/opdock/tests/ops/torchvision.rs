@@ -46,6 +46,9 @@ fn an_operator_takes_tensors_and_views_of_any_strides() {
         &["`iou_threshold` is missing", "nms(Tensor dets, Tensor scores"],
     );
     assert_fails(nms.call((&boxes, "high", 0.5)), &["`scores`: expected a tensor"]);
+    // It prints this failure to `std::cerr`, which nothing else in this process has constructed.
+    let (roi_align, rois) = (module.function("torchvision::roi_align").unwrap(), counting(&[0, 5]));
+    assert_fails(roi_align.call((&boxes, &rois, 1.0, 2, 2, -1, false)), &["out of range"]);
     assert_fails(module.function("nms"), &["torchvision::nms"]);
     // No call has kept a reference.
     scores.view_mut().unwrap();
