@@ -4,13 +4,14 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-const PAGES: [&str; 6] = [
+const PAGES: [&str; 7] = [
     "README.md",
     "docs/hosts.md",
     "docs/ops.md",
     "docs/backends.md",
     "docs/isolation.md",
     "docs/checking.md",
+    "docs/upgrades.md",
 ];
 
 fn main() -> io::Result<()> {

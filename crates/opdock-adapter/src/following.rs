@@ -31,7 +31,7 @@ impl<T> Following<T> {
     ) -> Result<Arc<T>> {
         let generation = generation();
         let earlier = match &*self.0.read().unwrap_or_else(PoisonError::into_inner) {
-            Some(known) if known.generation == generation => return Ok(known.made.clone()),
+            Some(known) if Some(known.generation) == generation => return Ok(known.made.clone()),
             known => known.as_ref().map(|known| (known.op, known.made.clone())),
         };
         // These may run any code, and so may dropping what was known. So no lock is held.
@@ -41,8 +41,10 @@ impl<T> Following<T> {
             Some((_, made)) => made,
             None => Arc::new(make(op)?),
         };
-        let known = Known { generation, op: id, made: made.clone() };
-        let _earlier = self.0.write().unwrap_or_else(PoisonError::into_inner).replace(known);
+        if let Some(generation) = generation {
+            let known = Known { generation, op: id, made: made.clone() };
+            let _earlier = self.0.write().unwrap_or_else(PoisonError::into_inner).replace(known);
+        }
         Ok(made)
     }
 }

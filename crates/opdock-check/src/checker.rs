@@ -79,7 +79,7 @@ impl Options {
         Self { source: Some(source.into()), ..self }
     }
 
-    /// Loads a library or a manifest into a worker. Nothing is registered here.
+    /// Loads a pack, a library or a manifest into a worker. Nothing is registered here.
     ///
     /// # Errors
     /// If it declares no ops, the backend cannot be created, or the reference or the cases name
@@ -92,7 +92,11 @@ impl Options {
         let source = self.source.clone().unwrap_or(plugin.into());
         let manifest = plugins::read_manifest(plugin)?.filter(|it| !it.ops.is_empty());
         let manifest = manifest.ok_or_else(|| {
-            error!(ValueError, "{} declares no ops: write a manifest for it", source.display())
+            error!(
+                ValueError,
+                "{} declares no ops with their shapes: write a manifest for it",
+                source.display()
+            )
         })?;
         let names: Vec<String> =
             manifest.ops.iter().map(|op| op.schema.name().to_owned()).collect();
@@ -118,10 +122,9 @@ impl Options {
         let place = examine::prepare(&pool, self.backend.as_deref())?;
         let options =
             self.libraries.iter().fold(InstallOptions::new(), InstallOptions::with_library);
+        let located = plugins::Located::open(plugin, &options)?;
         // SAFETY: this function's contract is the same.
-        let contents = unsafe {
-            Contents::load(&std::path::absolute(plugin)?, &options, Some(&pool), None, |_| Ok(()))
-        };
+        let contents = unsafe { Contents::load(located, &options, Some(&pool), None, |_| Ok(())) };
         let positions = names.iter().cloned().zip(0..).collect();
         Ok(Checker {
             plugin: manifest.name,

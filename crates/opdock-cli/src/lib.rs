@@ -4,6 +4,7 @@
 
 mod argument;
 mod bindings;
+mod building;
 mod catalog;
 mod commands;
 mod launch;
@@ -26,6 +27,7 @@ mod to_json;
 mod watch;
 
 pub use launch::Launch;
+pub use library::is_source;
 pub use placement::register_backends;
 #[cfg(target_os = "linux")]
 pub use placement::with_backends;

@@ -1,8 +1,8 @@
-//! Loads what a command was given: a library, or sources that are built first.
+//! Loads what a command was given: a library, a pack, or sources that are built first.
 
 use crate::{output, progress, protected};
-use opdock::plugins::{InstallOptions, Plugin};
-use opdock::{Error, Function, LoadOptions, Module, Registrations, Result, registry};
+use opdock::plugins::{InstallOptions, Located, Plugin};
+use opdock::{Context, Error, Function, LoadOptions, Module, Registrations, Result, registry};
 use opdock_build::{Build, Progress};
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -86,18 +86,36 @@ pub fn build(build: &Build) -> Result<PathBuf> {
     Ok(built.path)
 }
 
-/// The library that `path` is, or that is built from it.
+/// A kernel's repository on Hugging Face has both its sources and its builds, and counts as a pack.
+pub fn is_source(path: &Path) -> bool {
+    opdock_build::is_source(path) && opdock::packs::Pack::open(path.join("build")).is_err()
+}
+
+/// The library or the pack that `path` is, or the library that is built from it.
 pub fn built(path: &Path) -> Result<PathBuf> {
-    let is_source = opdock_build::is_source(path);
-    let library = if is_source { build(&Build::new([path]))? } else { path.to_owned() };
+    let library = if is_source(path) { build(&Build::new([path]))? } else { path.to_owned() };
     protected::add([&library]);
     Ok(library)
 }
 
-/// Loads a library, and tells what it has registered.
+/// The main library of a pack, or the library itself, and how to load it.
+pub fn main_library(path: &Path) -> Result<(PathBuf, LoadOptions)> {
+    if !path.is_dir() {
+        return Ok((path.to_owned(), LoadOptions::new()));
+    }
+    let located = Located::open(path, &InstallOptions::new());
+    let located = located.context(|| format!("cannot load {}", path.display()))?;
+    let library = located.library();
+    let pinned = located.variant.as_ref().map(|it| it.sha256_of(&library)).transpose()?;
+    let options = pinned.into_iter().fold(LoadOptions::new(), LoadOptions::sha256);
+    Ok((library, options))
+}
+
+/// Loads a library or that of a pack, and tells what it has registered.
 pub fn load(path: &Path) -> Result<(Module, Registrations)> {
+    let (path, options) = main_library(path)?;
     // SAFETY: naming a library is how the user says that it is trusted.
-    let (library, module) = unsafe { LoadOptions::new().load_library(path) }?;
+    let (library, module) = unsafe { options.load_library(path) }?;
     Ok((module, library.owner().registrations()))
 }
 

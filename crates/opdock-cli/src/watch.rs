@@ -4,6 +4,7 @@
 //! may change anything, even the layout of a type.
 
 use crate::{Launch, output};
+use opdock::packs::INDEX;
 use opdock::{Context, Result, Watcher};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -29,7 +30,7 @@ pub fn rerun_on_change(library: &Path) -> Result<()> {
         output::note(format_args!("watching {} (Ctrl-C stops)", library.display()));
         Ok(())
     };
-    if opdock_build::is_source(library) {
+    if crate::library::is_source(library) {
         loop {
             let before = sources(library);
             run()?;
@@ -41,7 +42,9 @@ pub fn rerun_on_change(library: &Path) -> Result<()> {
         }
     }
     let (sender, changes) = mpsc::sync_channel(1);
-    let _watcher = Watcher::new(library, move || _ = sender.try_send(()))?;
+    // Packing again writes a new index.
+    let file = if library.is_dir() { library.join("build").join(INDEX) } else { library.into() };
+    let _watcher = Watcher::new(file, move || _ = sender.try_send(()))?;
     run()?;
     changes.iter().try_for_each(|()| run())
 }

@@ -2,6 +2,7 @@
 
 use crate::arguments::Arguments;
 use crate::instance::State;
+use crate::observation::{is_observed, observe};
 use crate::plan::Decisions;
 use crate::run::{Run, Source};
 use crate::schema::Arity;
@@ -176,9 +177,10 @@ impl<'a> Invocation<'a> {
         &mut self,
         mut source: impl FnMut(usize, DType, &[usize], Device) -> Result<Arg<'a>>,
     ) -> Result<Vec<usize>> {
-        let mut sizes = Vec::new();
-        let outcome = self.try_run_with(&mut source, &mut sizes);
-        outcome.map(|()| sizes).map_err(|error| self.op.blame(error))
+        let (op, mut sizes) = (self.op, Vec::new());
+        let mut run = || self.try_run_with(&mut source, &mut sizes).map_err(|it| op.blame(it));
+        let outcome = if is_observed() { observe(op, &mut run) } else { run() };
+        outcome.map(|()| sizes)
     }
 
     fn try_run_with(&mut self, source: &mut Source<'_, 'a>, sizes: &mut Vec<usize>) -> Result<()> {
@@ -203,7 +205,15 @@ impl<'a> Invocation<'a> {
     }
 
     /// Plans the call unless it has a plan, and runs it.
-    pub(crate) fn run(&mut self, sizes: Option<&mut Vec<usize>>) -> Result<()> {
+    #[inline(always)]
+    pub(crate) fn run(&mut self, mut sizes: Option<&mut Vec<usize>>) -> Result<()> {
+        match is_observed() {
+            true => observe(self.op, &mut || self.run_unobserved(sizes.take())),
+            false => self.run_unobserved(sizes),
+        }
+    }
+
+    fn run_unobserved(&mut self, sizes: Option<&mut Vec<usize>>) -> Result<()> {
         self.try_run(sizes).map_err(|error| self.op.blame(error))
     }
 
@@ -313,8 +323,9 @@ pub(crate) trait Callee {
         Call::with(inputs, |inputs| {
             Call::with(outputs, |outputs| {
                 self.with_invocation(|invocation| {
-                    let passed = invocation.pass_inputs_and_outputs(&inputs, &outputs);
-                    passed.map_err(|error| self.op().blame(error))?;
+                    if let Err(error) = invocation.pass_inputs_and_outputs(&inputs, &outputs) {
+                        invocation.failure = Some(error);
+                    }
                     invocation.run(Some(sizes))
                 })
             })

@@ -6,6 +6,7 @@
 //! A call does both, and a [`Plan`] keeps the first for many runs.
 
 mod arguments;
+mod compatibility;
 mod declaration;
 mod executor;
 mod instance;
@@ -15,6 +16,7 @@ mod kept;
 mod layout;
 mod manifest;
 mod meta;
+mod observation;
 mod op;
 mod parameter;
 mod plan;
@@ -25,6 +27,7 @@ mod saved;
 mod served;
 mod target;
 
+pub use compatibility::Interface;
 pub use declaration::Declaration;
 pub use executor::Executor;
 pub use instance::Instance;

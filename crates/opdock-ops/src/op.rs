@@ -2,13 +2,14 @@
 
 use crate::invocation::Callee;
 use crate::manifest::check_version;
+use crate::observation::Keys;
 use crate::rules::Rules;
 use crate::schema::Condition;
 use crate::{Declaration, Instance, Invocation, Isa, Manifest, Plan, Schema, Target};
 use opdock_core::{Args, Context, Error, Function, Result, Value, error};
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 /// An op's number in this process. It is never used for another op, and must not be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +40,7 @@ struct Inner {
     /// Its kernels are in order of preference.
     declared: Declaration<Function>,
     rules: Rules,
+    metric_keys: OnceLock<Box<Keys>>,
 }
 
 impl OpId {
@@ -70,7 +72,8 @@ impl Op {
         declared.kernels.sort_by_key(|(target, _)| std::cmp::Reverse(target.rank()));
         declared.kernels.retain(|(target, _)| target.isa.is_supported());
         let rules = declared.check().context(|| &name)?;
-        let inner = Inner { id, name, version: version.to_owned(), declared, rules };
+        let (version, metric_keys) = (version.to_owned(), OnceLock::new());
+        let inner = Inner { id, name, version, declared, rules, metric_keys };
         Ok(Self { inner: Arc::new(inner), may_copy: true })
     }
 
@@ -127,6 +130,10 @@ impl Op {
     #[inline(always)]
     pub(crate) fn rules(&self) -> &Rules {
         &self.inner.rules
+    }
+
+    pub(crate) fn metric_keys(&self) -> &OnceLock<Box<Keys>> {
+        &self.inner.metric_keys
     }
 
     /// See [`Declaration::is_pure`].

@@ -25,7 +25,7 @@
 //! | Load a library and call it | [`Module`], [`Function`], [`LoadOptions`] |
 //! | Pass data | [`Tensor`], [`TensorView`], [`Value`], [`DType`], [`Device`] |
 //! | Have calls checked and outputs allocated | [`ops`] |
-//! | Install, uninstall and reload plugins | [`plugins`] |
+//! | Install, upgrade and uninstall plugins | [`plugins`], [`packs`] |
 //! | Survive a kernel that crashes or hangs | [`plugins::InstallOptions::isolated`] |
 //! | Run on OpenCL, CUDA or another device | [`backends`] |
 //! | Give a library a callback | [`Function::new`], [`registry`] |
@@ -48,6 +48,7 @@
 //! | `torch` | Extensions on PyTorch's stable ABI, with no PyTorch, on Linux. It takes a C++ compiler. | no |
 
 pub mod backends;
+pub mod packs;
 pub mod plugins;
 #[cfg(feature = "watch")]
 mod watch;

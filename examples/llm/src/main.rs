@@ -39,13 +39,16 @@ struct Options {
     /// Go on past the token that ends an answer
     #[arg(long)]
     ignore_end: bool,
-    /// Print the token ids and the seconds of each step as well, as JSON
+    /// Print the token ids and the seconds and the build of each step as well, as JSON
     #[arg(long)]
     json: bool,
     /// Run the ops in a worker process, where a crash is only an error
     #[arg(long)]
     isolated: bool,
-    /// The crate of ops to build and install
+    /// Read paths of packs from stdin, and upgrade the ops to each while the model runs
+    #[arg(long)]
+    upgrades: bool,
+    /// The ops: a pack, or a crate to build
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/plugin"))]
     plugin: PathBuf,
 }
@@ -53,6 +56,16 @@ struct Options {
 fn main() -> ExitCode {
     let result = run(&Options::parse()).inspect_err(|error| eprintln!("error: {error:#}"));
     if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn serve_upgrades() {
+    for path in std::io::stdin().lines().map_while(Result::ok) {
+        // SAFETY: whoever names the ops trusts them.
+        match unsafe { InstallOptions::new().replace(true).install(&path) } {
+            Ok(_) => eprintln!("upgraded to {path}"),
+            Err(error) => eprintln!("the old build still serves: {error}"),
+        }
+    }
 }
 
 fn run(options: &Options) -> Result<()> {
@@ -70,19 +83,28 @@ fn run(options: &Options) -> Result<()> {
         sequences.push(Sequence::new(prompt));
     }
 
-    let library = Build::new([&options.plugin]).run()?;
-    // SAFETY: we have just built this library from code that we trust.
-    let plugin = unsafe { InstallOptions::new().isolated(options.isolated).install(library) }?;
+    let mut path = options.plugin.clone();
+    if opdock_build::is_source(&path) {
+        path = Build::new([path]).run()?;
+    }
+    // SAFETY: whoever names the ops trusts them.
+    let plugin = unsafe { InstallOptions::new().isolated(options.isolated).install(path) }?;
     let mut model = Model::new(&plugin, &checkpoint, pages)?;
-    let sample = plugin.op("sample")?.without_copies();
+    if options.upgrades {
+        std::thread::spawn(serve_upgrades);
+    }
 
     let (mut free_pages, mut random) = (0.., fastrand::Rng::with_seed(options.seed));
     let (mut running, mut seconds) = (Vec::from_iter(&mut sequences), Vec::new());
+    let mut builds = Vec::new();
     while !running.is_empty() && seconds.len() < options.max_tokens {
         let start = Instant::now();
-        let logits = model.forward(&Batch::next(&mut running, &mut free_pages)?)?;
+        // An upgrade takes effect between two steps.
+        let build = plugin.hold()?;
+        builds.push(build.sha256().to_owned());
+        let logits = model.forward(&build, &Batch::next(&mut running, &mut free_pages)?)?;
         let draw = (&logits, options.top_k, options.temperature, random.u64(..));
-        let ids: Tensor = sample.call(draw)?.get()?;
+        let ids: Tensor = build.op("sample")?.without_copies().call(draw)?.get()?;
         running.iter_mut().zip(ids.as_slice()?).for_each(|(each, &id)| each.tokens.push(id));
         running.retain(|each| options.ignore_end || !each.tokens.ends_with(&[config.eos_token_id]));
         seconds.push(start.elapsed().as_secs_f64());
@@ -91,7 +113,10 @@ fn run(options: &Options) -> Result<()> {
     let ids: Vec<_> = sequences.iter().map(Sequence::answer).collect();
     let answers = ids.iter().map(|ids| checkpoint.decode(ids)).collect::<Result<Vec<_>>>()?;
     if options.json {
-        println!("{}", serde_json::json!({ "answers": answers, "ids": ids, "seconds": seconds }));
+        println!(
+            "{}",
+            serde_json::json!({ "answers": answers, "ids": ids, "seconds": seconds, "builds": builds })
+        );
     } else {
         println!("{}", answers.join("\n---\n"));
     }

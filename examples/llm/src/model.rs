@@ -2,12 +2,11 @@
 
 use crate::batch::{Batch, PAGE};
 use crate::checkpoint::{Checkpoint, Config};
-use opdock::plugins::{Plugin, share};
-use opdock::{Result, Tensor, ops::Op};
+use opdock::plugins::{HeldBuild, Plugin, share};
+use opdock::{Result, Tensor};
 
 pub struct Model<'a> {
     config: &'a Config,
-    ops: [Op; 7],
     embedding: Tensor,
     layers: Vec<Layer>,
     norm: Tensor,
@@ -32,7 +31,6 @@ impl<'a> Model<'a> {
     /// Maps the weights, and allocates a cache of so many pages.
     pub fn new(plugin: &Plugin, checkpoint: &'a Checkpoint, pages: usize) -> Result<Self> {
         let Checkpoint { config, weights, .. } = checkpoint;
-        let op = |name| plugin.op(name).map(|op| op.without_copies());
         let [_, g, e] = config.heads();
         // A worker reads shared memory where it is, and would get a copy of any other at each call.
         let place = |tensor: Tensor| if plugin.is_isolated() { share(&tensor) } else { Ok(tensor) };
@@ -57,15 +55,6 @@ impl<'a> Model<'a> {
         let embedding = get("model.embed_tokens.weight")?;
         Ok(Self {
             config,
-            ops: [
-                op("embed")?,
-                op("add_rms_norm")?,
-                op("linear")?,
-                op("rotate")?,
-                op("write_cache")?,
-                op("attend")?,
-                op("silu_mul")?,
-            ],
             layers: (0..config.num_hidden_layers).map(layer).collect::<Result<_>>()?,
             norm: get("model.norm.weight")?,
             head: if config.tie_word_embeddings {
@@ -78,8 +67,11 @@ impl<'a> Model<'a> {
     }
 
     /// Adds the batch to the cache, and gives the logits of each sequence's next token.
-    pub fn forward(&mut self, batch: &Batch) -> Result<Tensor> {
-        let [embed, add_rms_norm, linear, rotate, write_cache, attend, silu_mul] = &self.ops;
+    pub fn forward(&mut self, build: &HeldBuild, batch: &Batch) -> Result<Tensor> {
+        let op = |name| build.op(name).map(|op| op.without_copies());
+        let (embed, add_rms_norm, linear) = (op("embed")?, op("add_rms_norm")?, op("linear")?);
+        let (rotate, write_cache) = (op("rotate")?, op("write_cache")?);
+        let (attend, silu_mul) = (op("attend")?, op("silu_mul")?);
         let Batch { ids, positions, slots, writes, starts, lasts, pages } = batch;
         let Config { hidden_size, intermediate_size, rms_norm_eps: eps, rope_theta, .. } =
             *self.config;

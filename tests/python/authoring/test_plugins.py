@@ -49,18 +49,15 @@ print(root.get(), first.get(), second.get())
 """
 
 
-@pytest.mark.parametrize(
-    ("language", "test"),
-    [("c", ["./test.sh"]), ("cpp", ["./test.sh"]), ("rust", ["cargo", "test", "--release"])],
-)
-def test_a_template_passes_its_test_and_runs_in_both_hosts(cli, reference, language, test):
+@pytest.mark.parametrize("language", ["c", "cpp", "rust"])
+def test_a_template_passes_its_test_and_runs_in_both_hosts(cli, reference, language):
     folder = "1st 'plug-in\" $x"
     cli("new", folder, "--lang", language)
     library = cli("build", folder)
     assert cli("call", library, "add_one", f"@{folder}/x.npy", "out:float32:3") == "[2.0,3.0,4.0]"
     assert "3 elements" in cli.fails("call", folder, "add_one", "out:float32:3", "out:float32:2")
     assert reference(ADD_ONE, library).startswith("[2.0, 3.0, 4.0] Sets each element")
-    subprocess.run(test, cwd=cli.folder / folder, env=cli.env, check=True)
+    subprocess.run("./test.sh", cwd=cli.folder / folder, env=cli.env, check=True)
 
 
 def test_new_overwrites_nothing(cli):

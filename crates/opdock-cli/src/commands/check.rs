@@ -23,7 +23,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Check {
-    /// A library or a manifest, or a source file or a folder to build
+    /// A library, a manifest or a pack, or a source file or a folder to build
     plugin: PathBuf,
     /// Check only this op (may be repeated)
     #[arg(long)]

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
   opdock inspect kernels.so
   opdock inspect kernels.cc --load --json")]
 pub struct Inspect {
-    /// A shared library or a manifest, or with --load, a source file or a folder to build
+    /// A shared library, a manifest or a pack, or with --load, a source file or a folder to build
     #[arg(value_name = "LIB")]
     library: PathBuf,
     /// Print JSON
@@ -33,7 +33,7 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self) -> Result<()> {
         let name = self.library.display();
-        let is_source = opdock_build::is_source(&self.library);
+        let is_source = library::is_source(&self.library);
         ensure!(
             self.load || !is_source,
             ValueError,
@@ -43,8 +43,10 @@ impl Inspect {
         let path = library::built(&self.library)?;
         let manifest = opdock::plugins::read_manifest(&path)?;
         let library = manifest.as_ref().and_then(|manifest| manifest.library.as_ref());
-        let path = library.map_or(path.clone(), |library| path.with_file_name(library));
-        let mut report = Report::read(&path, manifest.as_ref())?;
+        let beside = library.filter(|_| !path.is_dir());
+        let path = beside.map_or(path.clone(), |library| path.with_file_name(library));
+        let mut report = Report::read(&library::main_library(&path)?.0, manifest.as_ref())?;
+        report.pack = path.is_dir().then(|| Pack::read(&path)).transpose()?;
         if self.load {
             let (module, registered) = library::load(&path)?;
             (report.loaded, report.catalog) = (true, Catalog::new(&module, &registered)?);
@@ -66,6 +68,8 @@ struct Report {
     /// Of this JSON format.
     version: u32,
     path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pack: Option<Pack>,
     loaded: bool,
     #[serde(flatten)]
     catalog: Catalog,
@@ -77,6 +81,20 @@ struct Report {
     symbols: Vec<Need>,
     loadable: bool,
     problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Pack {
+    sha256: String,
+    variants: Vec<String>,
+}
+
+impl Pack {
+    fn read(path: &Path) -> Result<Self> {
+        let pack = opdock::packs::Pack::open(path)?;
+        let variants = pack.variant_names().map(str::to_owned).collect();
+        Ok(Self { sha256: pack.best()?.sha256().to_owned(), variants })
+    }
 }
 
 #[derive(Serialize)]
@@ -151,6 +169,7 @@ impl Report {
         Ok(Self {
             version: 1,
             path: file.path().display().to_string(),
+            pack: None,
             loaded: false,
             catalog: Catalog { functions, ..Catalog::default() },
             ops: manifest.map(op_listing::list).unwrap_or_default(),
@@ -223,6 +242,10 @@ impl fmt::Display for Need {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.path)?;
+        if let Some(Pack { sha256, variants }) = &self.pack {
+            writeln!(f, "\nIt is this machine's library in a pack whose SHA-256 is {sha256}.")?;
+            section(f, "variants", variants)?;
+        }
         if self.pytorch.is_some() {
             let advice = if self.loaded { "" } else { " With --load, this lists its operators." };
             writeln!(
@@ -261,8 +284,9 @@ impl fmt::Display for Report {
         section(f, "problems", &self.problems)?;
         write!(
             f,
-            "\nThis host {} all that it needs.",
-            if self.loadable { "has" } else { "does not have" }
+            "\nThis host {} all that it needs{}.",
+            if self.loadable { "has" } else { "does not have" },
+            if self.pytorch.is_some() { " to load" } else { "" }
         )
     }
 }

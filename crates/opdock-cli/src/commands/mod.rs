@@ -8,8 +8,10 @@ mod cache;
 mod call;
 mod check;
 mod completions;
+mod diff;
 mod inspect;
 mod new;
+mod pack;
 mod run;
 
 #[derive(clap::Subcommand)]
@@ -21,6 +23,8 @@ pub enum Command {
     Run(run::Run),
     Check(check::Check),
     Bench(bench::Bench),
+    Pack(pack::Pack),
+    Diff(diff::Diff),
     Backends(backends::Backends),
     Bindgen(bindgen::Bindgen),
     Cache(cache::Cache),
@@ -37,6 +41,8 @@ impl Command {
             Self::Run(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Bench(command) => command.run(),
+            Self::Pack(command) => command.run(),
+            Self::Diff(command) => command.run(),
             Self::Backends(command) => command.run(),
             Self::Bindgen(command) => command.run(),
             Self::Cache(command) => command.run(),

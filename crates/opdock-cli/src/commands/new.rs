@@ -7,7 +7,7 @@ use opdock::{Context, Result, Tensor, abi, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Make a working plugin, with a test
+/// Make a working plugin, with a test and a README
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   opdock new my_plugin --lang rust
@@ -50,23 +50,27 @@ fn plugin_name(folder: &Path) -> String {
 
 fn files(language: Language, name: &str) -> Result<Vec<(&'static str, String)>> {
     let fill = |text: &str| text.replace("{{name}}", name);
-    let test = ("test.sh", fill(template!("test.sh")));
-    Ok(match language {
+    let mut files = match language {
         Language::Rust => {
             let core = opdock_build::crate_dependency("opdock-core").map_err(build_error)?;
             vec![
-                ("Cargo.toml", fill(template!("rust/Cargo.toml.in")).replace("{{core}}", &core)),
                 ("src/lib.rs", fill(template!("rust/lib.rs"))),
-                (".gitignore", "/target\n".to_owned()),
+                ("Cargo.toml", fill(template!("rust/Cargo.toml.in")).replace("{{core}}", &core)),
             ]
         }
         Language::C => vec![
             ("src/plugin.c", fill(template!("c/plugin.c"))),
             ("include/opdock.h", abi::C_HEADER.to_owned()),
-            test,
         ],
-        Language::Cpp => vec![("src/plugin.cc", fill(template!("cpp/plugin.cc"))), test],
-    })
+        Language::Cpp => vec![("src/plugin.cc", fill(template!("cpp/plugin.cc")))],
+    };
+    let readme = fill(template!("README.md")).replace("{{source}}", files[0].0);
+    files.extend([
+        ("README.md", readme),
+        ("test.sh", template!("test.sh").to_owned()),
+        (".gitignore", "/dist\n/target\n".to_owned()),
+    ]);
+    Ok(files)
 }
 
 impl New {
@@ -75,10 +79,9 @@ impl New {
         let shown = self.folder.to_string_lossy();
         let shown = if shown.starts_with('-') { format!("./{shown}").into() } else { shown };
         let folder = shlex::try_quote(&shown).unwrap_or_default();
-        let test = if matches!(self.lang, Language::Rust) { "cargo test" } else { "./test.sh" };
         output::print(format!(
             "Made a plugin. To run it and test it:\n  cd {folder}\n  \
-             opdock call . add_one @x.npy out:float32:3\n  {test}"
+             opdock call . add_one @x.npy out:float32:3\n  ./test.sh\nIts README.md says how to ship it."
         ))
     }
 

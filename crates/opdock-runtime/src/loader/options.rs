@@ -55,6 +55,12 @@ impl LoadOptions {
         Self { sha256: Some(hex.as_ref().trim().to_ascii_lowercase()), ..self }
     }
 
+    /// The hash that was given to [`LoadOptions::sha256`].
+    #[doc(hidden)]
+    pub fn pinned(&self) -> Option<&str> {
+        self.sha256.as_deref()
+    }
+
     /// For the plugin manager. A reload wants new statics, even from a file that has not changed.
     #[doc(hidden)]
     pub fn for_plugin(self, is_reload: bool) -> Self {

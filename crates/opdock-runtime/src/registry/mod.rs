@@ -22,10 +22,11 @@ use table::Table;
 
 static TABLE: LazyLock<Table<Entry>> = LazyLock::new(Table::new);
 
-/// A number that grows whenever any name comes to mean something else.
+/// A number that grows whenever any name comes to mean something else. A thread that has a
+/// transaction gets none, as what it sees may never be so for others.
 #[inline]
-pub fn generation() -> u64 {
-    TABLE.generation()
+pub fn generation() -> Option<u64> {
+    (!transactions::is_open()).then(|| TABLE.generation())
 }
 
 /// Reads what a name holds, as this thread's open transaction would leave it. `read` is quick.

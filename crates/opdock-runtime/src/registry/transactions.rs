@@ -61,8 +61,9 @@ pub(crate) fn owner() -> Option<Owner> {
     with_levels(|levels| Some(levels.last()?.owner.clone()))
 }
 
+#[inline]
 pub(super) fn is_open() -> bool {
-    with_levels(|levels| levels.last().map(drop)).is_some()
+    any_open() && with_levels(|levels| levels.last().map(drop)).is_some()
 }
 
 /// What this thread's transaction has done to a name, if it has touched it.

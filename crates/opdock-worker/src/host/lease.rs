@@ -57,13 +57,13 @@ impl<'a> Lease<'a> {
                 Err(Failure::Raised(_) | Failure::Fatal(Cause::Ended))
                     if !is_prepared && pool.changed_files() > changed_files =>
                 {
-                    end(slot, Cause::Ended);
+                    end(pool, slot, Cause::Ended);
                 }
                 Err(Failure::Raised(error)) => {
-                    end(slot, Cause::Ended);
+                    end(pool, slot, Cause::Ended);
                     return Err(error.prefixed("cannot start a new worker"));
                 }
-                Err(Failure::Fatal(cause)) => match end(slot, cause) {
+                Err(Failure::Fatal(cause)) => match end(pool, slot, cause) {
                     Some(death) if is_new || !death.is_innocent => return Ok(Err(death)),
                     _ => {}
                 },
@@ -83,7 +83,7 @@ impl<'a> Lease<'a> {
     #[cold]
     fn forget_dropped(&mut self) {
         let patience = Patience { is_interruptible: false, ..self.pool.patience() };
-        let slot = self.slot();
+        let (pool, slot) = (self.pool, self.slot());
         slot.drops_seen = Pool::drops();
         let Some(worker) = &mut slot.worker else { return };
         let dropped = worker.known.extract_if(|_, it| it.strong_count() == 0);
@@ -92,16 +92,18 @@ impl<'a> Lease<'a> {
         if !ids.is_empty()
             && let Err(Failure::Fatal(cause)) =
                 worker.tell(&Request::Forget { ids }, None, patience)
-            && let Some(death) = end(slot, cause).filter(|death| !death.is_innocent)
+            && let Some(death) = end(pool, slot, cause).filter(|death| !death.is_innocent)
         {
             opdock_runtime::log!(WARN, "{}", death.error("a teardown", |_| String::new()));
         }
     }
 }
 
-fn end(slot: &mut Slot, cause: Cause) -> Option<Death> {
+/// The slot's next call starts another worker.
+fn end(pool: &Pool, slot: &mut Slot, cause: Cause) -> Option<Death> {
     let death;
     (death, slot.keeper) = slot.worker.take()?.end(cause);
+    pool.count_restarts(1);
     Some(death)
 }
 

@@ -78,6 +78,8 @@ impl Preparation {
 pub struct IsolatedLibrary {
     pool: Pool,
     path: PathBuf,
+    /// The path and the SHA-256 of its file, and then of its support libraries.
+    pub files: Vec<(PathBuf, String)>,
     /// Whether TVM has compiled it.
     pub is_compiled_by_tvm: bool,
     /// The parts of the manifest that it exports.
@@ -97,10 +99,10 @@ impl Pool {
         let keep = |(path, sha256): &(PathBuf, String)| {
             KeptFile::new(path, sha256).context(|| format!("cannot keep {}", path.display()))
         };
-        let files: Vec<KeptFile> = files.iter().map(keep).collect::<Result<_>>()?;
-        files.first().filter(|own| own.path() == path).ok_or("its worker loaded another file")?;
-        self.add_preparation(Preparation::Load(files, options));
-        Ok(IsolatedLibrary { pool: self.clone(), path, is_compiled_by_tvm, manifest_parts })
+        let kept: Vec<KeptFile> = files.iter().map(keep).collect::<Result<_>>()?;
+        kept.first().filter(|own| own.path() == path).ok_or("its worker loaded another file")?;
+        self.add_preparation(Preparation::Load(kept, options));
+        Ok(IsolatedLibrary { pool: self.clone(), path, files, is_compiled_by_tvm, manifest_parts })
     }
 }
 

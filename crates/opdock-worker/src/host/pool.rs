@@ -12,7 +12,7 @@ use arc_swap::ArcSwap;
 use opdock_core::{Error, Function, Result, Value, ensure};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use std::time::Duration;
 
 const MAX_WORKERS: usize = 1024;
@@ -46,6 +46,8 @@ struct Inner {
     slots: AtomicPtr<(u64, Slots)>,
     deaths: AtomicU64,
     is_retired: AtomicBool,
+    /// The name and the version of its plugin, once that is installed.
+    plugin: OnceLock<(String, String)>,
 }
 
 impl Drop for Inner {
@@ -95,6 +97,7 @@ impl Pool {
             slots: new_slots(size).into(),
             deaths: 0.into(),
             is_retired: false.into(),
+            plugin: OnceLock::new(),
         }));
         pool.set_timeout(timeout);
         POOLS.rcu(|all| {
@@ -115,6 +118,20 @@ impl Pool {
     /// How many calls have ended with their worker.
     pub fn deaths(&self) -> u64 {
         self.0.deaths.load(Relaxed)
+    }
+
+    /// Says whose workers these are, for the count of restarts.
+    pub fn set_plugin(&self, name: &str, version: &str) {
+        _ = self.0.plugin.set((name.into(), version.into()));
+        self.count_restarts(0);
+    }
+
+    #[cold]
+    pub(super) fn count_restarts(&self, count: u64) {
+        if let Some((plugin, version)) = self.0.plugin.get().cloned() {
+            metrics::counter!("opdock_worker_restarts_total", "plugin" => plugin, "version" => version)
+                .increment(count);
+        }
     }
 
     /// Ends each worker, once it has no call, no state and no object. A later call starts another.

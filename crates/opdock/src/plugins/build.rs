@@ -2,21 +2,28 @@
 
 use super::contents::{Contents, Described, Loaded};
 use super::isolation::{Pool, isolate};
-use super::{BuildFiles, GLOBAL_PREFIX, InstallOptions, Installation, Plugin};
+use super::{BuildFiles, GLOBAL_PREFIX, HeldBuild, InstallOptions, Installation, Located, Plugin};
+use crate::internal::{did_you_mean, listing};
 use crate::ops::{self, Manifest, Op};
 use crate::registry::Global;
-use crate::{Call, Callable, Function, Module, Registrations, Result, Value, fail};
+use crate::{Call, Callable, Function, Module, Registrations, Result, Value, error, fail};
 use opdock_runtime::{Library, Owner};
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub(super) struct Build {
     pub(super) plugin: Plugin,
+    /// What it was installed by, and with.
+    pub(super) named: PathBuf,
+    pub(super) options: InstallOptions,
+    /// The position of its path among the plugin's.
+    pub(super) path_at: usize,
     pub(super) version: Option<String>,
+    pub(super) sha256: String,
     main: Loaded,
     /// The workers of an isolated plugin.
-    pool: Option<Pool>,
+    pub(super) pool: Option<Pool>,
     pub(super) ops: Vec<Op>,
     /// The position of each op, by its own name and by its full one.
     op_positions: HashMap<String, usize>,
@@ -29,9 +36,9 @@ pub(super) struct Build {
 }
 
 /// As a global function, a plugin returns its module.
-impl Callable for Build {
+impl Callable for HeldBuild {
     fn call(&self, _: Call<'_>) -> Result<Value> {
-        self.module().map(Value::from)
+        self.0.module().map(Value::from)
     }
 }
 
@@ -47,7 +54,7 @@ fn check_free(name: &str) -> Result<()> {
     match super::find(name) {
         Some(other) => fail!(
             ValueError,
-            "the name `{name}` is taken by the plugin from {}: reload or uninstall that, or choose another name",
+            "the name `{name}` is taken by the plugin from {}: replace, reload or uninstall that, or choose another name",
             other.path().display()
         ),
         None => Ok(()),
@@ -55,20 +62,20 @@ fn check_free(name: &str) -> Result<()> {
 }
 
 impl Build {
-    /// Loads and registers a build, inside `owner`'s transaction. `plugin` is given for a reload.
+    /// Loads and registers a build, inside `owner`'s transaction. It may be a new one of `plugin`.
     ///
     /// # Safety
     /// As for `InstallOptions::install`.
     pub(super) unsafe fn load(
-        named: &Path,
+        located: Located,
         options: &InstallOptions,
         owner: &Owner,
         plugin: Option<&Plugin>,
-    ) -> Result<Plugin> {
-        let pool = options.isolation.pool()?;
+    ) -> Result<HeldBuild> {
+        let (named, pool) = (located.named.clone(), options.isolation.pool()?);
         // SAFETY: this function's contract is the same.
-        let Contents { name, version, ops: declared, main, files } = unsafe {
-            Contents::load(named, options, pool.as_ref(), plugin.map(Plugin::name), check_free)
+        let Contents { name, version, ops: declared, sha256, main, files } = unsafe {
+            Contents::load(located, options, pool.as_ref(), plugin.map(Plugin::name), check_free)
         }?;
         let mut ops = Vec::new();
         for declared in declared {
@@ -78,16 +85,15 @@ impl Build {
             ops::register(&op)?;
             ops.push(op);
         }
+        pool.iter().for_each(|pool| pool.set_plugin(&name, version.as_deref().unwrap_or_default()));
 
         let plugin = plugin.cloned().unwrap_or_else(|| {
             let global = format!("{GLOBAL_PREFIX}{name}");
-            Plugin(Arc::new(Installation {
-                name,
-                global,
-                path: named.to_owned(),
-                options: options.clone(),
-            }))
+            Plugin(Arc::new(Installation { name, global, paths: boxcar::Vec::new() }))
         });
+        let (paths, path) = (&plugin.0.paths, options.locate(&named).unwrap_or(&named));
+        let known = paths.iter().find(|(_, known)| *known == path);
+        let path_at = known.map_or_else(|| paths.push(path.into()), |(at, _)| at);
         let mut functions = HashMap::new();
         if let Loaded::Here(_, module) = &main {
             for name in module.function_names()? {
@@ -97,8 +103,12 @@ impl Build {
         files.distinct_libraries().for_each(|(_, library)| library.owner().add_user(owner));
         let names =
             |(at, op): (usize, &Op)| [op.name(), op.schema().name()].map(|it| (it.into(), at));
-        let build = Self {
+        let build = HeldBuild(Arc::new(Self {
             plugin: plugin.clone(),
+            named,
+            options: options.clone(),
+            path_at,
+            sha256,
             functions,
             found: Mutex::default(),
             owner: owner.clone(),
@@ -108,13 +118,28 @@ impl Build {
             main,
             pool,
             ops,
-        };
-        Global::from_function(&plugin.0.global, Function::from_callable(build)).register()?;
-        Ok(plugin)
+        }));
+        let holder = Function::from_callable(build.clone());
+        Global::from_function(&plugin.0.global, holder).register().map(|()| build)
     }
 
-    pub(super) fn op(&self, name: &str) -> Option<Op> {
+    pub(super) fn find_op(&self, name: &str) -> Option<Op> {
         self.op_positions.get(name).map(|at| self.ops[*at].clone())
+    }
+
+    pub(super) fn op(&self, name: &str) -> Result<Op> {
+        self.find_op(name).ok_or_else(|| {
+            let names = || self.ops.iter().map(|op| op.schema().name());
+            let hint = Some(did_you_mean(name.rsplit('.').next().unwrap_or(name), names()))
+                .filter(|hint| !hint.is_empty());
+            let hint = hint.unwrap_or_else(|| format!("; its ops are: {}", listing(names())));
+            error!(LookupError, "the plugin `{}` has no op `{name}`{hint}", self.plugin.name())
+        })
+    }
+
+    /// Where one of its files was read from.
+    pub(super) fn place_of(&self, path: &Path) -> PathBuf {
+        self.options.locate(path).unwrap_or(path).into()
     }
 
     fn libraries(&self) -> impl Iterator<Item = &Library> {

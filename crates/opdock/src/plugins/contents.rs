@@ -1,9 +1,11 @@
 //! Loads a plugin's libraries and finds its ops' functions, without registering the ops.
 
 use super::isolation::{IsolatedLibrary, Pool};
+use super::located::{Located, name_of_file};
 use super::{BuildFiles, InstallOptions, source};
 use crate::ops::schema::KernelArg;
 use crate::ops::{Declaration, Manifest, Schema, Symbol};
+use crate::packs::Variant;
 use crate::{Context, Function, LoadOptions, Map, Module, Result, fail};
 use opdock_runtime::Library;
 use std::path::{Path, PathBuf};
@@ -40,6 +42,29 @@ impl Loaded {
         }
     }
 
+    fn sha256(&self) -> Result<&str> {
+        match self {
+            Self::Here(library, _) => library.file().sha256(),
+            Self::InWorkers(library) => Ok(&library.files[0].1),
+        }
+    }
+
+    /// The system's loader reads a support library itself, so that cannot be pinned beforehand.
+    fn check_supports(&self, variant: &Variant) -> Result<()> {
+        let in_pack = |path: &Path| {
+            let real = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
+            real.starts_with(variant.folder()).then_some(real)
+        };
+        match self {
+            Self::Here(library, _) => (library.supports().iter())
+                .filter_map(|it| Some((in_pack(it.path_as_part()?)?, it.file())))
+                .try_for_each(|(path, file)| variant.check(&path, file.sha256()?)),
+            Self::InWorkers(library) => (library.files.iter())
+                .filter_map(|(path, sha256)| Some((in_pack(path)?, sha256)))
+                .try_for_each(|(path, sha256)| variant.check(&path, sha256)),
+        }
+    }
+
     fn manifest(&self) -> Result<Option<Manifest>> {
         match self {
             Self::Here(library, _) => {
@@ -50,21 +75,6 @@ impl Loaded {
             }
         }
     }
-}
-
-/// `libmy.kernels.so.1` gives `my`.
-fn name_of_file(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let stem = name.split('.').find(|part| !part.is_empty()).unwrap_or_default();
-    let stem =
-        stem.strip_prefix("lib").filter(|rest| !rest.is_empty() && *rest != "rary").unwrap_or(stem);
-    stem.replace(|c: char| !c.is_alphanumeric() && c != '-', "_")
-}
-
-/// A link such as `current` may move on, and a build must keep to the folder that it came from.
-fn in_real_folder(path: &Path) -> Option<PathBuf> {
-    let folder = path.parent().filter(|_| cfg!(unix))?.canonicalize().ok()?;
-    Some(folder.join(path.file_name()?))
 }
 
 /// Refuses a kernel whose metadata names too few or too many arguments, or the op's in another order,
@@ -108,7 +118,7 @@ struct Libraries<'a> {
     folder: &'a Path,
     options: &'a InstallOptions,
     pool: Option<&'a Pool>,
-    is_reload: bool,
+    variant: Option<&'a Variant>,
     /// By the path that the manifest gives for each. Several may be one library.
     loaded: Vec<(PathBuf, Loaded)>,
 }
@@ -135,10 +145,13 @@ impl Libraries<'_> {
         if let Some((_, loaded)) = self.loaded.iter().find(|(known, _)| *known == path) {
             return Ok(loaded.clone());
         }
-        let options = options.for_plugin(self.is_reload);
+        let pinned = self.variant.map(|it| it.sha256_of(&path)).transpose()?;
+        let options = pinned.into_iter().fold(options, LoadOptions::sha256);
+        let options = options.for_plugin(self.options.is_reload);
         let options = if self.options.reloadable { options.private_copy(true) } else { options };
         // SAFETY: the caller vouches for the plugin's libraries.
         let loaded = unsafe { self.load_file(self.options.locate(&path)?, options) }?;
+        self.variant.map_or(Ok(()), |variant| loaded.check_supports(variant))?;
         self.loaded.push((path, loaded.clone()));
         Ok(loaded)
     }
@@ -182,60 +195,57 @@ pub struct Contents {
     pub version: Option<String>,
     /// With a pool, their functions are its workers'.
     pub ops: Vec<Declaration<Function>>,
+    pub(super) sha256: String,
     pub(super) main: Loaded,
     pub(super) files: BuildFiles,
 }
 
 impl Contents {
-    /// Loads a build, into `pool` if there is one. `name` is given for a reload. `check_name` is
-    /// asked about the plugin's name as early as that is known.
+    /// Loads a build, into `pool` if there is one. `name` is that of the plugin which it replaces.
+    /// `check_name` is asked about the plugin's name as early as that is known.
     ///
     /// # Safety
     /// As for `InstallOptions::install`.
     pub unsafe fn load(
-        named: &Path,
+        located: Located,
         options: &InstallOptions,
         pool: Option<&Pool>,
         name: Option<&str>,
         check_name: fn(&str) -> Result<()>,
     ) -> Result<Self> {
-        let path =
-            &in_real_folder(named).filter(|_| options.moved.is_none()).unwrap_or(named.into());
-        let read = || source::read_file(options.locate(path)?);
-        let (beside, text) = source::is_manifest(path).then(read).transpose()?.unzip();
-        let (is_reload, chosen) = (name.is_some(), name.or(options.name.as_deref()));
-        chosen
-            .or(beside.as_ref().map(|manifest| manifest.name.as_str()))
-            .map_or(Ok(()), check_name)?;
+        let chosen = name.or(options.name.as_deref()).map(str::to_owned).or(located.name());
+        chosen.as_deref().map_or(Ok(()), check_name)?;
+        let (main, way_to_entry) = (located.library(), located.way_to_entry());
+        let (path, variant) = (&located.entry, located.variant.as_ref());
+        let (beside, text) = located.manifest.unzip();
 
         let folder = path.parent().unwrap_or(path);
-        let mut libraries = Libraries { folder, options, pool, is_reload, loaded: Vec::new() };
+        let mut libraries = Libraries { folder, options, pool, variant, loaded: Vec::new() };
         for first in &options.first {
             // SAFETY: the caller vouches for these as for the plugin.
             unsafe { libraries.load_file(first, LoadOptions::new().global(true)) }?;
         }
-        let main = beside.as_ref().and_then(|manifest| manifest.library.as_deref()).unwrap_or(path);
         // SAFETY: the caller vouches for the plugin's libraries.
-        let main = unsafe { libraries.load(main, options.load.clone()) }?;
+        let main = unsafe { libraries.load(&main, options.load.clone()) }?;
+        let sha256 = variant.map_or_else(|| main.sha256(), |it| Ok(it.sha256()))?.to_owned();
         let manifest = if beside.is_some() { beside } else { main.manifest()? };
 
-        let name = chosen
-            .or(manifest.as_ref().map(|manifest| manifest.name.as_str()))
-            .map_or_else(|| name_of_file(path), str::to_owned);
+        let name = chosen.or(manifest.as_ref().map(|manifest| manifest.name.clone()));
+        let name = name.unwrap_or_else(|| name_of_file(path));
         check_name(&name)?;
         let (version, declared) = manifest.map(|manifest| (manifest.version, manifest.ops)).unzip();
         // SAFETY: the caller vouches for the plugin's libraries.
         let ops = declared.into_iter().flatten().map(|it| unsafe { libraries.resolve(it) });
         let ops = ops.collect::<Result<_>>()?;
 
-        let mut files =
-            BuildFiles { manifest: text.map(|text| (path.into(), text)), ..Default::default() };
+        let manifest = text.map(|text| (path.into(), text));
+        let mut files = BuildFiles { way_to_entry, manifest, ..Default::default() };
         for (path, loaded) in libraries.loaded {
             match loaded {
                 Loaded::Here(library, _) => files.libraries.push((path, library)),
                 Loaded::InWorkers(_) => files.in_workers.push(path),
             }
         }
-        Ok(Self { name, version, ops, main, files })
+        Ok(Self { name, version, ops, sha256, main, files })
     }
 }

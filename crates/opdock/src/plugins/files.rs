@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 #[doc(hidden)]
 #[derive(Default)]
 pub struct BuildFiles {
+    /// The path of the first of these, through the one that the plugin is installed by.
+    pub(super) way_to_entry: PathBuf,
     /// The manifest and its bytes, if that is a file.
     pub manifest: Option<(PathBuf, Vec<u8>)>,
     /// The main library comes first. Several paths may lead to one library.
@@ -22,8 +24,9 @@ impl BuildFiles {
         (0..self.libraries.len()).filter(move |at| is_first(*at)).map(|at| &self.libraries[at])
     }
 
-    /// The paths that lead from `entry`, by which the plugin is installed, to its next build.
-    pub(super) fn paths_from(&self, entry: &Path) -> Vec<PathBuf> {
+    /// The paths that lead to the plugin's next build.
+    pub(super) fn paths(&self) -> Vec<PathBuf> {
+        let entry = &self.way_to_entry;
         let manifest = self.manifest.iter().map(|(path, _)| path);
         let libraries = self.distinct_libraries().map(|(path, _)| path);
         let all: Vec<_> = manifest.chain(libraries).chain(&self.in_workers).collect();

@@ -1,6 +1,6 @@
 //! Plugins and ops as global functions, for hosts in C and C++.
 
-use super::{InstallOptions, Plugin};
+use super::{HeldBuild, InstallOptions, Plugin};
 use crate::ops::{self, Op, OpId};
 use crate::registry::{Global, register};
 use crate::{Call, Context, Function, Map, Result, Value, fail};
@@ -9,6 +9,11 @@ use std::path::PathBuf;
 
 fn op_names(ops: Vec<Op>) -> Vec<String> {
     ops.iter().map(|op| op.name().to_owned()).collect()
+}
+
+/// A build as C sees it: each op's function, by its own name.
+fn functions_of(build: &HeldBuild) -> Map {
+    build.ops().iter().map(|op| (op.schema().name(), Function::from(op.clone()))).collect()
 }
 
 /// Registers a function that loads code, and so refuses safe Rust.
@@ -26,7 +31,20 @@ fn set(options: InstallOptions, key: &str, value: &Value) -> Result<InstallOptio
         "timeout" => options.timeout(InstallOptions::seconds(value.get()?)?),
         "workers" => options.workers(value.get()?),
         "memory_limit" => options.memory_limit(value.get()?),
-        _ => fail!(TypeError, "the options are isolated, timeout, workers and memory_limit"),
+        "replace" => options.replace(value.get()?),
+        "allow_breaking" => options.allow_breaking(value.get()?),
+        "sha256" => options.sha256(value.to_str()?),
+        "check" => {
+            let check: Function = value.get()?;
+            options.check(move |build| match check.call((functions_of(build),))?.get() {
+                Ok(false) => fail!(AssertionError, "it returned false"),
+                _ => Ok(()),
+            })
+        }
+        _ => fail!(
+            TypeError,
+            "the options are isolated, timeout, workers, memory_limit, replace, allow_breaking, sha256 and check"
+        ),
     })
 }
 
@@ -75,6 +93,9 @@ pub fn register_globals() -> Result<()> {
     register_unsafe("opdock.InstallPlugin", install)?;
     register_unsafe("opdock.ReloadPlugin", reload)?;
     register("opdock.UninstallPlugin", |name: &str| super::uninstall(name))?;
+    register("opdock.HoldPlugin", |name: &str| {
+        super::get(name)?.hold().map(|it| functions_of(&it))
+    })?;
     register("opdock.ListPlugins", || {
         super::list().map(|plugins| {
             plugins.iter().map(|plugin| plugin.name().to_owned()).collect::<Vec<_>>()

@@ -14,15 +14,27 @@ const FEWEST_WORKERS: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Isolation {
-    pub(super) is_on: bool,
+    pub(super) is_on: Option<bool>,
     pub(super) timeout: Option<Duration>,
     pub(super) workers: Option<usize>,
     pub(super) memory_limit: Option<u64>,
 }
 
 impl Isolation {
+    /// What is not chosen here is as it was for the build that is replaced.
+    pub(super) fn following(&self, old: &Self) -> Self {
+        let old = if self.is_on == Some(false) { self } else { old };
+        Self {
+            is_on: self.is_on.or(old.is_on),
+            timeout: self.timeout.or(old.timeout),
+            workers: self.workers.or(old.workers),
+            memory_limit: self.memory_limit.or(old.memory_limit),
+        }
+    }
+
     pub(super) fn pool(&self) -> Result<Option<Pool>> {
         let Self { is_on, timeout, workers, memory_limit } = *self;
+        let is_on = is_on == Some(true);
         ensure!(
             is_on || timeout.is_none() && workers.is_none() && memory_limit.is_none(),
             ValueError,
@@ -40,7 +52,7 @@ mod absent {
     use super::super::contents::Described;
     use crate::ops::Declaration;
     use crate::{Bytes, Function, LoadOptions, Result, fail};
-    use std::path::Path;
+    use std::path::{Path, PathBuf};
     use std::time::Duration;
 
     #[derive(Clone)]
@@ -49,6 +61,7 @@ mod absent {
     #[derive(Clone)]
     pub struct IsolatedLibrary {
         pool: Pool,
+        pub files: Vec<(PathBuf, String)>,
         pub is_compiled_by_tvm: bool,
         pub manifest_parts: Vec<Bytes>,
     }
@@ -64,6 +77,8 @@ mod absent {
         pub unsafe fn load(&self, _: &Path, _: LoadOptions) -> Result<IsolatedLibrary> {
             match *self {}
         }
+
+        pub fn set_plugin(&self, _: &str, _: &str) {}
 
         pub fn retire(&self) {}
     }

@@ -1,6 +1,6 @@
 //! Plugins: libraries that are installed under a name, with their ops, and can be taken out again.
 //!
-//! Installing, reloading and uninstalling each happen in one step or not at all. Calls in flight
+//! Installing, upgrading and uninstalling each happen in one step or not at all. Calls in flight
 //! finish, and whatever a plugin has handed out stays valid, because its code stays mapped.
 //!
 //! ```no_run
@@ -18,26 +18,30 @@ mod build;
 mod contents;
 mod files;
 mod globals;
+mod held;
+mod installing;
 mod isolation;
+mod located;
 mod options;
 mod source;
 
 pub use contents::Contents;
 pub use files::BuildFiles;
 pub use globals::register_globals;
+pub use held::HeldBuild;
+pub use located::read_manifest;
+#[doc(hidden)]
+pub use located::{Located, name_of_file};
 #[cfg(all(feature = "isolation", target_os = "linux"))]
 #[doc(hidden)]
 pub use opdock_worker::on_wait;
 #[cfg(all(feature = "isolation", target_os = "linux"))]
 pub use opdock_worker::{share, share_all};
 pub use options::InstallOptions;
-pub use source::read_manifest;
 
-use crate::internal::{did_you_mean, listing};
+use crate::internal::listing;
 use crate::ops::Op;
-use crate::{
-    Args, Context, Function, Module, Registrations, Result, Value, ensure, error, registry,
-};
+use crate::{Args, Function, Module, Registrations, Result, Value, ensure, error, registry};
 use build::Build;
 use opdock_runtime::{Owner, log, transaction};
 use std::fmt;
@@ -47,15 +51,15 @@ use std::sync::Arc;
 /// Each plugin's current build is a global function, so it changes with the plugin's transaction.
 const GLOBAL_PREFIX: &str = "opdock.plugin.";
 
-/// What stays the same through reloads.
+/// What stays the same through upgrades.
 struct Installation {
     name: String,
     global: String,
-    path: PathBuf,
-    options: InstallOptions,
+    /// Each path that a build has come from. Callers borrow them, so none is ever removed.
+    paths: boxcar::Vec<PathBuf>,
 }
 
-/// An installed plugin. It follows reloads, and its methods fail once it is uninstalled.
+/// An installed plugin. It follows reloads and upgrades, and its methods fail once it is uninstalled.
 #[derive(Clone)]
 pub struct Plugin(Arc<Installation>);
 
@@ -65,54 +69,46 @@ impl Plugin {
         &self.0.name
     }
 
-    /// The absolute path of the library or manifest that it was installed from.
+    /// The absolute path of the pack, library or manifest that its current build came from.
     pub fn path(&self) -> &Path {
-        self.place_of(&self.0.path)
-    }
-
-    fn place_of<'a>(&'a self, path: &'a Path) -> &'a Path {
-        self.0.options.locate(path).unwrap_or(path)
+        &self.0.paths[self.with_build(|build| build.path_at).unwrap_or(0)]
     }
 
     #[inline]
-    fn with_build<R>(&self, read: impl FnOnce(&Build) -> R) -> Result<R> {
+    fn with_build<R>(&self, read: impl FnOnce(&Arc<Build>) -> R) -> Result<R> {
         let holder = registry::find(&self.0.global);
-        let build = holder
-            .as_ref()
-            .and_then(Function::callable::<Build>)
-            .filter(|build| Arc::ptr_eq(&build.plugin.0, &self.0));
+        let build = holder.as_ref().and_then(Function::callable::<HeldBuild>).map(|it| &it.0);
         build
+            .filter(|build| Arc::ptr_eq(&build.plugin.0, &self.0))
             .map(read)
             .ok_or_else(|| error!(LookupError, "the plugin `{}` has been uninstalled", self.name()))
     }
 
+    /// Its current build, for a request that must not change builds halfway.
+    pub fn hold(&self) -> Result<HeldBuild> {
+        self.with_build(|build| HeldBuild(build.clone()))
+    }
+
     /// The files of its current build: its manifest, if that is a file, and its libraries.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
-        let named = self.with_build(|build| build.files.paths_from(&self.0.path))?;
-        Ok(named.iter().map(|path| self.place_of(path).into()).collect())
+        self.with_build(|build| build.files.paths().iter().map(|it| build.place_of(it)).collect())
     }
 
     /// The files of its current build and, if that very build has one, the op `op`.
     #[doc(hidden)]
     pub fn current_build(&self, op: &str) -> Result<(Arc<BuildFiles>, Option<Op>)> {
-        self.with_build(|build| (build.files.clone(), build.op(op)))
+        self.with_build(|build| (build.files.clone(), build.find_op(op)))
     }
 
     /// The module and the path of its current build's main library.
     #[doc(hidden)]
     pub fn module_and_path(&self) -> Result<(Module, PathBuf)> {
-        self.with_build(|it| Ok((it.module()?, self.place_of(&it.files.libraries[0].0).into())))?
-    }
-
-    /// The documentation and the metadata of a function in its current build.
-    #[doc(hidden)]
-    pub fn describe(&self, function: &str) -> Result<(Option<String>, Option<String>)> {
-        self.with_build(|build| build.describe(function))?.map(|(_, doc, metadata)| (doc, metadata))
+        self.with_build(|it| Ok((it.module()?, it.place_of(&it.files.libraries[0].0))))?
     }
 
     /// Whether its code runs in worker processes.
     pub fn is_isolated(&self) -> bool {
-        self.0.options.isolation.is_on
+        self.with_build(|build| build.pool.is_some()).unwrap_or(false)
     }
 
     /// The version in its manifest, if it has one.
@@ -122,7 +118,7 @@ impl Plugin {
 
     /// The module of its current build's main library. An isolated plugin has none here.
     pub fn module(&self) -> Result<Module> {
-        self.with_build(Build::module)?
+        self.with_build(|build| build.module())?
     }
 
     /// The ops of its current build.
@@ -132,20 +128,12 @@ impl Plugin {
 
     /// One op of its current build. The name may leave out the plugin's.
     pub fn op(&self, name: &str) -> Result<Op> {
-        if let Some(op) = self.with_build(|build| build.op(name))? {
-            return Ok(op);
-        }
-        let ops = self.ops()?;
-        let names = || ops.iter().map(|op| op.schema().name());
-        let hint = Some(did_you_mean(name.rsplit('.').next().unwrap_or(name), names()))
-            .filter(|hint| !hint.is_empty());
-        let hint = hint.unwrap_or_else(|| format!("; its ops are: {}", listing(names())));
-        Err(error!(LookupError, "the plugin `{}` has no op `{name}`{hint}", self.name()))
+        self.with_build(|build| build.op(name))?
     }
 
     /// The globals, types and system-lib symbols that its libraries registered.
     pub fn registrations(&self) -> Result<Registrations> {
-        self.with_build(Build::registrations)
+        self.with_build(|build| build.registrations())
     }
 
     /// A handle to one of its module's functions, which follows reloads.
@@ -154,33 +142,10 @@ impl Plugin {
         function.current().map(|_| function)
     }
 
-    /// Loads its files again, from private copies, and swaps the new build for the old in one
-    /// step. After an error the old build is still serving.
-    ///
-    /// # Safety
-    /// As for [`InstallOptions::install`], of the new build.
-    pub unsafe fn reload(&self) -> Result<()> {
-        let owner = Owner::new(format!("the plugin {}", self.path().display()));
-        let options = self.0.options.clone().reloadable(true);
-        let reloaded = transaction(&owner, || {
-            self.with_build(Build::withdraw)??;
-            // SAFETY: the caller's promise.
-            unsafe { Build::load(&self.0.path, &options, &owner, Some(self)) }
-        });
-        match reloaded.context(|| format!("cannot reload the plugin `{}`", self.name())) {
-            Ok(_) => log!(INFO, "reloaded the plugin `{}`", self.name()),
-            Err(error) => {
-                log!(INFO, "{error}");
-                return Err(error);
-            }
-        }
-        Ok(())
-    }
-
     /// Returns the libraries that no other plugin uses.
     fn remove(&self) -> Result<Vec<opdock_runtime::Library>> {
         let libraries =
-            transaction(&Owner::new("uninstalling"), || self.with_build(Build::withdraw)?)?;
+            transaction(&Owner::new("uninstalling"), || self.with_build(|it| it.withdraw())?)?;
         log!(INFO, "uninstalled the plugin `{}`", self.name());
         Ok(libraries)
     }
@@ -222,7 +187,11 @@ pub unsafe fn install(path: impl AsRef<Path>) -> Result<Plugin> {
 
 /// The plugin of this name, if there is one.
 pub fn find(name: &str) -> Option<Plugin> {
-    Some(registry::find(&format!("{GLOBAL_PREFIX}{name}"))?.callable::<Build>()?.plugin.clone())
+    plugin_behind(&registry::find(&format!("{GLOBAL_PREFIX}{name}"))?)
+}
+
+fn plugin_behind(holder: &Function) -> Option<Plugin> {
+    Some(holder.callable::<HeldBuild>()?.0.plugin.clone())
 }
 
 /// The plugin of this name. The error lists those that are installed.
@@ -239,8 +208,7 @@ pub fn get(name: &str) -> Result<Plugin> {
 
 /// Every installed plugin, sorted by name.
 pub fn list() -> Result<Vec<Plugin>> {
-    let holders = registry::find_all(GLOBAL_PREFIX)?;
-    Ok(holders.iter().filter_map(Function::callable::<Build>).map(|it| it.plugin.clone()).collect())
+    Ok(registry::find_all(GLOBAL_PREFIX)?.iter().filter_map(plugin_behind).collect())
 }
 
 /// Reloads the plugin of this name.

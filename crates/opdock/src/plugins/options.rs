@@ -1,13 +1,31 @@
 //! The choices that an install has.
 
-use super::Plugin;
-use super::build::Build;
+use super::HeldBuild;
 use super::isolation::Isolation;
-use crate::{Context, LoadOptions, Result, ensure, error};
-use opdock_runtime::{Owner, log, transaction};
+use crate::{LoadOptions, Result, ensure, error};
 use std::collections::HashMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
+
+type CheckFn = dyn Fn(&HeldBuild) -> Result<()> + Send + Sync;
+
+/// The caller's test of a new build.
+#[derive(Clone)]
+pub(super) struct Check(Arc<CheckFn>);
+
+impl Check {
+    pub(super) fn run(&self, build: &HeldBuild) -> Result<()> {
+        self.0(build)
+    }
+}
+
+impl fmt::Debug for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Check")
+    }
+}
 
 /// How to install a plugin.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +35,11 @@ pub struct InstallOptions {
     pub(super) load: LoadOptions,
     pub(super) first: Vec<PathBuf>,
     pub(super) isolation: Isolation,
+    pub(super) replaces: bool,
+    pub(super) allows_breaking: bool,
+    pub(super) check: Option<Check>,
+    has_replaced: bool,
+    pub(super) is_reload: bool,
     pub(super) moved: Option<HashMap<PathBuf, PathBuf>>,
 }
 
@@ -37,9 +60,34 @@ impl InstallOptions {
         Self { reloadable, ..self }
     }
 
+    /// Takes the place of the plugin of the same name, if there is one, in one step. What is not
+    /// chosen here about isolation and [`with_library`](Self::with_library) stays as it was.
+    pub fn replace(self, replaces: bool) -> Self {
+        Self { replaces, ..self }
+    }
+
+    /// Accepts a new build that would break the old one's callers. Given to an install that
+    /// replaces nothing, it holds for the plugin's reloads.
+    pub fn allow_breaking(self, allows_breaking: bool) -> Self {
+        Self { allows_breaking, ..self }
+    }
+
+    /// Tests the new build before any other thread can see it, and again at each reload. An error
+    /// fails the install. Other loads wait meanwhile, so `check` must not wait for one.
+    pub fn check(self, check: impl Fn(&HeldBuild) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { check: Some(Check(Arc::new(check))), ..self }
+    }
+
+    /// Refuses a build with another SHA-256, given in hex. That of a pack is what `opdock pack`
+    /// prints, and covers all of its files. That of any other plugin is its main library's.
+    pub fn sha256(self, hex: impl AsRef<str>) -> Self {
+        Self { load: self.load.clone().sha256(hex), ..self }
+    }
+
     /// How to load the plugin's main library.
     pub fn load_options(self, load: LoadOptions) -> Self {
-        Self { load, ..self }
+        let pinned = load.pinned().or(self.load.pinned()).map(str::to_owned);
+        Self { load: pinned.iter().fold(load, LoadOptions::sha256), ..self }
     }
 
     /// Loads another library before the plugin, wherever that runs, and lets the plugin use its
@@ -53,7 +101,7 @@ impl InstallOptions {
     /// error of that call. Its ops then take only CPU tensors. This contains accidents, and is no
     /// sandbox for hostile code. It needs Linux. See the manual's `isolation.md`.
     pub fn isolated(mut self, isolated: bool) -> Self {
-        self.isolation.is_on = isolated;
+        self.isolation.is_on = Some(isolated);
         self
     }
 
@@ -100,20 +148,16 @@ impl InstallOptions {
         places.get(path).map(PathBuf::as_path).ok_or_else(missing)
     }
 
-    /// Installs a library, or a manifest whose name ends in `.toml`. Fails if the name is taken.
-    ///
-    /// # Safety
-    /// As for [`Module::load`], and the manifest tells the truth about the kernels.
-    pub unsafe fn install(&self, path: impl AsRef<Path>) -> Result<Plugin> {
-        let path = path.as_ref();
-        let install = || {
-            let (path, owner) =
-                (std::path::absolute(path)?, Owner::new(format!("the plugin {}", path.display())));
-            // SAFETY: the caller's promise.
-            transaction(&owner, || unsafe { Build::load(&path, self, &owner, None) })
-        };
-        let plugin = install().context(|| format!("cannot install {}", path.display()))?;
-        log!(INFO, "installed the plugin `{}` from {}", plugin.name(), path.display());
-        Ok(plugin)
+    /// These options, for a build that replaces one which was installed with `old`.
+    pub(super) fn following(&self, old: &Self) -> Self {
+        let first = if self.first.is_empty() { &old.first } else { &self.first }.clone();
+        let isolation = self.isolation.following(&old.isolation);
+        Self { reloadable: true, has_replaced: true, first, isolation, ..self.clone() }
+    }
+
+    pub(super) fn for_reload(&self) -> Self {
+        // To allow one upgrade is not to allow whatever comes after it.
+        let allows_breaking = self.allows_breaking && !self.has_replaced;
+        Self { reloadable: true, is_reload: true, allows_breaking, ..self.clone() }
     }
 }

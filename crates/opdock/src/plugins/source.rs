@@ -33,16 +33,11 @@ pub(super) fn from_symbols(parts: impl IntoIterator<Item = Vec<u8>>) -> Result<O
     Ok(manifest)
 }
 
-/// The manifest in a `.toml` file, or the one that a library exports. No code is run.
-pub fn read_manifest(path: impl AsRef<Path>) -> Result<Option<Manifest>> {
-    let path = path.as_ref();
-    let reading = || format!("cannot read {}", path.display());
-    if is_manifest(path) {
-        return read_file(path).map(|(manifest, _)| Some(manifest)).context(reading);
-    }
+pub(super) fn from_library(path: &Path) -> Result<Option<Manifest>> {
     let file = LibraryFile::open(path)?;
     let read = |suffix: &String| file.variable(&format!("{}{suffix}", Manifest::SYMBOL_PREFIX));
     let parts =
         file.names_after(Manifest::SYMBOL_PREFIX).iter().map(read).collect::<Result<Vec<_>>>();
-    parts.and_then(|parts| from_symbols(parts.into_iter().flatten())).context(reading)
+    let manifest = parts.and_then(|parts| from_symbols(parts.into_iter().flatten()));
+    manifest.context(|| format!("cannot read {}", path.display()))
 }

@@ -1,0 +1,154 @@
+//! Which changes to a plugin would break those who use its ops.
+
+use crate::schema::{Arity, Kind, Param, join};
+use crate::{Manifest, Op, Schema};
+use semver::{Version, VersionReq};
+use std::collections::BTreeMap;
+
+/// What would break a caller of `saved`. New parameters with defaults, new dtypes and new strings
+/// in a set do not. Nor does what only describes the kernels or refuses a call that was wrong.
+pub(crate) fn differences(saved: &Schema, now: &Schema) -> Vec<String> {
+    let describe = |schema: &Schema, param: &Param| {
+        let is_input = schema.inputs().iter().any(|input| input.name == param.name);
+        let role = match param.tensor() {
+            Some(tensor) if tensor.written => {
+                if is_input {
+                    "mut "
+                } else {
+                    "the output "
+                }
+            }
+            _ => "",
+        };
+        let mut bare = param.clone();
+        match &mut bare.kind {
+            Kind::Tensor(it) => (it.layout, it.range, it.sorted) = (None, None, false),
+            Kind::Scalar(it) => it.choices.clear(),
+        }
+        format!("{role}{}", schema.type_of(&bare))
+    };
+    let mut found = Vec::new();
+    for param in saved.params() {
+        let (name, was) = (&param.name, describe(saved, param));
+        match now.position(name).map(|at| describe(now, &now.params()[at])) {
+            None => found.push(format!("`{name}` is gone")),
+            Some(is) if is != was => found.push(format!("`{name}` was {was}, and is now {is}")),
+            Some(_) => {}
+        }
+    }
+    let can_be_left_out = |param: &Param| {
+        param.scalar().is_some_and(|scalar| scalar.default.is_some() || scalar.is_optional)
+    };
+    let is_new = |param: &&Param| saved.position(&param.name).is_none();
+    let is_trailing_option = |param: &Param| {
+        let later = now
+            .inputs()
+            .iter()
+            .skip_while(|input| input.name != param.name)
+            .filter(|input| input.tensor().is_some());
+        param.tensor().is_some_and(|tensor| tensor.arity == Arity::Optional)
+            && later.into_iter().all(|input| is_new(&input))
+    };
+    let added = now
+        .params()
+        .iter()
+        .filter(is_new)
+        .filter(|param| !can_be_left_out(param) && !is_trailing_option(param));
+    found.extend(added.map(|param| format!("`{}` is new", param.name)));
+    let shared_tensors = |schema: &Schema, other: &Schema| {
+        let tensors = schema
+            .params()
+            .iter()
+            .filter(|param| param.tensor().is_some() && other.position(&param.name).is_some());
+        join(tensors.map(|param| &param.name), ", ")
+    };
+    if shared_tensors(saved, now) != shared_tensors(now, saved) {
+        found.push(format!(
+            "its tensors were in the order {}, and are now in the order {}",
+            shared_tensors(saved, now),
+            shared_tensors(now, saved)
+        ));
+    }
+    for was in saved.dtype_variables() {
+        let Some(is) =
+            now.dtype_variables().iter().find(|is| is.name == was.name && !is.allowed.is_empty())
+        else {
+            continue;
+        };
+        if was.allowed.is_empty() || was.allowed.iter().any(|dtype| !is.allowed.contains(dtype)) {
+            found.push(format!("{} is now only {}", is.name, join(&is.allowed, " or ")));
+        }
+    }
+    found
+}
+
+/// Whether two versions are in one series by Cargo's rule, in either order.
+pub(crate) fn are_compatible(a: &str, b: &str) -> bool {
+    let accepts = |old: &str, new: &str| {
+        let (Ok(requirement), Ok(new)) = (VersionReq::parse(old), Version::parse(new)) else {
+            return false;
+        };
+        requirement.matches(&Version::new(new.major, new.minor, new.patch))
+    };
+    a == b || accepts(a, b) || accepts(b, a)
+}
+
+/// A saved op has all of its parameters by name. A running caller may rely on order and defaults.
+fn differences_for_calls(old: &Schema, new: &Schema) -> Vec<String> {
+    let mut found = differences(old, new);
+    let is_moved = old.inputs().iter().zip(new.inputs()).any(|(was, is)| was.name != is.name);
+    if found.is_empty() && is_moved {
+        let [was, is] = [old, new].map(|it| join(it.inputs().iter().map(|it| &it.name), ", "));
+        found.push(format!("its inputs were in the order {was}, and are now in the order {is}"));
+    }
+    let has_default = |param: &Param| param.scalar().is_some_and(|it| it.default.is_some());
+    for was in old.inputs().iter().filter(|it| has_default(it)) {
+        if new.position(&was.name).is_some_and(|at| !has_default(&new.params()[at])) {
+            found.push(format!("`{}` has lost its default", was.name));
+        }
+    }
+    found
+}
+
+/// What the callers of one build of a plugin rely on: its version and its ops' schemas.
+#[derive(Clone, Debug)]
+pub struct Interface<'a> {
+    version: &'a str,
+    schemas: BTreeMap<&'a str, &'a Schema>,
+}
+
+impl<'a> Interface<'a> {
+    fn new(version: &'a str, schemas: impl Iterator<Item = &'a Schema>) -> Self {
+        Self { version, schemas: schemas.map(|it| (it.name(), it)).collect() }
+    }
+
+    /// One line for each way in which `new` would break this one's callers.
+    pub fn broken_by(&self, new: &Interface<'_>) -> Vec<String> {
+        let mut found = Vec::new();
+        for (name, was) in &self.schemas {
+            match new.schemas.get(name) {
+                Some(is) => found.extend(
+                    differences_for_calls(was, is).iter().map(|it| format!("{name}: {it}")),
+                ),
+                None => found.push(format!("{name}: the op is gone")),
+            }
+        }
+        let (was, is) = (self.version, new.version);
+        if !self.schemas.is_empty() && !new.schemas.is_empty() && !are_compatible(was, is) {
+            found.push(format!("the versions {was} and {is} are not compatible"));
+        }
+        found
+    }
+}
+
+impl<'a> From<&'a Manifest> for Interface<'a> {
+    fn from(manifest: &'a Manifest) -> Self {
+        Self::new(&manifest.version, manifest.ops.iter().map(|op| &op.schema))
+    }
+}
+
+impl<'a> From<&'a [Op]> for Interface<'a> {
+    fn from(ops: &'a [Op]) -> Self {
+        Self::new(ops.first().map_or("", Op::version), ops.iter().map(Op::schema))
+    }
+}
