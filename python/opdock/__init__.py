@@ -21,6 +21,7 @@ from opdock._native import (
     Event,
     Function,
     Graph,
+    HeldBuild,
     Module,
     Object,
     Op,
@@ -51,7 +52,7 @@ from opdock._native import (
 from opdock._registry import register, reload, uninstall
 
 # isort: split
-from opdock import _pickling, _pytorch  # noqa: F401
+from opdock import _pickling, _pytorch, metrics  # noqa: F401
 
 __all__ = [
     "Backend",
@@ -62,6 +63,7 @@ __all__ = [
     "Fault",
     "Function",
     "Graph",
+    "HeldBuild",
     "Module",
     "Object",
     "Op",
@@ -86,6 +88,7 @@ __all__ = [
     "list_functions",
     "list_ops",
     "load",
+    "metrics",
     "ops",
     "plugin",
     "plugins",

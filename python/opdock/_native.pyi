@@ -265,13 +265,13 @@ class Namespace:
 
 @final
 class Plugin:
-    """An installed plugin. It follows reloads."""
+    """An installed plugin. It follows reloads and upgrades."""
 
     @property
     def name(self) -> str: ...
     @property
     def path(self) -> Path:
-        """The absolute path of its library or manifest."""
+        """The absolute path of its pack, library or manifest."""
 
     @property
     def files(self) -> list[Path]:
@@ -293,11 +293,31 @@ class Plugin:
     def function(self, name: str) -> Function:
         """A function that follows reloads."""
 
+    def hold(self) -> HeldBuild:
+        """Its current build, for a request that must not change builds halfway."""
+
     def reload(self) -> None:
         """Swaps in the build that is now on disk. After an error the old one still serves."""
 
     def uninstall(self) -> None:
         """Removes it with all that it registered."""
+
+@final
+class HeldBuild:
+    """One build of a plugin, which stays as it is through upgrades."""
+
+    @property
+    def path(self) -> Path: ...
+    @property
+    def version(self) -> str | None: ...
+    @property
+    def sha256(self) -> str:
+        """The hash that pins it: that of its pack, or else of its main library."""
+
+    @property
+    def ops(self) -> list[Op]: ...
+    def op(self, name: str) -> Op: ...
+    def function(self, name: str) -> Function: ...
 
 @final
 class Backend:
@@ -394,13 +414,20 @@ def install(
     name: str | None = None,
     reloadable: bool = False,
     sha256: str | None = None,
-    isolated: bool = False,
+    replace: bool = False,
+    allow_breaking: bool = False,
+    check: Callable[[HeldBuild], object] | None = None,
+    isolated: bool | None = None,
     timeout: float | None = None,
     workers: int | None = None,
     memory_limit: int | None = None,
     with_libraries: Sequence[_Path] = ...,
 ) -> Plugin:
-    """Installs a library or a `.toml` manifest. The hash is that of the main library.
+    """Installs a pack, a library or a `.toml` manifest. The hash is the pack's or the library's.
+
+    With `replace`, it takes the place of the plugin of the same name, unless it would break
+    callers and `allow_breaking` is false. `check` gets the new build first, and refuses it by
+    raising or by returning false.
 
     An isolated plugin runs in up to `workers` processes, where a crash is a `RuntimeError` of that
     call. One that takes over `timeout` seconds, 60 by default, is a `TimeoutError`.
@@ -493,7 +520,11 @@ def build_of_plugin(
     name: str, op: Op | None = None
 ) -> tuple[tuple[Path, bytes] | None, list[Library]]: ...
 def load_received(path: _Path) -> tuple[Module, Library]: ...
-def install_received(path: _Path, name: str, places: dict[Path, Path] | None) -> None: ...
+def install_received(
+    path: _Path, name: str, places: dict[Path, Path] | None, replace: bool
+) -> None: ...
+def record_metrics() -> None: ...
+def read_metrics() -> list[tuple[str, list[tuple[str, str]], float]]: ...
 def is_source(path: _Path) -> bool: ...
 def check_script() -> str: ...
 def check(

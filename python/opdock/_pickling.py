@@ -8,6 +8,7 @@ import contextlib
 import copyreg
 import hashlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from pickle import PicklingError, UnpicklingError
 from typing import Any
 
 from . import _native
-from ._native import Function, Library, Module, Op, Plugin
+from ._native import Function, HeldBuild, Library, Module, Op, Plugin
 from ._received import File, relocate
 
 _FORMATS = (1, 2)
@@ -77,12 +78,18 @@ def _check_plugin(name: str, files: Sequence[File], supports: Sequence[_Support]
 
 
 def _restore_plugin(
-    name: str, files: list[File], entry: int, _library: int, supports: Sequence[_Support] = ()
+    name: str,
+    files: list[File],
+    entry: int,
+    _library: int,
+    supports: Sequence[_Support] = (),
+    *,
+    replace: bool = False,
 ) -> Plugin:
-    with contextlib.suppress(LookupError):
+    with contextlib.suppress(LookupError, *[UnpicklingError] * replace):
         return _check_plugin(name, files, supports)
     places = relocate(files, [support[2] for support in supports])
-    _native.install_received(files[entry][0], name, places)
+    _native.install_received(files[entry][0], name, places, replace)
     try:
         return _check_plugin(name, files, supports)
     except UnpicklingError:
@@ -151,13 +158,13 @@ def _limit() -> int:
     return int(text)
 
 
-def _describe(file: _native.File) -> File:
-    return str(file.path), file.sha256(), file.contents() if file.size <= _limit() else None
+def _describe(file: _native.File, limit: int) -> File:
+    return str(file.path), file.sha256(), file.contents() if file.size <= limit else None
 
 
-def _supports(libraries: Sequence[Library]) -> list[_Support]:
+def _supports(libraries: Sequence[Library], limit: int) -> list[_Support]:
     return [
-        (library.file.sha256(), name, _describe(file))
+        (library.file.sha256(), name, _describe(file, limit))
         for library in libraries
         for name, file in library.parts
     ]
@@ -170,23 +177,27 @@ def _reduce_module(module: Module) -> Any:
     if library is None:
         raise PicklingError(f"cannot pickle {module!r}: it has been loaded again since")
     with _pickling(repr(module)):
-        file = _describe(library.file)
+        file = _describe(library.file, _limit())
         # If it comes back, or goes to a forked worker, it must not be loaded a second time.
         _modules[file[1]] = module, library
-        return _reduced("module", file, added=_supports([library]))
+        return _reduced("module", file, added=_supports([library], _limit()))
 
 
 class _Build:
     """One build of a plugin, which unpickles as the plugin."""
 
-    def __init__(self, name: str, manifest: tuple[Path, bytes] | None, libraries: list[Library]):
-        files = [_describe(library.file) for library in libraries]
+    def __init__(
+        self, name: str, manifest: tuple[Path, bytes] | None, libraries: list[Library], limit: int
+    ):
+        files = [_describe(library.file, limit) for library in libraries]
         if manifest:
             path, text = manifest
             digest = hashlib.sha256(text).hexdigest()
-            files.insert(0, (str(path), digest, text if len(text) <= _limit() else None))
+            files.insert(0, (str(path), digest, text if len(text) <= limit else None))
         library = len(files) - len(libraries)
-        self.reduced = _reduced("plugin", name, files, 0, library, added=_supports(libraries))
+        self.reduced = _reduced(
+            "plugin", name, files, 0, library, added=_supports(libraries, limit)
+        )
 
     def __reduce__(self) -> Any:
         return self.reduced
@@ -199,7 +210,7 @@ _builds: weakref.WeakValueDictionary[object, _Build] = weakref.WeakValueDictiona
 def _build(name: str, op: Op | None = None) -> _Build:
     manifest, libraries = _native.build_of_plugin(name, op)
     key = name, _limit(), *_digests(manifest, libraries)
-    return _builds.get(key) or _builds.setdefault(key, _Build(name, manifest, libraries))
+    return _builds.get(key) or _builds.setdefault(key, _Build(name, manifest, libraries, _limit()))
 
 
 def _reduce_plugin(plugin: Plugin) -> Any:
@@ -207,6 +218,21 @@ def _reduce_plugin(plugin: Plugin) -> Any:
         if _native.plugin(plugin.name) != plugin:
             raise LookupError("another plugin has its name by now")
         return _build(plugin.name).reduced
+
+
+def whole_build(plugin: Plugin) -> tuple[HeldBuild, Any]:
+    """A plugin's current build, and all of its files for `install_in_place`."""
+    held = plugin.hold()
+    with _pickling(repr(plugin)):
+        manifest, libraries = _native.build_of_plugin(plugin.name, next(iter(held.ops), None))
+        _, (_, _, *fields) = _Build(plugin.name, manifest, libraries, sys.maxsize).reduced
+    return held, fields
+
+
+def install_in_place(fields: Any) -> HeldBuild:
+    """Installs a build, in the place of any other of its name."""
+    with _lock:
+        return _restore_plugin(*fields, replace=True).hold()
 
 
 def _reduce_function(function: Function) -> Any:

@@ -22,6 +22,16 @@ OPDOCK_EXPORT(kernel) { BODY; return 0; }
 """
 
 
+def command(*arguments: object) -> subprocess.CompletedProcess[str]:
+    """Runs `opdock`."""
+    program = [sys.executable, "-m", "opdock", *map(str, arguments)]
+    return subprocess.run(program, capture_output=True, text=True, check=False)
+
+
+def versioned(*flags: str) -> Path:
+    return opdock.build(ROOT / "tests/fixtures/versioned.c", flags=flags)
+
+
 def cargo_library(folder: str) -> Path:
     """The shared library of the package in a folder, from the build that all the tests share."""
     manifest = ROOT / folder / "Cargo.toml"
@@ -128,7 +138,9 @@ def rebuilt(tmp_path: Path) -> Iterator[Callable[..., opdock.Plugin]]:
         if name in plugins:
             plugins[name].reload()
         else:
-            plugins[name] = opdock.install(tmp_path / f"{name}.toml", reloadable=True)
+            plugins[name] = opdock.install(
+                tmp_path / f"{name}.toml", reloadable=True, allow_breaking=True
+            )
         return plugins[name]
 
     yield build
@@ -165,6 +177,15 @@ def python() -> Callable[..., str]:
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def mock_driver(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder that has the strict mock of CUDA's driver."""
+    library = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
+    compiler = ["c++", "-std=c++17", "-O1", "-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
+    subprocess.run([*compiler, ROOT / "tests/fixtures/cuda/driver.cc", "-o", library], check=True)
+    return library.parent
 
 
 @pytest.fixture(scope="session")

@@ -13,18 +13,13 @@ PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
 
 @pytest.fixture(scope="module")
-def mocked(tmp_path_factory, nn_path):
+def mocked(tmp_path_factory, nn_path, mock_driver):
     """Runs Python, and gives what it printed."""
     folder, test_env = tmp_path_factory.mktemp("mocked"), Path(os.environ["OPDOCK_TEST_ENV"])
-    compiler = ["c++", "-std=c++17", "-O1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    subprocess.run(
-        [*compiler, ROOT / "tests/fixtures/cuda/driver.cc", "-o", folder / "libcuda.so.1"],
-        check=True,
-    )
     for library in nn_path, test_env / "torchvision", *test_env.glob("libs/*.so"):
         (folder / library.name).symlink_to(library)
     variables = {
-        "LD_LIBRARY_PATH": folder,
+        "LD_LIBRARY_PATH": mock_driver,
         "OPDOCK_GPU_FILES": folder,
         "CUDA_HOME": test_env / "nvidia/cu13",
     }

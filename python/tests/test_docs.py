@@ -34,6 +34,19 @@ def test_a_page(python, nn_path, tmp_path, monkeypatch, page):
     assert python(script).splitlines() == promised
 
 
+@pytest.mark.parametrize("page", ["packs", "upgrades"])
+def test_a_page_that_starts_with_commands(tmp_path, page):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    (commands,) = re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    script, promised = examples(text)
+    env = os.environ | {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}
+    shell = ["bash", "-euc", commands + 'python -c "$0"', script]
+    done = subprocess.run(shell, cwd=tmp_path, env=env, capture_output=True, text=True, check=False)
+    lines = done.stdout.splitlines()
+    assert lines[-len(promised) :] == promised, done.stderr
+    assert set(re.findall(r"  # (.*)", commands)) <= set(lines)
+
+
 def test_the_page_on_frameworks(nn_path, llm, tmp_path):
     script, promised = examples((ROOT / "docs/frameworks.md").read_text())
     (tmp_path / "libnn.so").symlink_to(nn_path)

@@ -1,13 +1,12 @@
 """An extension of PyTorch is loaded, installed, inspected and checked like any library."""
 
 import json
-import subprocess
-import sys
+import re
 import textwrap
 
 import numpy
 import pytest
-from conftest import ROOT, build_extension
+from conftest import ROOT, build_extension, command
 from test_docs import examples
 
 import opdock
@@ -36,11 +35,6 @@ def probe(probe_path):
     plugin = opdock.install(probe_path)
     yield plugin
     plugin.uninstall()
-
-
-def command(*arguments):
-    program = [sys.executable, "-m", "opdock", *map(str, arguments)]
-    return subprocess.run(program, capture_output=True, text=True, check=False)
 
 
 def test_every_type_goes_there_and_back(stand_in, probe_path, old_probe_path, monkeypatch):
@@ -88,6 +82,8 @@ def test_a_function_may_return_a_view_and_an_op_never_does(probe):
     x = numpy.ones((2, 3), "float32")
     assert numpy.shares_memory(probe.function("probe::first_row")(x), x)
     assert not numpy.shares_memory(probe.op("first_row")(x), x)
+    with pytest.raises(TypeError, match="`output` must be a tensor"):
+        probe.op("first_row")(x, 1)
     x.flags.writeable = False
     assert not probe.function("probe::first_row")(x).flags.writeable
 
@@ -158,6 +154,21 @@ def test_the_manual(stand_in, manifest, monkeypatch):
     assert stand_in(script).splitlines() == promised
 
 
+def test_the_manuals_extension(python, tmp_path):
+    (source,) = re.findall(
+        r"```cpp\n(.*?)```", (ROOT / "docs/extensions.md").read_text(), re.DOTALL
+    )
+    (tmp_path / "mine.cc").write_text(source)
+    library = build_extension(tmp_path / "mine.cc", "-DTORCH_TARGET_VERSION=0x020a000000000000")
+    script = """
+        import torch
+        torch.ops.load_library(sys.argv[1])
+        for flipped in torch.ops.mine.flipped, opdock.install(sys.argv[1]).op("flipped"):
+            print(*flipped(torch.ones(1, 2)).shape)
+    """
+    assert python(START + textwrap.dedent(script), library) == "2 1\n2 1"
+
+
 def test_gradients_in_every_framework(manifest):
     import jax
     import torch
@@ -219,6 +230,9 @@ def test_the_checker(manifest, probe_path, tmp_path):
     (tmp_path / "m.toml").write_text(text + op)
     with pytest.raises(opdock.CheckError, match="output left unwritten"):
         opdock.check(tmp_path / "m.toml")
+    (tmp_path / "m.toml").write_text(text + op.replace("y: float32", "y: float64"))
+    with pytest.raises(opdock.CheckError, match="schema contradicted"):
+        opdock.check(tmp_path / "m.toml")
 
 
 @pytest.mark.parametrize("first", ["opdock", "torch"])
@@ -259,6 +273,10 @@ def test_the_command(torchvision_path, probe_path, tmp_path):
     numpy.save(tmp_path / "scores.npy", [0.8, 0.7, 0.9])
     files = [f"@{tmp_path}/{name}.npy" for name in ("boxes", "scores")]
     assert command("call", torchvision_path, "torchvision::nms", *files, 0.4).stdout == "[2,0]\n"
+    named = [f"dets={files[0]}", f"scores={files[1]}", "iou_threshold=0.4"]
+    assert command("run", torchvision_path, "nms", *named, "--out", tmp_path).returncode == 0
+    assert numpy.load(tmp_path / "output.npy").tolist() == [2, 0]
+    assert "give --cases" in command("bench", torchvision_path, "nms").stderr
     assert "hello\n" in command("call", probe_path, "probe::warn", "hello").stderr
 
     assert "an extension on PyTorch's stable ABI" in command("inspect", torchvision_path).stdout

@@ -11,8 +11,10 @@ mod extensions;
 #[cfg(unix)]
 mod fork;
 mod function;
+mod held;
 mod interpreter;
 mod interrupts;
+mod metrics;
 mod module;
 mod namespace;
 mod object;
@@ -53,6 +55,8 @@ mod _native {
         checking::{check, check_script},
         extensions::{set_python, stands_in_for_pytorch},
         function::Function,
+        held::HeldBuild,
+        metrics::{read_metrics, record_metrics},
         module::{Module, load, system_lib},
         namespace::{Namespace, get_op, list_ops},
         object::{Object, Type},

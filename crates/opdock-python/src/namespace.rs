@@ -10,17 +10,30 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString};
 use std::collections::BTreeSet;
 
+static BY_NAME: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+
+fn by_name(py: Python<'_>) -> &Bound<'_, PyDict> {
+    BY_NAME.get_or_init(py, || PyDict::new(py).unbind()).bind(py)
+}
+
+fn known_op<'py>(py: Python<'py>, op: &ops::Op) -> PyResult<Option<Bound<'py, Op>>> {
+    let known = by_name(py).get_item(op.name())?.and_then(|known| known.cast_into::<Op>().ok());
+    Ok(known.filter(|known| known.get().inner.id() == op.id()))
+}
+
 /// The one Python object for the op that now has this name, so that its settings last.
 pub fn shared_op(py: Python<'_>, op: ops::Op) -> PyResult<Bound<'_, Op>> {
-    static BY_NAME: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-    let by_name = BY_NAME.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
-    let known = by_name.get_item(op.name())?.and_then(|known| known.cast_into::<Op>().ok());
-    if let Some(known) = known.filter(|known| known.get().inner.id() == op.id()) {
+    if let Some(known) = known_op(py, &op)? {
         return Ok(known);
     }
     let object = Op::new(op, None).into_object(py)?;
-    by_name.set_item(object.get().inner.name(), &object)?;
+    by_name(py).set_item(object.get().inner.name(), &object)?;
     Ok(object)
+}
+
+/// Like [`shared_op`], for an op that may not have the name, and so must not displace the one that has.
+pub fn op_of_any_build(py: Python<'_>, op: ops::Op) -> PyResult<Bound<'_, Op>> {
+    known_op(py, &op)?.map_or_else(|| Op::new(op, None).into_object(py), Ok)
 }
 
 /// The op named `plugin.op`. Raises `LookupError` if there is none.

@@ -130,8 +130,10 @@ pub fn install_received(
     path: PathBuf,
     name: String,
     places: Option<HashMap<PathBuf, PathBuf>>,
+    replace: bool,
 ) -> PyResult<()> {
-    let options = places.into_iter().fold(InstallOptions::new().name(name), InstallOptions::moved);
+    let options = InstallOptions::new().name(name).replace(replace).allow_breaking(replace);
+    let options = places.into_iter().fold(options, InstallOptions::moved);
     // SAFETY: whoever loads a pickle trusts the code in it.
     py.detach(|| unsafe { options.install(path) }).map(drop).raise()
 }

@@ -3,6 +3,7 @@
 use crate::convert::Converter;
 use crate::errors::Raise;
 use crate::function::{About, Function, Origin};
+use crate::held::{HeldBuild, as_check};
 use crate::module::{Module, load_options};
 use crate::namespace::shared_op;
 use crate::op::Op;
@@ -13,7 +14,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyTuple};
 use std::path::{Path, PathBuf};
 
-/// An installed plugin. It follows reloads.
+/// An installed plugin. It follows reloads and upgrades.
 #[pyclass(frozen, module = "opdock")]
 #[derive(Clone)]
 pub struct Plugin(manager::Plugin);
@@ -26,7 +27,7 @@ impl Plugin {
         self.0.name()
     }
 
-    /// The absolute path of its library or manifest.
+    /// The absolute path of its pack, library or manifest.
     #[getter]
     fn path(&self) -> &Path {
         self.0.path()
@@ -74,10 +75,15 @@ impl Plugin {
         // SAFETY: the arguments are only passed on.
         let function =
             opdock::Function::variadic(move |call| unsafe { call.forward(&handle.current()?) });
-        let (doc, metadata) = py.detach(|| self.0.describe(name)).raise()?;
+        let (doc, metadata) = py.detach(|| self.0.hold()?.describe(name)).raise()?;
         let about =
             About { name: name.to_owned(), doc, metadata, origin: Origin::Plugin(self.clone()) };
         Function::new(function, about).into_object(py)
+    }
+
+    /// Its current build, for a request that must not change builds halfway.
+    fn hold(&self) -> PyResult<HeldBuild> {
+        self.0.hold().map(HeldBuild).raise()
     }
 
     /// Swaps in the build that is now on disk. After an error the old one still serves.
@@ -107,14 +113,19 @@ impl Plugin {
     }
 }
 
-/// Installs a library or a `.toml` manifest. The hash is that of the main library.
+/// Installs a pack, a library or a `.toml` manifest. The hash is the pack's or the library's.
+///
+/// With `replace`, it takes the place of the plugin of the same name, unless it would break
+/// callers and `allow_breaking` is false. `check` gets the new build first, and refuses it by
+/// raising or by returning false.
 ///
 /// An isolated plugin runs in up to `workers` processes, where a crash is a `RuntimeError` of that
 /// call. One that takes over `timeout` seconds, 60 by default, is a `TimeoutError`.
 #[pyfunction]
 #[pyo3(signature = (
     path, *, name = None, reloadable = false, sha256 = None,
-    isolated = false, timeout = None, workers = None, memory_limit = None, with_libraries = Vec::new(),
+    replace = false, allow_breaking = false, check = None,
+    isolated = None, timeout = None, workers = None, memory_limit = None, with_libraries = Vec::new(),
 ))]
 #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn install(
@@ -123,7 +134,10 @@ pub fn install(
     name: Option<String>,
     reloadable: bool,
     sha256: Option<&str>,
-    isolated: bool,
+    replace: bool,
+    allow_breaking: bool,
+    check: Option<Bound<'_, PyAny>>,
+    isolated: Option<bool>,
     timeout: Option<f64>,
     workers: Option<usize>,
     memory_limit: Option<u64>,
@@ -131,7 +145,10 @@ pub fn install(
 ) -> PyResult<Plugin> {
     let options = InstallOptions::new().reloadable(reloadable).load_options(load_options(sha256));
     let timeout = timeout.map(InstallOptions::seconds).transpose().raise()?;
-    let options = timeout.into_iter().fold(options.isolated(isolated), InstallOptions::timeout);
+    let options = options.replace(replace).allow_breaking(allow_breaking);
+    let options = check.iter().map(as_check).fold(options, InstallOptions::check);
+    let options = isolated.into_iter().fold(options, InstallOptions::isolated);
+    let options = timeout.into_iter().fold(options, InstallOptions::timeout);
     let options = workers.into_iter().fold(options, InstallOptions::workers);
     let options = memory_limit.into_iter().fold(options, InstallOptions::memory_limit);
     let options = with_libraries.iter().fold(options, InstallOptions::with_library);

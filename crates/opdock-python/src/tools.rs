@@ -52,7 +52,7 @@ pub fn build(
 
 #[pyfunction]
 pub fn is_source(path: PathBuf) -> bool {
-    opdock_build::is_source(&path)
+    opdock_cli::is_source(&path)
 }
 
 #[pyfunction]
