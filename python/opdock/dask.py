@@ -17,15 +17,15 @@ _builds: dict[str, HeldBuild] = {}
 
 
 class _Delivery(WorkerPlugin):
-    """The scheduler keeps this, and gives it to each worker, later ones too."""
+    """The scheduler keeps the latest for each plugin, and gives it to later workers too."""
 
     idempotent = False
 
-    def __init__(self, key: str, build: bytes) -> None:
-        self.name, self.build = key, build
+    def __init__(self, plugin: str, key: str, build: bytes) -> None:
+        self.name, self.key, self.build = f"opdock-{plugin}", key, build
 
     def setup(self, worker: Worker) -> None:
-        _builds[self.name] = _pickling.install_in_place(pickle.loads(self.build))
+        _builds[self.key] = _pickling.install_in_place(pickle.loads(self.build))
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class _Op:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.key not in _builds:
-            raise RuntimeError(f"`{self.name}` has not been registered with this worker's cluster")
+            raise RuntimeError(f"this worker lacks the build of `{self.name}`: register it again")
         return _builds[self.key].op(self.name)(*args, **kwargs)
 
 
@@ -53,7 +53,7 @@ def register(client: Client, plugin: Plugin) -> SimpleNamespace:
     if not held.ops:
         raise ValueError(f"the plugin `{plugin.name}` declares no ops")
     build = pickle.dumps(fields)
-    key = f"opdock-{plugin.name}-{hashlib.sha256(build).hexdigest()[:16]}"
+    key = f"{plugin.name}-{hashlib.sha256(build).hexdigest()[:16]}"
     _builds[key] = held
-    client.register_plugin(_Delivery(key, build))
+    client.register_plugin(_Delivery(plugin.name, key, build))
     return SimpleNamespace(**{short_name(op): _Op(key, short_name(op)) for op in held.ops})

@@ -182,12 +182,13 @@ def test_a_pack_travels_to_each_worker_once(tmp_path, monkeypatch):
         (first,) = client.scheduler_info()["workers"]
         cluster.scale(2)
         client.wait_for_workers(2)
-        for worker in client.scheduler_info()["workers"]:
-            for adds, ops in enumerate(builds, 1):
-                tasks = client.map(
-                    ops.shift, [X + it for it in range(10)], workers=[worker], pure=False
-                )
-                assert [y[0] for y in client.gather(tasks)] == list(range(adds, adds + 10))
+        (later,) = set(client.scheduler_info()["workers"]) - {first}
+        inputs = [X + it for it in range(10)]
+        for worker, adds in (first, 1), (first, 2), (later, 2):
+            tasks = client.map(builds[adds - 1].shift, inputs, workers=[worker], pure=False)
+            assert [y[0] for y in client.gather(tasks)] == list(range(adds, adds + 10))
+        with pytest.raises(RuntimeError, match="lacks the build"):
+            client.submit(builds[0].shift, X, workers=[later]).result()
         names = [f"opdock_{it}_total" for it in ("installs", "upgrades", "op_calls")]
         counts = [client.run(opdock.metrics.total, it, workers=[first])[first] for it in names]
         assert counts == [1, 1, 20]

@@ -1,5 +1,6 @@
 """Upgrades and their metrics, from Python and from the command."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -48,6 +49,8 @@ def test_names_and_adapters_follow_and_a_held_build_does_not(upgrade):
         upgrade("-DADDS=9", check=fail)
     with pytest.raises(AssertionError, match="failed its check: it returned false"):
         upgrade("-DADDS=9", check=lambda build: numpy.allclose(build.op("shift")(X), 2))
+    with pytest.raises(TypeError, match="cannot be `async`"), pytest.warns(RuntimeWarning):
+        upgrade("-DADDS=9", check=lambda _: asyncio.sleep(0, False))
     assert (everywhere(), held.op("shift")(X)[0]) == ([2, 2, 2], 1)
     opdock.install(held.path, replace=True, sha256=held.sha256)
     assert everywhere() == [1, 1, 1]

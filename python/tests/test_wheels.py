@@ -63,7 +63,8 @@ def test_a_template(fresh, tmp_path, language):
 
 
 def test_a_wheel_has_types_docs_and_its_plugin(fresh, tmp_path):
-    schema = "lambda(x: float32[N], from: int = 1, b: list[float] = [], c: str? = none) -> (y: float32[N])"
+    inputs = "x: float32[N], from: int = 1, b: list[float] = [], c: str? = none"
+    schema = f"lambda({inputs}) -> (y: float32[N])"
     library = versioned('-DNAME="typed-ops"', f'-DSCHEMA="{schema}"')
     assert command("pack", library, "--wheel", "-o", tmp_path, "--license=MIT").returncode == 0
     install(fresh, *tmp_path.glob("*.whl"))

@@ -42,6 +42,26 @@ fn swap(new: &Path, old: &Path) -> std::io::Result<()> {
     fs::rename(new, old).inspect_err(|_| _ = fs::rename(&aside, old))
 }
 
+/// All of `build` is replaced, so any other file in it would be lost.
+fn check_no_strays(pack: &Path, folder: &str, own: &Contents<'_>) -> Result<()> {
+    for entry in pack.join(folder).read_dir()? {
+        let entry = entry?;
+        let name = format!("{folder}/{}", entry.file_name().to_string_lossy());
+        if name.ends_with("/__pycache__") || name.ends_with("/.DS_Store") {
+            continue;
+        } else if entry.file_type()?.is_dir() {
+            check_no_strays(pack, &name, own)?;
+        } else {
+            ensure!(
+                own.contains_key(&name),
+                FileExistsError,
+                "{name} is no part of the pack: move it elsewhere"
+            );
+        }
+    }
+    Ok(())
+}
+
 /// The pack that is in a folder, if that has a `build`.
 fn existing(folder: &Path) -> Result<Option<Packed>> {
     let builds = folder.join("build");
@@ -56,12 +76,7 @@ fn existing(folder: &Path) -> Result<Option<Packed>> {
     let packed = packed
         .context(|| "the pack that is there must be mended or removed")?
         .ok_or_else(foreign)?;
-    // All of `build` is replaced, so anything else in it would be lost.
-    for entry in builds.read_dir()? {
-        let name = entry?.file_name().to_string_lossy().into_owned();
-        let is_own = name == INDEX || name == ".DS_Store" || packed.variants.contains_key(&name);
-        ensure!(is_own, FileExistsError, "build/{name} is no part of the pack: move it elsewhere");
-    }
+    check_no_strays(folder, "build", &contents(&packed.variants)?)?;
     Ok(Some(packed))
 }
 
@@ -85,12 +100,11 @@ impl Packed {
         in_turn.lock()?;
 
         let old = existing(folder)?;
-        if let Some(Self { name, version, variants }) = &old {
-            let is_replaced = variants.keys().all(|it| self.variants.contains_key(it));
+        if let Some(Self { name, version, .. }) = &old {
             ensure!(
-                *name == self.name && (*version == self.version || is_replaced),
+                (name, version) == (&self.name, &self.version),
                 FileExistsError,
-                "it has {name} {version}, and this is {} {}: choose another folder",
+                "it has {name} {version}, and this is {} {}: choose another folder, or remove this one",
                 self.name,
                 self.version
             );

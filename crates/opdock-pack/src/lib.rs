@@ -19,6 +19,9 @@ mod stubs;
 mod variant;
 mod wheel;
 
+#[doc(hidden)]
+pub use stubs::is_python_keyword;
+
 use opdock::packs::Pack;
 use opdock::{Context, Result, ensure};
 use plugin::PluginFiles;

@@ -20,12 +20,13 @@ _T = _TypeVar(\"_T\")
 plugin: _opdock.Plugin
 ";
 
-pub(crate) fn is_keyword(name: &str) -> bool {
+/// Whether Python reserves a name.
+pub fn is_python_keyword(name: &str) -> bool {
     KEYWORDS.split(' ').any(|it| it == name)
 }
 
 fn identifier(name: &str) -> String {
-    format!("{name}{}", if is_keyword(name) { "_" } else { "" })
+    format!("{name}{}", if is_python_keyword(name) { "_" } else { "" })
 }
 
 /// An op may be called `int`, so the built-in types go by their module.

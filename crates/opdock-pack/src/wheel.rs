@@ -33,7 +33,7 @@ fn module_name(plugin: &str) -> Result<String> {
     let is_valid = name.is_ascii()
         && name.starts_with(char::is_alphabetic)
         && name.ends_with(char::is_alphanumeric)
-        && !stubs::is_keyword(&name)
+        && !stubs::is_python_keyword(&name)
         && !name.eq_ignore_ascii_case("opdock");
     ensure!(
         is_valid,

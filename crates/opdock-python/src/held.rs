@@ -7,6 +7,7 @@ use crate::namespace::op_of_any_build;
 use crate::op::Op;
 use crate::vectorcall::Vectorcall;
 use opdock::{ensure, error, plugins};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use std::path::Path;
@@ -67,6 +68,11 @@ pub fn as_check(
         let ask = |py: Python<'_>| {
             let answer =
                 call_python(&callable.bind(py), &PyTuple::new(py, [HeldBuild(build.clone())])?)?;
+            if answer.hasattr("__await__")? {
+                return Err(PyTypeError::new_err(
+                    "`check` must give its answer at once, so it cannot be `async`",
+                ));
+            }
             Ok(answer.is_none() || answer.is_truthy()?)
         };
         let passed = with_gil(|py| ask(py).map_err(|error| to_error(py, error)));

@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock};
 struct Table<T>(ArcSwap<HashMap<Key, Arc<T>>>);
 
 impl<T: Default> Table<T> {
+    #[allow(clippy::mutable_key_type, reason = "a key changes only what it caches")]
     fn get(&self, key: &Key) -> Arc<T> {
         loop {
             if let Some(known) = self.0.load().get(key) {

@@ -27,8 +27,18 @@ pub struct Op {
     pub backend: Option<Py<Backend>>,
 }
 
-pub fn texts<'a>(names: &'a [Bound<'_, PyAny>]) -> PyResult<Vec<&'a str>> {
-    names.iter().map(|name| name.cast::<PyString>()?.to_str()).collect()
+/// What a schema calls the argument of this name. Python spells a keyword with `_` after it.
+fn own_name<'a>(schema: &schema::Schema, name: &'a Bound<'_, PyAny>) -> PyResult<&'a str> {
+    let name = name.cast::<PyString>()?.to_str()?;
+    let keyword = name.strip_suffix('_').filter(|it| opdock_pack::is_python_keyword(it));
+    Ok(keyword.filter(|_| schema.position(name).is_none()).unwrap_or(name))
+}
+
+pub fn own_names<'a>(
+    schema: &schema::Schema,
+    names: &'a [Bound<'_, PyAny>],
+) -> PyResult<Vec<&'a str>> {
+    names.iter().map(|name| own_name(schema, name)).collect()
 }
 
 /// `None`, the one output, or a tuple.
@@ -120,7 +130,7 @@ impl Op {
         let (py, (args, names)) = (args.py(), split_keywords(args, kwargs));
         let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         self.convert(&mut converter, &args, &names, &mut values)?;
-        let (values, names) = (&*values, texts(&names)?);
+        let (values, names) = (&*values, own_names(self.inner.schema(), &names)?);
         native(py, self.releases_gil(), || finish(self.invocation(values, &names)))
     }
 
@@ -140,7 +150,7 @@ impl Op {
     fn param(&self, at: usize, count: usize, names: &[Bound<'_, PyAny>]) -> Option<&schema::Param> {
         let params = self.inner.schema().params();
         let Some(named) = (at + names.len()).checked_sub(count) else { return params.get(at) };
-        let name = names[named].cast::<PyString>().ok()?.to_str().ok()?;
+        let name = own_name(self.inner.schema(), &names[named]).ok()?;
         params.iter().find(|param| param.name == name)
     }
 
@@ -193,7 +203,7 @@ impl Vectorcall for Op {
         }
         let (mut args, mut names) = (Cow::Borrowed(args), Cow::Borrowed(names));
         if converter.is_for_torch() && !schema.outputs().is_empty() && schema.bounds().is_empty() {
-            let (given, texts) = (&*values, texts(&names)?);
+            let (given, texts) = (&*values, own_names(schema, &names)?);
             // The call itself will say what is wrong.
             if let Ok(described) =
                 native(py, release_gil, || self.invocation(given, &texts).infer_each())
@@ -207,7 +217,7 @@ impl Vectorcall for Op {
                 )?;
             }
         }
-        let (values, texts) = (&*values, texts(&names)?);
+        let (values, texts) = (&*values, own_names(schema, &names)?);
         let access = |at| self.access(at, args.len(), &names);
         let outputs =
             converter.call(release_gil, access, || self.invocation(values, &texts).outputs())?;

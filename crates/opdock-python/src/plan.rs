@@ -1,7 +1,7 @@
 //! `opdock.Plan`.
 
 use crate::convert::{Converter, Values};
-use crate::op::{Description, Op, describe, pack, pass, split_keywords, texts};
+use crate::op::{Description, Op, describe, own_names, pack, pass, split_keywords};
 use crate::torch::Access;
 use opdock::ops::{self, schema};
 use pyo3::prelude::*;
@@ -40,7 +40,7 @@ impl Plan {
                 &mut values,
             )?;
         }
-        let (values, names) = (&*values, texts(&names)?);
+        let (values, names) = (&*values, own_names(schema, &names)?);
         let tensors = || schema.params().iter().filter(|param| param.tensor().is_some());
         let param = |at: usize| match at.checked_sub(positional) {
             Some(named) => tensors().find(|param| param.name == names[named]),

@@ -34,7 +34,7 @@ fn each_file_that_is_missing_cut_or_edited_is_named() {
     let stray = variant(out.path()).join("libm.so.6");
     fs::write(&stray, "").unwrap();
     assert_fails(upgrade(), &["libm.so.6 is not among the files"]);
-    fs::rename(&stray, stray.with_file_name(".DS_Store")).unwrap();
+    fs::rename(&stray, stray.with_file_name("._libdemo.so")).unwrap();
     let pinned = |hash: &str| install(named("damaged").replace(true).sha256(hash), out.path());
     assert_fails(pinned(&"0".repeat(64)), &[&sha256, "was pinned"]);
     assert_eq!(added(pinned(&sha256).unwrap().op("shift")), 5.0);

@@ -130,8 +130,13 @@ fn packing_again_adds_a_variant_or_changes_nothing() {
     let taken = scratch();
     fs::create_dir(taken.path().join("build")).unwrap();
     assert_fails(pack(out.path(), taken.path()), &["a `build` that opdock did not write"]);
-    fs::write(out.path().join("build/notes.txt"), "mine").unwrap();
-    assert_fails(with_cuda("12.8", &[]), &["build/notes.txt is no part of the pack"]);
+    fs::write(variant(out.path()).join("notes.txt"), "mine").unwrap();
+    assert_fails(pack(&library(&[]), out.path()), &["linux/notes.txt is no part of the pack"]);
+
+    // The release that is there may be the one to roll back to.
+    let release = scratch();
+    pack(&library(&[]), release.path()).unwrap();
+    assert_fails(pack(&library(&["-DVERSION=\"1.1.0\""]), release.path()), &["it has demo 1.0.0"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use super::can_hold;
 use crate::arrays::order::is_cuda;
 use crate::convert::{Converter, Values};
 use crate::errors::Raise;
-use crate::op::{Op, texts};
+use crate::op::{Op, own_names};
 use opdock::Tensor;
 use opdock::ops::TensorMeta;
 use pyo3::prelude::*;
@@ -46,8 +46,10 @@ impl Op {
     ) -> PyResult<()> {
         let (py, schema, unnamed) = (converter.py(), self.inner.schema(), args.len() - names.len());
         for (index, (param, like)) in schema.outputs().iter().zip(described).enumerate() {
-            let by_name =
-                texts(names)?.iter().position(|it| *it == param.name).map(|at| unnamed + at);
+            let by_name = own_names(schema, names)?
+                .iter()
+                .position(|it| *it == param.name)
+                .map(|at| unnamed + at);
             let given = by_name
                 .or(Some(position(schema.inputs().len() + index)).filter(|at| *at < unnamed));
             let like = like.filter(|_| given.is_none_or(|at| values[at].as_tensor().is_none()));

@@ -67,7 +67,8 @@ impl Pack {
         ensure!(
             !variants.is_empty(),
             OSError,
-            "it is a folder, but no pack: it has no build/VARIANT/{METADATA}"
+            "it is a folder, but no pack: it has no build/VARIANT/{METADATA}\n  \
+             name the folder that has `build`, or a library or a manifest; sources must be built first"
         );
         Ok(Self { root, builds, variants, sha256 })
     }

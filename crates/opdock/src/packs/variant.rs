@@ -30,7 +30,8 @@ fn changed(path: &Path) -> Error {
 
 fn is_library(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.ends_with(".so") || name.contains(".so.")
+    // Archives from macOS have a file of attributes, with this prefix, beside each file.
+    (name.ends_with(".so") || name.contains(".so.")) && !name.starts_with("._")
 }
 
 /// The libraries in a folder and below it.
@@ -98,7 +99,7 @@ impl Variant {
                 Some(Digest { files, .. }) => ensure!(
                     files.keys().any(|it| Path::new(it) == name),
                     ValueError,
-                    "{} is not among the files that were packed",
+                    "{} is not among the files that were packed: remove it",
                     library.display()
                 ),
                 None => add(name, "sha256", None)?,
