@@ -206,11 +206,14 @@ impl<'a> Invocation<'a> {
 
     /// Plans the call unless it has a plan, and runs it.
     #[inline(always)]
-    pub(crate) fn run(&mut self, mut sizes: Option<&mut Vec<usize>>) -> Result<()> {
-        match is_observed() {
-            true => observe(self.op, &mut || self.run_unobserved(sizes.take())),
-            false => self.run_unobserved(sizes),
-        }
+    pub(crate) fn run(&mut self, sizes: Option<&mut Vec<usize>>) -> Result<()> {
+        if is_observed() { self.run_observed(sizes) } else { self.run_unobserved(sizes) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn run_observed(&mut self, mut sizes: Option<&mut Vec<usize>>) -> Result<()> {
+        observe(self.op, &mut || self.run_unobserved(sizes.take()))
     }
 
     fn run_unobserved(&mut self, sizes: Option<&mut Vec<usize>>) -> Result<()> {
