@@ -9,7 +9,8 @@ fn main() -> Result<()> {
     let boxes = Tensor::from_vec(corners, &[8, 4])?;
     let scores = Tensor::from_vec((0..8).map(|at| at as f32).collect(), &[8])?;
     // SAFETY: this is torchvision's library.
-    let nms = unsafe { opdock::Module::load(&library) }?.function("torchvision::nms")?;
+    let module = unsafe { opdock::Module::load(&library) }?;
+    let nms = module.function("torchvision::nms")?;
     assert_eq!(nms.call_as::<Tensor>((&boxes, &scores, 0.5))?.to_vec::<i64>()?, [7, 5, 3, 1]);
     if mode == "first" {
         // Letting go of a library is no part of the first result.
