@@ -21,7 +21,7 @@ def test_it_says_what_this_host_lacks(cli):
     assert {"name": "absent", "available": False} in report["symbols"]
     assert not report["loadable"]
     assert "absent (MISSING)" in cli("inspect", library)
-    assert "not a shared library" in cli.fails("inspect", cli.folder / "cache")
+    assert "it is a folder, but no pack" in cli.fails("inspect", cli.folder / "cache")
 
 
 def test_it_lists_a_compiled_librarys_parts(cli, test_env):
