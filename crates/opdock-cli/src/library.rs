@@ -98,22 +98,23 @@ pub fn built(path: &Path) -> Result<PathBuf> {
     Ok(library)
 }
 
-/// The main library of a pack, or the library itself, and how to load it.
-pub fn main_library(path: &Path) -> Result<(PathBuf, LoadOptions)> {
-    if !path.is_dir() {
-        return Ok((path.to_owned(), LoadOptions::new()));
-    }
-    let located = Located::open(path, &InstallOptions::new());
-    let located = located.context(|| format!("cannot load {}", path.display()))?;
-    let library = located.library();
-    let pinned = located.variant.as_ref().map(|it| it.sha256_of(&library)).transpose()?;
-    let options = pinned.into_iter().fold(LoadOptions::new(), LoadOptions::sha256);
-    Ok((library, options))
-}
-
 /// Loads a library or that of a pack, and tells what it has registered.
 pub fn load(path: &Path) -> Result<(Module, Registrations)> {
-    let (path, options) = main_library(path)?;
+    if !path.is_dir() {
+        return load_file(path, LoadOptions::new());
+    }
+    let located = Located::open(path, &InstallOptions::new());
+    load_main(&located.context(|| format!("cannot load {}", path.display()))?)
+}
+
+/// Loads the main library of a pack, which must still be what was packed.
+pub fn load_main(located: &Located) -> Result<(Module, Registrations)> {
+    let library = located.library();
+    let pinned = located.variant.as_ref().map(|it| it.sha256_of(&library)).transpose()?;
+    load_file(&library, pinned.into_iter().fold(LoadOptions::new(), LoadOptions::sha256))
+}
+
+fn load_file(path: &Path, options: LoadOptions) -> Result<(Module, Registrations)> {
     // SAFETY: naming a library is how the user says that it is trusted.
     let (library, module) = unsafe { options.load_library(path) }?;
     Ok((module, library.owner().registrations()))

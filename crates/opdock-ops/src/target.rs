@@ -42,7 +42,8 @@ enum Reach {
 const SUFFIXES: [(&str, Reach); 3] = [("", Reach::All), ("f", Reach::Family), ("a", Reach::None)];
 
 impl Architecture {
-    fn parse(text: &str) -> Option<Self> {
+    #[doc(hidden)]
+    pub fn parse(text: &str) -> Option<Self> {
         let rest = text.strip_prefix("sm")?.trim_start_matches('_');
         let digits = rest.trim_end_matches(|c: char| !c.is_ascii_digit());
         let (_, reach) =

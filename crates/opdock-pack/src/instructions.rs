@@ -2,6 +2,7 @@
 
 use crate::elf::Elf;
 use iced_x86::{Decoder, DecoderOptions, EncodingKind, Instruction, Mnemonic};
+use opdock::abi::symbol;
 use opdock::ops::Isa;
 use opdock::{Result, fail};
 use std::collections::BTreeMap;
@@ -34,7 +35,7 @@ pub(crate) fn check(library: &Elf<'_>, declared: Option<&BTreeMap<&str, Isa>>) -
         return Ok(());
     }
     // A function that asks the processor first has the newer code in another function.
-    for (name, code) in library.exports("__tvm_ffi_") {
+    for (name, code) in library.exports(symbol::FUNCTION) {
         let allowed = declared.map_or(Some(&Isa::Baseline), |it| it.get(name));
         let is_code = library.code().any(|all| all.as_ptr_range().contains(&code.as_ptr()));
         let used = decode(code).map(|it| level(&it)).max().filter(|_| is_code);

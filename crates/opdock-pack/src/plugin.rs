@@ -2,8 +2,9 @@
 
 use crate::elf::Elf;
 use crate::{Files, dependencies, instructions};
+use opdock::abi::symbol;
 use opdock::ops::{Isa, Manifest, Symbol};
-use opdock::plugins::{name_of_file, read_manifest};
+use opdock::plugins::{is_manifest, name_of_file, read_manifest};
 use opdock::{Context, Result, ensure, error};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -44,8 +45,9 @@ fn table_in(library: &[u8]) -> Result<Option<Table>> {
 /// Adds a library at the top of the folder, and gives its name there.
 fn add_library(files: &mut Files, path: &Path) -> Result<String> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    if !files.contains_key(&name) || std::fs::read(path).ok().as_ref() != files.get(&name) {
-        dependencies::add(files, path, name.as_ref(), &[])?;
+    let is_new = !files.contains_key(&name);
+    dependencies::add(files, path, name.as_ref(), &[])?;
+    if is_new {
         dependencies::check_symbols(path, &Elf::parse(&files[&name])?)?;
     }
     Ok(name)
@@ -91,8 +93,7 @@ fn levels<'a>(manifest: &'a Manifest, library: &str) -> BTreeMap<&'a str, Isa> {
 impl PluginFiles {
     pub(crate) fn read(path: &Path, name: Option<&str>) -> Result<Self> {
         let mut files = Files::new();
-        let is_manifest = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
-        let mut table = if is_manifest {
+        let mut table = if is_manifest(path) {
             read_manifest(path)?;
             table(&std::fs::read(path)?)?
         } else {
@@ -120,11 +121,12 @@ impl PluginFiles {
     fn checked(self, manifest: Option<&Manifest>) -> Result<Self> {
         for (name, bytes) in &self.files {
             let (library, levels) = (Elf::parse(bytes)?, manifest.map(|it| levels(it, name)));
-            let exported = library.exports("__tvm_ffi_");
+            let exported = library.exports(symbol::FUNCTION);
+            let may_be_embedded =
+                library.exports(symbol::LIBRARY_BIN).iter().any(|(rest, _)| rest.is_empty());
             // An extension of PyTorch registers its operators as it is loaded.
             for function in levels.iter().flat_map(BTreeMap::keys).filter(|it| !it.contains("::")) {
                 let is_there = exported.iter().any(|(own, _)| own == function);
-                let may_be_embedded = exported.iter().any(|(own, _)| *own == "_library_bin");
                 ensure!(
                     is_there || may_be_embedded,
                     LookupError,

@@ -9,7 +9,7 @@ use crate::inputs::survey::survey;
 use crate::numbers;
 use opdock::internal::listing;
 use opdock::ops::Target;
-use opdock::ops::schema::{Arity, Param};
+use opdock::ops::schema::Param;
 use opdock::{Result, TensorRef, Value};
 use std::time::{Duration, Instant};
 
@@ -29,14 +29,7 @@ impl Examiner<'_> {
         repeats: usize,
     ) -> Result<Option<String>, Stop> {
         let refusal = self.examine(case, with_gradients, repeats)?;
-        if self
-            .op
-            .schema()
-            .outputs()
-            .iter()
-            .filter_map(|it| it.tensor())
-            .any(|it| it.arity == Arity::Optional && it.condition.is_none())
-        {
+        if self.outputs_by_request().next().is_some() {
             self.wants_optional_outputs.set(false);
             self.examine(case, false, 0)?;
             self.wants_optional_outputs.set(true);

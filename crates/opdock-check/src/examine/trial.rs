@@ -83,6 +83,12 @@ impl Examiner<'_> {
         Op::new(self.op.plugin(), self.op.version(), isolate(self.op.plugin(), declared, harness)?)
     }
 
+    /// The outputs that the op gives only if its caller asks.
+    pub(super) fn outputs_by_request(&self) -> impl Iterator<Item = &Param> {
+        let is_by_request = |it: &TensorType| it.arity == Arity::Optional && it.condition.is_none();
+        self.op.schema().outputs().iter().filter(move |it| it.tensor().is_some_and(is_by_request))
+    }
+
     /// As in ``in `cpu` with x=float32[3], eps=0.5``.
     pub(super) fn describe_call(&self, target: &Target, inputs: &[Value]) -> String {
         let each = self
@@ -119,10 +125,7 @@ impl Examiner<'_> {
                 Arg::new(input)?
             });
         }
-        let is_by_request = |it: &TensorType| it.arity == Arity::Optional && it.condition.is_none();
-        for output in
-            op.schema().outputs().iter().filter(|it| it.tensor().is_some_and(is_by_request))
-        {
+        for output in self.outputs_by_request() {
             call = call.named(&output.name, self.wants_optional_outputs.get());
         }
         let outputs = call.outputs();

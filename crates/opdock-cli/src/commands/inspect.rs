@@ -5,6 +5,8 @@ use crate::library::{self, Loading};
 use crate::op_listing::{self, ListedOp};
 use crate::output;
 use opdock::ops::Manifest;
+use opdock::packs::Variant;
+use opdock::plugins::{InstallOptions, Located};
 use opdock::runtime::Library;
 use opdock::{Context, LibraryFile, Requirements, Result, abi, embedded, ensure, error, registry};
 use serde::Serialize;
@@ -41,14 +43,23 @@ impl Inspect {
         );
         self.loading.prepare()?;
         let path = library::built(&self.library)?;
-        let manifest = opdock::plugins::read_manifest(&path)?;
-        let library = manifest.as_ref().and_then(|manifest| manifest.library.as_ref());
-        let beside = library.filter(|_| !path.is_dir());
-        let path = beside.map_or(path.clone(), |library| path.with_file_name(library));
-        let mut report = Report::read(&library::main_library(&path)?.0, manifest.as_ref())?;
-        report.pack = path.is_dir().then(|| Pack::read(&path)).transpose()?;
+        let located = Located::open(&path, &InstallOptions::new());
+        let located = located.context(|| format!("cannot read {}", path.display()))?;
+        let manifest = located.read_manifest(&path)?;
+        let beside = manifest.as_ref().and_then(|manifest| manifest.library.as_ref());
+        let file = match &located.variant {
+            Some(variant) => {
+                variant.sha256_of(&located.library())?;
+                located.library()
+            }
+            None => beside.map_or(path.clone(), |library| path.with_file_name(library)),
+        };
+        let mut report = Report::read(&file, manifest.as_ref())?;
+        report.pack = located.variant.as_ref().map(|it| Pack::read(&path, it)).transpose()?;
         if self.load {
-            let (module, registered) = library::load(&path)?;
+            let is_pack = located.variant.is_some();
+            let (module, registered) =
+                if is_pack { library::load_main(&located) } else { library::load(&file) }?;
             (report.loaded, report.catalog) = (true, Catalog::new(&module, &registered)?);
             if let Some(library) = Library::behind(&module).filter(|_| manifest.is_none()) {
                 let made = Manifest::merge(library.manifest_parts(Manifest::SYMBOL_PREFIX))?;
@@ -90,10 +101,10 @@ struct Pack {
 }
 
 impl Pack {
-    fn read(path: &Path) -> Result<Self> {
+    fn read(path: &Path, chosen: &Variant) -> Result<Self> {
         let pack = opdock::packs::Pack::open(path)?;
         let variants = pack.variant_names().map(str::to_owned).collect();
-        Ok(Self { sha256: pack.best()?.sha256().to_owned(), variants })
+        Ok(Self { sha256: chosen.sha256().to_owned(), variants })
     }
 }
 

@@ -87,8 +87,10 @@ impl Run {
 
         let results = invocation().outputs()?;
         let described = || results.iter().map(|it| it.as_tensor().map(TensorMeta::from)).collect();
-        let outputs = outputs.map(Ok).or_else(|| Some(plan(self.out.as_ref()?, described())));
-        let outputs = outputs.transpose()?;
+        let outputs = match (outputs, &self.out) {
+            (None, Some(out)) => Some(plan(out, described())?),
+            (planned, _) => planned,
+        };
         backend.synchronize()?;
         let made = op.schema().outputs().iter().zip(&results).filter(|(_, it)| !it.is_none());
         let made = made.map(|(param, it)| (param.name.clone(), param, it));

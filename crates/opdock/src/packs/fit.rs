@@ -1,6 +1,7 @@
 //! Whether a variant suits this machine. Its name says what it needs, as in
 //! `tvm-ffi01-cu128-x86_64-linux` or `tvm-ffi-0.1-cuda-12.8-x86_64-linux`.
 
+use crate::ops::Architecture;
 use std::cell::OnceCell;
 use std::env::consts::{ARCH, OS};
 use std::ffi::{c_int, c_uint};
@@ -24,11 +25,14 @@ fn version(text: &str, major_digits: usize) -> Option<Version> {
 /// Whether code for an architecture such as `8.0`, `9.0a` or `9.0+PTX` runs on a GPU.
 fn runs_on(architecture: &str, gpu: Version) -> bool {
     let number = architecture.trim_end_matches(|c: char| !c.is_ascii_digit());
-    version(number, 0).is_some_and(|built| match &architecture[number.len()..] {
-        "+PTX" => built <= gpu,
-        suffix if suffix.starts_with('a') => built == gpu,
-        _ => built <= gpu && built.0 == gpu.0,
-    })
+    let reach = match &architecture[number.len()..] {
+        "+PTX" => "",
+        suffix if suffix.starts_with('a') => "a",
+        _ => "f",
+    };
+    let built = version(number, 0)
+        .and_then(|(major, minor)| Architecture::parse(&format!("sm{major}{minor}{reach}")));
+    built.is_some_and(|it| it.runs_on(gpu.0 * 10 + gpu.1))
 }
 
 /// The version of CUDA that the driver has, and the compute capability of the first GPU.

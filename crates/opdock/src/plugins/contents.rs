@@ -1,7 +1,7 @@
 //! Loads a plugin's libraries and finds its ops' functions, without registering the ops.
 
 use super::isolation::{IsolatedLibrary, Pool};
-use super::located::{Located, name_of_file};
+use super::located::{Located, in_real_folder, name_of_file};
 use super::{BuildFiles, InstallOptions, source};
 use crate::ops::schema::KernelArg;
 use crate::ops::{Declaration, Manifest, Schema, Symbol};
@@ -51,10 +51,8 @@ impl Loaded {
 
     /// The system's loader reads a support library itself, so that cannot be pinned beforehand.
     fn check_supports(&self, variant: &Variant) -> Result<()> {
-        let in_pack = |path: &Path| {
-            let real = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
-            real.starts_with(variant.folder()).then_some(real)
-        };
+        let in_pack =
+            |path: &Path| in_real_folder(path).filter(|it| it.starts_with(variant.folder()));
         match self {
             Self::Here(library, _) => (library.supports().iter())
                 .filter_map(|it| Some((in_pack(it.path_as_part()?)?, it.file())))

@@ -19,7 +19,7 @@ pub struct Located {
 }
 
 /// A link such as `current` may move on, and a build must keep to the folder that it came from.
-fn in_real_folder(path: &Path) -> Option<PathBuf> {
+pub(super) fn in_real_folder(path: &Path) -> Option<PathBuf> {
     let folder = path.parent().filter(|_| cfg!(unix))?.canonicalize().ok()?;
     Some(folder.join(path.file_name()?))
 }
@@ -65,6 +65,15 @@ impl Located {
         Ok(manifest.map_or_else(|| name_of_file(&self.entry), |it| it.name))
     }
 
+    /// Its manifest, from a file or a library. An error names a bare library by `given`.
+    pub fn read_manifest(&self, given: &Path) -> Result<Option<Manifest>> {
+        match (&self.manifest, &self.variant) {
+            (Some((manifest, _)), _) => Ok(Some(manifest.clone())),
+            (None, Some(_)) => source::from_library(&self.entry),
+            (None, None) => source::from_library(given),
+        }
+    }
+
     /// The main library.
     pub fn library(&self) -> PathBuf {
         let named = self.manifest.as_ref().and_then(|(it, _)| it.library.as_ref());
@@ -85,9 +94,5 @@ impl Located {
 pub fn read_manifest(path: impl AsRef<Path>) -> Result<Option<Manifest>> {
     let path = path.as_ref();
     let located = Located::open(path, &InstallOptions::new());
-    match located.context(|| format!("cannot read {}", path.display()))? {
-        Located { manifest: Some((manifest, _)), .. } => Ok(Some(manifest)),
-        Located { variant: Some(_), entry, .. } => source::from_library(&entry),
-        _ => source::from_library(path),
-    }
+    located.context(|| format!("cannot read {}", path.display()))?.read_manifest(path)
 }

@@ -38,6 +38,8 @@ pub use opdock_worker::on_wait;
 #[cfg(all(feature = "isolation", target_os = "linux"))]
 pub use opdock_worker::{share, share_all};
 pub use options::InstallOptions;
+#[doc(hidden)]
+pub use source::is_manifest;
 
 use crate::internal::listing;
 use crate::ops::Op;

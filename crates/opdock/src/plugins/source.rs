@@ -5,7 +5,8 @@ use crate::{Context, LibraryFile, Result, ensure};
 use std::io::Read;
 use std::path::Path;
 
-pub(super) fn is_manifest(path: &Path) -> bool {
+/// Whether a path is that of a manifest, by its ending.
+pub fn is_manifest(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
