@@ -111,18 +111,31 @@ impl TypeInfo {
         unsafe { (*self.as_raw()).type_key_hash }
     }
 
-    /// The type's ancestors from the root down, and then the type itself.
-    pub fn lineage(self) -> impl DoubleEndedIterator<Item = TypeInfo> {
+    #[inline]
+    fn ancestors(self) -> &'static [*const TVMFFITypeInfo] {
         // SAFETY: this part of the record never changes.
-        let ancestors = unsafe {
+        unsafe {
             slice_or_empty((*self.as_raw()).type_ancestors, (*self.as_raw()).type_depth as usize)
-        };
-        ancestors.iter().filter_map(|info| NonNull::new(info.cast_mut()).map(Self)).chain([self])
+        }
+    }
+
+    /// The ancestor that is so many levels below the root, or past those the type itself.
+    #[inline]
+    fn at_depth(self, depth: usize) -> Self {
+        let ancestor = self.ancestors().get(depth).and_then(|info| NonNull::new(info.cast_mut()));
+        ancestor.map_or(self, Self)
+    }
+
+    /// The type's ancestors from the root down, and then the type itself.
+    #[inline]
+    pub fn lineage(self) -> impl DoubleEndedIterator<Item = TypeInfo> {
+        (0..self.ancestors().len() + 1).map(move |depth| self.at_depth(depth))
     }
 
     /// Whether this is `base` or derives from it.
+    #[inline]
     pub fn is_a(self, base: TypeInfo) -> bool {
-        self.lineage().any(|info| info == base)
+        self.at_depth(base.ancestors().len()) == base
     }
 
     /// The type's size, creator and kind of structural comparison, if they were registered.
@@ -143,6 +156,7 @@ impl TypeInfo {
     }
 
     /// The fields, those of base types first.
+    #[inline]
     pub fn fields(self) -> impl Iterator<Item = Field> {
         self.lineage().flat_map(|owner| {
             // SAFETY: these two are such a pair.
@@ -203,6 +217,7 @@ impl TypeInfo {
 }
 
 impl PartialEq for TypeInfo {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.index() == other.index()
     }

@@ -2,27 +2,27 @@
 
 use crate::depth::deeper;
 use crate::hooks;
-use crate::node::{Child, Node, Place, children, entry, remember, type_index};
+use crate::lent::lend;
+use crate::node::{Node, entry, fields, find, is_same, items, remember, type_index};
 use foldhash::HashMap;
 use opdock_core::abi::kTVMFFIFieldFlagBitMaskCompareOff;
-use opdock_core::internal::lock;
 use opdock_core::{Function, Object, Result, Value, ensure};
 use std::cmp::Ordering::{self, Equal, Greater, Less};
-use std::sync::{Arc, Mutex};
+use std::collections::hash_map::Entry;
 
 /// Whether two values have the same content. NaN equals NaN, and cycles are compared too.
 ///
 /// An object with no fields to compare, such as a tensor or a function, equals any other of its
 /// type. [`Structural`](crate::Structural) compares what tensors hold.
 pub fn equal(a: &Value, b: &Value) -> Result<bool> {
-    Comparison::new(false).values(a, b).map(Ordering::is_eq)
+    Comparison::default().values(a, b).map(Ordering::is_eq)
 }
 
 /// The order of two values: sequences item by item, and objects field by field.
 ///
 /// `None` comes first. Fails for different types, NaN, mappings that differ, and cycles.
 pub fn compare(a: &Value, b: &Value) -> Result<Ordering> {
-    Comparison::new(true).values(a, b)
+    Comparison { needs_order: true, ..Comparison::default() }.values(a, b)
 }
 
 #[derive(Clone, Copy)]
@@ -31,10 +31,11 @@ enum Progress {
     FoundEqual,
 }
 
+#[derive(Default)]
 struct Comparison {
     /// Without this, any result but `Equal` only means that the values differ.
     needs_order: bool,
-    pairs: Mutex<HashMap<[Object; 2], Progress>>,
+    pairs: HashMap<[Object; 2], Progress>,
 }
 
 fn compare_integers(a: &[i64], b: &[i64]) -> Ordering {
@@ -49,17 +50,19 @@ fn compare_integers(a: &[i64], b: &[i64]) -> Ordering {
 }
 
 impl Comparison {
-    fn new(needs_order: bool) -> Arc<Self> {
-        Arc::new(Self { needs_order, pairs: Mutex::default() })
-    }
-
     /// The result for values that have no order.
     fn unordered(&self, are_equal: bool, what: impl FnOnce() -> String) -> Result<Ordering> {
         ensure!(!self.needs_order, TypeError, "cannot order {}", what());
         Ok(if are_equal { Equal } else { Less })
     }
 
-    fn values(self: &Arc<Self>, a: &Value, b: &Value) -> Result<Ordering> {
+    #[inline(always)]
+    fn values(&mut self, a: &Value, b: &Value) -> Result<Ordering> {
+        // NaN has no order, even with itself.
+        if is_same(a, b) && !self.needs_order { Ok(Equal) } else { self.distinct(a, b) }
+    }
+
+    fn distinct(&mut self, a: &Value, b: &Value) -> Result<Ordering> {
         let both = || format!("{} and {}", a.type_name(), b.type_name());
         Ok(match (Node::of(a), Node::of(b)) {
             (Node::None, Node::None) => Equal,
@@ -80,85 +83,86 @@ impl Comparison {
             (Node::Shape(a), Node::Shape(b)) => a.cmp(b),
             _ => match (a.as_object(), b.as_object()) {
                 (Some(left), Some(right)) if left == right => Equal,
-                (Some(left), Some(right)) => {
-                    self.once([left, right], || self.objects(a, b, left))?
-                }
+                (Some(left), Some(right)) => self.once([a, b], [left, right])?,
                 _ => self.unordered(a.as_raw() == b.as_raw(), both)?,
             },
         })
     }
 
     /// Compares each pair of objects once, which ends cycles and keeps shared parts cheap.
-    fn once(
-        &self,
-        pair: [&Object; 2],
-        compare: impl FnOnce() -> Result<Ordering>,
-    ) -> Result<Ordering> {
-        let pair = pair.map(Object::clone);
-        let progress = lock(&self.pairs).get(&pair).copied();
-        if let Some(progress) = progress {
-            let is_cycle = matches!(progress, Progress::Comparing) && self.needs_order;
-            ensure!(!is_cycle, ValueError, "cannot order values that have a cyclic reference");
-            return Ok(Equal);
-        }
-        remember(&mut lock(&self.pairs), pair.clone(), Progress::Comparing)?;
-        let outcome = deeper(compare);
+    fn once(&mut self, values: [&Value; 2], objects: [&Object; 2]) -> Result<Ordering> {
+        let pair = || objects.map(Object::clone);
+        self.pairs.try_reserve(1)?;
+        match self.pairs.entry(pair()) {
+            Entry::Vacant(new) => new.insert(Progress::Comparing),
+            Entry::Occupied(known) => {
+                let is_cycle = matches!(known.get(), Progress::Comparing) && self.needs_order;
+                ensure!(!is_cycle, ValueError, "cannot order values that have a cyclic reference");
+                return Ok(Equal);
+            }
+        };
+        let outcome = deeper(|| self.objects(values, objects));
         match outcome {
-            Ok(Equal) => remember(&mut lock(&self.pairs), pair, Progress::FoundEqual)?,
-            _ => lock(&self.pairs).remove(&pair),
+            Ok(Equal) if !self.needs_order => None,
+            Ok(Equal) => remember(&mut self.pairs, pair(), Progress::FoundEqual)?,
+            _ => self.pairs.remove(&pair()),
         };
         outcome
     }
 
-    fn objects(self: &Arc<Self>, a: &Value, b: &Value, object: &Object) -> Result<Ordering> {
-        if let Some(order) = self.ask_hook(a, b, object)? {
+    fn objects(&mut self, [a, b]: [&Value; 2], [left, right]: [&Object; 2]) -> Result<Ordering> {
+        if let Some(order) = self.ask_hook(a, b, left)? {
             return Ok(order);
         }
-        let (ours, theirs) = (
-            children(a, kTVMFFIFieldFlagBitMaskCompareOff)?,
-            children(b, kTVMFFIFieldFlagBitMaskCompareOff)?,
-        );
-        let by_length = ours.len().cmp(&theirs.len());
-        if let Node::Mapping(_) = Node::of(a) {
-            return match by_length.is_eq() && self.has_entries(&ours, b)? {
-                true => Ok(Equal),
-                false => self.unordered(false, || "mappings that differ".into()),
-            };
-        }
-        if by_length.is_ne() && !self.needs_order {
-            return Ok(by_length);
-        }
-        let mut orders = ours.iter().zip(&theirs).map(|(a, b)| self.values(&a.value, &b.value));
-        orders.find(|order| !matches!(order, Ok(Equal))).unwrap_or(Ok(by_length))
-    }
-
-    fn has_entries(self: &Arc<Self>, entries: &[Child], mapping: &Value) -> Result<bool> {
-        for Child { place, value } in entries {
-            let Place::Entry(key) = place else { continue };
-            match entry(mapping, key)? {
-                Some(other) if self.values(value, &other)?.is_eq() => {}
-                _ => return Ok(false),
+        match Node::of(a) {
+            Node::Mapping(_) if self.have_same_entries(a, b)? => Ok(Equal),
+            Node::Mapping(_) => self.unordered(false, || "mappings that differ".into()),
+            Node::Sequence(_) => {
+                let (ours, theirs) = (items(a)?, items(b)?);
+                let by_length = ours.len().cmp(&theirs.len());
+                if by_length.is_ne() && !self.needs_order {
+                    return Ok(by_length);
+                }
+                let pairs = ours.iter().zip(&*theirs);
+                Ok(find(pairs, |(a, b)| self.difference(a, b))?.unwrap_or(by_length))
+            }
+            _ => {
+                let fields = fields(left.type_info()?, kTVMFFIFieldFlagBitMaskCompareOff);
+                let first = find(fields, |it| self.difference(&it.get(left)?, &it.get(right)?))?;
+                Ok(first.unwrap_or(Equal))
             }
         }
-        Ok(true)
     }
 
-    fn ask_hook(
-        self: &Arc<Self>,
-        a: &Value,
-        b: &Value,
-        object: &Object,
-    ) -> Result<Option<Ordering>> {
+    #[inline(always)]
+    fn difference(&mut self, a: &Value, b: &Value) -> Result<Option<Ordering>> {
+        Ok(Some(self.values(a, b)?).filter(|order| order.is_ne()))
+    }
+
+    fn have_same_entries(&mut self, a: &Value, b: &Value) -> Result<bool> {
+        let [ours, theirs] = [a.try_entries()?, b.try_entries()?].map(Option::unwrap_or_default);
+        let differs = |(key, own): &(Value, Value)| match entry(b, key)? {
+            Some(other) => self.difference(own, &other),
+            None => Ok(Some(Less)),
+        };
+        Ok(ours.len() == theirs.len() && find(&ours, differs)?.is_none())
+    }
+
+    fn ask_hook(&mut self, a: &Value, b: &Value, object: &Object) -> Result<Option<Ordering>> {
         if let Some(hook) = hooks::EQUAL.of(object)?.filter(|_| !self.needs_order) {
-            let this = self.clone();
-            let equal =
-                Function::new(move |a: &Value, b: &Value| this.values(a, b).map(Ordering::is_eq));
-            return Ok(Some(if hook.call_as((a, b, equal))? { Equal } else { Less }));
+            return lend(self, |lent| {
+                let equal = Function::new(move |a: &Value, b: &Value| {
+                    lent.with(|this| this.values(a, b).map(Ordering::is_eq))
+                });
+                Ok(Some(if hook.call_as((a, b, equal))? { Equal } else { Less }))
+            });
         }
         let Some(hook) = hooks::COMPARE.of(object)? else { return Ok(None) };
-        let this = self.clone();
-        let compare =
-            Function::new(move |a: &Value, b: &Value| this.values(a, b).map(|order| order as i32));
-        Ok(Some(hook.call_as::<i64>((a, b, compare))?.cmp(&0)))
+        lend(self, |lent| {
+            let compare = Function::new(move |a: &Value, b: &Value| {
+                lent.with(|this| this.values(a, b).map(|order| order as i32))
+            });
+            Ok(Some(hook.call_as::<i64>((a, b, compare))?.cmp(&0)))
+        })
     }
 }

@@ -4,81 +4,98 @@
 //! each thread, and the stack grows when it runs low.
 
 use opdock_core::{Object, Result, ensure};
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
-use std::mem::ManuallyDrop;
+use std::cell::Cell;
 
 /// How many levels of nesting a traversal follows.
 pub const MAX_DEPTH: usize = 100_000;
 
-/// Most graphs are shallower than this, and are not watched for cycles. A cycle soon gets here.
-const SHALLOW: usize = 32;
-/// Up to here, a traversal takes no more stack than any other call may.
-const UNCHECKED: usize = 3;
-/// Room for a hook, which may run an interpreter.
+/// Above this level a callback may come back to an object that it is inside.
+const FIRST_LANDMARK: usize = 32;
+const LEVELS_PER_CHECK: usize = 4;
+/// Room for that many hooks, each of which may run an interpreter.
 const LOW_STACK: usize = 256 << 10;
 const MORE_STACK: usize = 8 << 20;
 
+/// Where a thread is in its traversals.
+struct Position {
+    depth: Cell<usize>,
+    /// A traversal and the object that it entered when the depth last doubled. One that goes round
+    /// a cycle meets its landmark again, as in Brent's algorithm.
+    landmark: Cell<Landmark>,
+}
+
+#[derive(Clone, Copy)]
+struct Landmark {
+    addresses: [usize; 2],
+    /// The depth from which the next landmark is set.
+    lasts_until: usize,
+}
+
 thread_local! {
-    static DEPTH: Cell<usize> = const { Cell::new(0) };
-    /// The addresses of a traversal and of an object that it is inside.
-    /// It has no destructor, so that it works while a thread exits, and is freed when it empties.
-    static ENTERED: RefCell<ManuallyDrop<BTreeSet<[usize; 2]>>> =
-        const { RefCell::new(ManuallyDrop::new(BTreeSet::new())) };
+    static POSITION: Position = const {
+        let landmark = Landmark { addresses: [0; 2], lasts_until: FIRST_LANDMARK };
+        Position { depth: Cell::new(0), landmark: Cell::new(landmark) }
+    };
 }
 
-struct Level;
+/// Puts a cell's value back when a level ends, even by a panic.
+struct Restore<'a, T: Copy>(&'a Cell<T>, T);
 
-impl Drop for Level {
+impl<T: Copy> Drop for Restore<'_, T> {
     fn drop(&mut self) {
-        DEPTH.set(DEPTH.get() - 1);
+        self.0.set(self.1);
     }
 }
 
-struct Entered([usize; 2]);
-
-impl Drop for Entered {
-    fn drop(&mut self) {
-        ENTERED.with_borrow_mut(|entered| {
-            if entered.remove(&self.0) && entered.is_empty() {
-                entered.clear();
-            }
-        });
+impl Position {
+    #[inline(always)]
+    fn descend<R>(&self, level: impl FnOnce() -> Result<R>) -> Result<R> {
+        let depth = self.depth.get() + 1;
+        let _outer = Restore(&self.depth, self.depth.replace(depth));
+        if depth.is_multiple_of(LEVELS_PER_CHECK) || depth > MAX_DEPTH {
+            return with_room(depth, level);
+        }
+        level()
     }
 }
 
-/// Runs one level of a traversal that handles cycles itself.
-#[inline]
-pub(crate) fn deeper<R>(level: impl FnOnce() -> Result<R>) -> Result<R> {
-    let depth = DEPTH.get();
+#[inline(never)]
+fn with_room<R>(depth: usize, level: impl FnOnce() -> Result<R>) -> Result<R> {
     ensure!(
-        depth < MAX_DEPTH,
+        depth <= MAX_DEPTH,
         RecursionError,
         "the value is nested deeper than {MAX_DEPTH} levels"
     );
-    DEPTH.set(depth + 1);
-    let _level = Level;
-    if depth < UNCHECKED { level() } else { stacker::maybe_grow(LOW_STACK, MORE_STACK, level) }
+    stacker::maybe_grow(LOW_STACK, MORE_STACK, level)
+}
+
+/// Runs one level of a traversal that handles cycles itself.
+#[inline(always)]
+pub(crate) fn deeper<R>(level: impl FnOnce() -> Result<R>) -> Result<R> {
+    POSITION.with(|position| position.descend(level))
 }
 
 /// Runs the level of `traversal` that is inside `object`, and fails if that contains itself.
-#[inline]
-pub(crate) fn inside<T, R>(
-    traversal: *const T,
+/// `traversal` is any address that no other traversal under way has.
+#[inline(always)]
+pub(crate) fn inside<R>(
+    traversal: usize,
     object: &Object,
     level: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
-    if DEPTH.get() < SHALLOW {
-        return deeper(level);
-    }
-    let pair = [traversal.addr(), object.as_raw().addr()];
-    let is_new = ENTERED.with_borrow_mut(|entered| entered.insert(pair));
-    ensure!(
-        is_new,
-        ValueError,
-        "Cycle detected: a `{}` contains itself",
-        object.type_info()?.key()
-    );
-    let _entered = Entered(pair);
-    deeper(level)
+    POSITION.with(|position| {
+        let (depth, outer) = (position.depth.get(), position.landmark.get());
+        let addresses = [traversal, object.as_raw().addr()];
+        ensure!(
+            addresses != outer.addresses,
+            ValueError,
+            "Cycle detected: a `{}` contains itself",
+            object.type_info()?.key()
+        );
+        let _outer = (depth >= outer.lasts_until).then(|| {
+            position.landmark.set(Landmark { addresses, lasts_until: 2 * depth });
+            Restore(&position.landmark, outer)
+        });
+        position.descend(level)
+    })
 }

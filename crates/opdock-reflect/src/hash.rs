@@ -2,17 +2,16 @@
 
 use crate::depth::deeper;
 use crate::hooks;
+use crate::lent::lend;
 use crate::node::{Child, Node, Place, children, remember, type_index};
 use foldhash::HashMap;
 use opdock_core::abi::*;
-use opdock_core::internal::{bytes_hash, combine_hashes, lock, try_collect};
+use opdock_core::internal::{bytes_hash, combine_hashes, try_collect};
 use opdock_core::{Function, Object, Result, Value, ensure};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 /// A hash of a value's content. Values that are [`equal`](crate::equal) have the same, cycles too.
 pub fn hash(value: &Value) -> Result<u64> {
-    Arc::<Hasher>::default().value(value).map(|hashed| hashed.hash)
+    Hasher::default().value(value).map(|hashed| hashed.hash)
 }
 
 /// `seed`, with each of `parts` mixed in.
@@ -56,43 +55,45 @@ const CYCLE: Hashed = Hashed { hash: 0, leads_to_cycle: true };
 
 #[derive(Default)]
 struct Hasher {
-    known: Mutex<HashMap<Object, Hashed>>,
+    known: HashMap<Object, Hashed>,
     /// Counts parts that lead to a cycle, through hooks too.
-    cycles_met: AtomicUsize,
+    cycles_met: usize,
 }
 
 impl Hasher {
-    fn part(self: &Arc<Self>, value: &Value) -> Result<u64> {
+    fn part(&mut self, value: &Value) -> Result<u64> {
         let hashed = self.value(value)?;
-        self.cycles_met.fetch_add(hashed.leads_to_cycle.into(), Relaxed);
+        self.cycles_met += usize::from(hashed.leads_to_cycle);
         Ok(if hashed.leads_to_cycle { CYCLE.hash } else { hashed.hash })
     }
 
-    fn value(self: &Arc<Self>, value: &Value) -> Result<Hashed> {
+    fn value(&mut self, value: &Value) -> Result<Hashed> {
         let is_zero = matches!(Node::of(value), Node::Float(0.0));
         let plain = if is_zero { hash_plain(&0.0.into()) } else { hash_plain(value) };
         if let Some(hash) = plain? {
             return Ok(Hashed { hash, leads_to_cycle: false });
         }
         let object: Object = value.get()?;
-        if let Some(known) = lock(&self.known).get(&object) {
+        if let Some(known) = self.known.get(&object) {
             return Ok(*known);
         }
-        remember(&mut lock(&self.known), object.clone(), CYCLE)?;
-        let cycles_before = self.cycles_met.load(Relaxed);
+        remember(&mut self.known, object.clone(), CYCLE)?;
+        let cycles_before = self.cycles_met;
         let hash = deeper(|| self.object(value, &object))?;
-        let hashed =
-            Hashed { hash, leads_to_cycle: self.cycles_met.load(Relaxed) != cycles_before };
-        remember(&mut lock(&self.known), object, hashed)?;
+        let hashed = Hashed { hash, leads_to_cycle: self.cycles_met != cycles_before };
+        remember(&mut self.known, object, hashed)?;
         Ok(hashed)
     }
 
-    fn object(self: &Arc<Self>, value: &Value, object: &Object) -> Result<u64> {
+    fn object(&mut self, value: &Value, object: &Object) -> Result<u64> {
         let info = object.type_info()?;
         if let Some(hook) = hooks::HASH.of(object)? {
-            let this = self.clone();
-            let part = Function::new(move |part: &Value| this.part(part).map(u64::cast_signed));
-            return Ok(hook.call_as::<i128>((value, part))? as u64);
+            return lend(self, |lent| {
+                let part = Function::new(move |part: &Value| {
+                    lent.with(|this| this.part(part).map(u64::cast_signed))
+                });
+                Ok(hook.call_as::<i128>((value, part))? as u64)
+            });
         }
         ensure!(
             hooks::EQUAL.of(object)?.or(hooks::COMPARE.of(object)?).is_none(),

@@ -9,13 +9,15 @@ pub(crate) struct Hook(pub(crate) Attribute<'static>);
 
 impl Hook {
     /// The function of the object's own type. Hooks are not inherited.
+    #[inline]
     pub(crate) fn of(&self, object: &Object) -> Result<Option<Function>> {
         self.of_index(object.type_index())
     }
 
+    #[inline]
     pub(crate) fn of_index(&self, type_index: i32) -> Result<Option<Function>> {
-        let found = self.0.of_index(type_index).map(|hook| hook.get());
-        found.transpose().context(|| format!("the hook `{}`", self.0.name()))
+        let Some(found) = self.0.of_index(type_index) else { return Ok(None) };
+        found.get().map(Some).context(|| format!("the hook `{}`", self.0.name()))
     }
 }
 

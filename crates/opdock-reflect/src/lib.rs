@@ -6,9 +6,6 @@
 //! No graph overflows the stack. Each function says what it does with a cycle, and past
 //! [`MAX_DEPTH`] levels the result is an error.
 
-// A traversal's state is behind a lock, as hooks get callbacks that may outlive it. No lock is held
-// while a hook runs.
-
 #[macro_use]
 mod classes;
 mod compare;
@@ -18,6 +15,7 @@ mod globals;
 mod graph;
 mod hash;
 mod hooks;
+mod lent;
 mod node;
 mod path;
 mod repr;

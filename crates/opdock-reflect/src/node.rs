@@ -2,12 +2,11 @@
 
 use crate::hooks;
 use opdock_core::abi::*;
-use opdock_core::internal::try_collect;
-use opdock_core::types::Field;
+use opdock_core::internal::{try_collect, try_push};
+use opdock_core::types::{Field, TypeInfo};
 use opdock_core::{
     Array, DType, Device, Dict, List, Map, Object, Result, Shape, TensorRef, Value, ensure, error,
 };
-use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
@@ -38,7 +37,7 @@ pub(crate) enum Node<'a> {
 
 impl<'a> Node<'a> {
     #[allow(non_upper_case_globals, reason = "C names")]
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(value: &'a Value) -> Self {
         let bits = value.as_raw().v_uint64;
         let known = match type_index(value) {
@@ -70,6 +69,7 @@ impl<'a> Node<'a> {
 
 /// The index of a value's type, which is the same for short, long and borrowed text.
 #[allow(non_upper_case_globals, reason = "C names")]
+#[inline]
 pub(crate) fn type_index(value: &Value) -> i32 {
     match value.as_object().map_or(value.type_index(), Object::type_index) {
         kTVMFFISmallStr | kTVMFFIRawStr => kTVMFFIStr,
@@ -107,73 +107,75 @@ pub(crate) struct Child {
 /// With this for `hidden`, every field is a child.
 pub(crate) const ALL_FIELDS: i64 = 0;
 
-/// A sequence's items, a mapping's values, or a record's fields. Each is read when it is asked for.
-pub(crate) enum Children<'a> {
-    Items(Cow<'a, [Value]>),
-    Entries(Vec<(Value, Cow<'a, Value>)>),
-    Fields(&'a Object, SmallVec<[Field; 8]>),
-}
-
-impl<'a> Children<'a> {
-    /// Leaves out the fields that have the flag `hidden`.
-    #[inline(always)]
-    pub(crate) fn of(parent: &'a Value, hidden: i64) -> Result<Self> {
-        let Some(object) = parent.as_object() else { return Ok(Self::Items(Cow::Borrowed(&[]))) };
-        Ok(if let Some(array) = object.downcast_ref::<Array>() {
-            Self::Items(Cow::Borrowed(array))
-        } else if object.type_index() == kTVMFFIList {
-            Self::Items(parent.try_items()?.unwrap_or_default())
-        } else if let Some(map) = object.downcast_ref::<Map>() {
-            let entries = map.iter().map(|(key, value)| Ok((key.clone(), Cow::Borrowed(value))));
-            Self::Entries(try_collect(entries)?)
-        } else if let Some(entries) = parent.try_entries()? {
-            let entries = entries.into_iter().map(|(key, value)| Ok((key, Cow::Owned(value))));
-            Self::Entries(try_collect(entries)?)
-        } else {
-            let mut shown = SmallVec::new();
-            let fields = object.type_info()?.fields();
-            fields.filter(|field| !field.has_flag(hidden)).for_each(|field| shown.push(field));
-            Self::Fields(object, shown)
-        })
-    }
-
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        match self {
-            Self::Items(items) => items.len(),
-            Self::Entries(entries) => entries.len(),
-            Self::Fields(_, fields) => fields.len(),
-        }
-    }
-
-    pub(crate) fn place(&self, at: usize) -> Place {
-        match self {
-            Self::Items(_) => Place::Item(at),
-            Self::Entries(entries) => Place::Entry(entries[at].0.clone()),
-            Self::Fields(_, fields) => Place::Field(fields[at]),
-        }
-    }
-
-    /// Lends a child. One that its parent holds as a value gains no reference.
-    #[inline(always)]
-    pub(crate) fn with<R>(&self, at: usize, read: impl FnOnce(&Value) -> Result<R>) -> Result<R> {
-        let field;
-        read(match self {
-            Self::Items(items) => &items[at],
-            Self::Entries(entries) => &entries[at].1,
-            Self::Fields(object, fields) => {
-                field = fields[at].get(object)?;
-                &field
-            }
-        })
+/// The items of an array, or a copy of those of a list.
+#[inline]
+pub(crate) fn items(sequence: &Value) -> Result<Cow<'_, [Value]>> {
+    match sequence.downcast_ref::<Array>() {
+        Some(array) => Ok(Cow::Borrowed(array)),
+        None => sequence.try_items().map(Option::unwrap_or_default),
     }
 }
 
-/// All the [`Children`] of a value at once.
+/// Lends each item, mapped value or field to `test`, until that finds something. Fields with the
+/// flag `hidden` are left out. A child that its parent holds as a value gains no reference.
+#[inline(always)]
+pub(crate) fn find_child<T>(
+    parent: &Value,
+    hidden: i64,
+    mut test: impl FnMut(Place, &Value) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    match Node::of(parent) {
+        Node::Sequence(_) => {
+            find(items(parent)?.iter().enumerate(), |(at, item)| test(Place::Item(at), item))
+        }
+        Node::Mapping(object) => match object.downcast_ref::<Map>() {
+            Some(map) => find(map.iter(), |(key, value)| test(Place::Entry(key.clone()), value)),
+            None => find(parent.try_entries()?.unwrap_or_default(), |(key, value)| {
+                test(Place::Entry(key), &value)
+            }),
+        },
+        Node::Record(object) => find(fields(object.type_info()?, hidden), |field| {
+            test(Place::Field(field), &field.get(object)?)
+        }),
+        _ => Ok(None),
+    }
+}
+
+/// A type's fields, without those that have the flag `hidden`.
+#[inline(always)]
+pub(crate) fn fields(info: TypeInfo, hidden: i64) -> impl Iterator<Item = Field> {
+    info.fields().filter(move |field| !field.has_flag(hidden))
+}
+
+/// Like `find_map`, for a test that can fail.
+#[inline(always)]
+pub(crate) fn find<I, T>(
+    all: impl IntoIterator<Item = I>,
+    mut test: impl FnMut(I) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    for each in all {
+        if let Some(found) = test(each)? {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
+
+/// Like [`find_child`], for a traversal that does not stop early.
+#[inline(always)]
+pub(crate) fn each_child(
+    parent: &Value,
+    hidden: i64,
+    mut visit: impl FnMut(Place, &Value) -> Result<()>,
+) -> Result<()> {
+    find_child(parent, hidden, |place, child| visit(place, child).map(|()| None::<()>)).map(drop)
+}
+
+/// All the children of a value at once.
 pub(crate) fn children(parent: &Value, hidden: i64) -> Result<Vec<Child>> {
-    let all = Children::of(parent, hidden)?;
-    let child = |at| all.with(at, |value| Ok(Child { place: all.place(at), value: value.clone() }));
-    try_collect((0..all.len()).map(child))
+    let mut all = Vec::new();
+    let add = |place, value: &Value| try_push(&mut all, Child { place, value: value.clone() });
+    each_child(parent, hidden, add).map(|()| all)
 }
 
 /// Like `insert`, but no memory is an error. Traversals remember each object that they meet.

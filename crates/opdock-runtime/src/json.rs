@@ -22,21 +22,24 @@ struct Parser<'a> {
     at: usize,
 }
 
-impl Parser<'_> {
-    fn rest(&self) -> &str {
+impl<'a> Parser<'a> {
+    fn rest(&self) -> &'a str {
         &self.text[self.at..]
     }
 
     /// The next byte that is not white space.
     fn peek(&mut self) -> Option<u8> {
-        self.at = self.text.len() - self.rest().trim_start_matches([' ', '\t', '\n', '\r']).len();
-        self.rest().bytes().next()
+        let is_space = |byte: &u8| matches!(byte, b' ' | b'\t' | b'\n' | b'\r');
+        let bytes = self.text.as_bytes();
+        while bytes.get(self.at).is_some_and(is_space) {
+            self.at += 1;
+        }
+        bytes.get(self.at).copied()
     }
 
-    fn eat(&mut self, token: &str) -> bool {
-        self.peek();
-        let found = self.rest().starts_with(token);
-        self.at += if found { token.len() } else { 0 };
+    fn eat(&mut self, token: u8) -> bool {
+        let found = self.peek() == Some(token);
+        self.at += usize::from(found);
         found
     }
 
@@ -55,10 +58,10 @@ impl Parser<'_> {
                 Err(self.error(&format!("Nesting is deeper than {MAX_DEPTH} levels")))
             }
             Some(b'[') => {
-                let items = self.list("]", |parser| parser.value(depth + 1))?;
+                let items = self.list(b']', |parser| parser.value(depth + 1))?;
                 Array::try_from_items(items.into_iter().map(Ok)).map(Value::from)
             }
-            Some(b'{') => Map::from_entries(self.list("}", |parser| parser.member(depth + 1))?)
+            Some(b'{') => Map::from_entries(self.list(b'}', |parser| parser.member(depth + 1))?)
                 .map(Value::from),
             Some(b'"') => self.string(),
             _ => self.scalar(),
@@ -67,13 +70,13 @@ impl Parser<'_> {
 
     fn list<T>(
         &mut self,
-        close: &str,
+        close: u8,
         mut item: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<Vec<T>> {
         self.at += 1;
         let mut items = Vec::new();
         while !self.eat(close) {
-            if !items.is_empty() && !self.eat(",") {
+            if !items.is_empty() && !self.eat(b',') {
                 return Err(self.error("Expecting ',' delimiter"));
             }
             try_push(&mut items, item(self)?)?;
@@ -86,26 +89,31 @@ impl Parser<'_> {
             return Err(self.error("Expecting property name enclosed in double quotes"));
         }
         let key = self.string()?;
-        if !self.eat(":") {
+        if !self.eat(b':') {
             return Err(self.error("Expecting ':' delimiter"));
         }
         Ok((key, self.value(depth)?))
     }
 
     fn scalar(&mut self) -> Result<Value> {
-        let words: [(&str, Value); 6] = [
-            ("null", Value::NONE),
-            ("true", true.into()),
-            ("false", false.into()),
-            ("NaN", f64::NAN.into()),
-            ("Infinity", f64::INFINITY.into()),
-            ("-Infinity", f64::NEG_INFINITY.into()),
-        ];
-        if let Some((_, value)) = words.into_iter().find(|(word, _)| self.eat(word)) {
-            return Ok(value);
+        let is_numeric = |byte: &u8| matches!(byte, b'0'..=b'9' | b'+' | b'-' | b'.' | b'e' | b'E');
+        let (word, value) = match self.rest().as_bytes() {
+            [b'n', ..] => ("null", Value::NONE),
+            [b't', ..] => ("true", true.into()),
+            [b'f', ..] => ("false", false.into()),
+            [b'N', ..] => ("NaN", f64::NAN.into()),
+            [b'I', ..] => ("Infinity", f64::INFINITY.into()),
+            [b'-', b'I', ..] => ("-Infinity", f64::NEG_INFINITY.into()),
+            rest => return self.number(rest.iter().copied().take_while(is_numeric).count()),
+        };
+        if !self.rest().starts_with(word) {
+            return Err(self.error("Expecting value"));
         }
-        let length =
-            self.rest().bytes().take_while(|byte| b"0123456789+-.eE".contains(byte)).count();
+        self.at += word.len();
+        Ok(value)
+    }
+
+    fn number(&mut self, length: usize) -> Result<Value> {
         let digits = &self.rest()[..length];
         let number = digits
             .parse::<i64>()
@@ -123,20 +131,27 @@ impl Parser<'_> {
         let start = self.at;
         self.at += 1;
         let mut text = String::new();
-        loop {
-            let Some(plain) = self.rest().find(|c| matches!(c, '"' | '\\' | '\0'..' ')) else {
+        let last = loop {
+            let rest = self.rest();
+            let Some(plain) = rest.bytes().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))
+            else {
                 self.at = start;
                 return Err(self.error("Unterminated string starting at"));
             };
-            try_append(&mut text, &self.rest()[..plain])?;
             self.at += plain;
-            match self.text.as_bytes()[self.at] {
-                b'"' => break,
-                b'\\' => try_write(&mut text, self.escape()?)?,
+            match rest.as_bytes()[plain] {
+                b'"' => break &rest[..plain],
+                b'\\' => {
+                    try_write(&mut text, format_args!("{}{}", &rest[..plain], self.escape()?))?
+                }
                 _ => return Err(self.error("Invalid control character at")),
             }
-        }
+        };
         self.at += 1;
+        if text.is_empty() {
+            return Value::try_string(last);
+        }
+        try_append(&mut text, last)?;
         Value::try_string(text)
     }
 
@@ -196,9 +211,9 @@ struct Writer {
 impl Writer {
     fn value(&mut self, value: &Value, depth: usize) -> Result<()> {
         if let Some(items) = value.try_items()? {
-            self.list(['[', ']'], &items, depth, |writer, item| writer.value(item, depth + 1))
+            self.list(["[", "]"], &items, depth, |writer, item| writer.value(item, depth + 1))
         } else if let Some(entries) = value.try_entries()? {
-            self.list(['{', '}'], &entries, depth, |writer, (key, value)| {
+            self.list(["{", "}"], &entries, depth, |writer, (key, value)| {
                 ensure!(
                     key.as_string_bytes().is_some(),
                     ValueError,
@@ -216,7 +231,7 @@ impl Writer {
 
     fn list<T>(
         &mut self,
-        [open, close]: [char; 2],
+        [open, close]: [&str; 2],
         items: &[T],
         depth: usize,
         write: impl Fn(&mut Self, &T) -> Result<()>,
@@ -238,8 +253,8 @@ impl Writer {
         self.write(close)
     }
 
-    fn write(&mut self, text: impl std::fmt::Display) -> Result<()> {
-        try_write(&mut self.json, text)
+    fn write(&mut self, text: &str) -> Result<()> {
+        try_append(&mut self.json, text)
     }
 
     fn new_line(&mut self, depth: usize) -> Result<()> {
@@ -255,19 +270,19 @@ impl Writer {
         if value.is_none() {
             self.write("null")
         } else if value.type_index() == kTVMFFIBool {
-            self.write(value.get::<bool>()?)
+            try_write(&mut self.json, value.get::<bool>()?)
         } else if value.type_index() == kTVMFFIFloat {
             match value.get::<f64>()? {
                 f64::INFINITY => self.write("Infinity"),
                 f64::NEG_INFINITY => self.write("-Infinity"),
-                number => self.write(format_args!("{number:?}")),
+                number => try_write(&mut self.json, format_args!("{number:?}")),
             }
         } else if let Some([small]) = value.integer_words() {
-            self.write(small)
+            try_write(&mut self.json, small)
         } else if value.integer_words().is_some() {
-            self.write(value.get::<BigInt>()?)
+            try_write(&mut self.json, value.get::<BigInt>()?)
         } else if value.as_string_bytes().is_some() {
-            self.write(json_literal(value.to_str()?))
+            try_write(&mut self.json, json_literal(value.to_str()?))
         } else {
             fail!(ValueError, "a value of type {} cannot be written as JSON", value.type_name());
         }

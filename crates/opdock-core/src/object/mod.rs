@@ -117,6 +117,7 @@ impl Object {
     }
 
     /// The description of the object's type.
+    #[inline]
     pub fn type_info(&self) -> Result<TypeInfo> {
         TypeInfo::of_live_index(self.type_index())
     }

@@ -74,7 +74,7 @@ impl Reader<'_> {
         }
         let node: Map =
             self.nodes[at].get().map_err(|error| invalid(format_args!("node {at}: {error}")))?;
-        let info = TypeInfo::get(&member::<String>(&node, "type")?)?;
+        let info = TypeInfo::get(member::<Value>(&node, "type")?.to_str().map_err(invalid)?)?;
         let value = match info.index() == kTVMFFINone {
             true => Value::NONE,
             false => deeper(|| self.decode(info, &member(&node, "data")?))?,

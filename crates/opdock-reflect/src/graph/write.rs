@@ -4,7 +4,7 @@ use super::inline_type;
 use crate::classes::Enum;
 use crate::depth::inside;
 use crate::hooks;
-use crate::node::{ALL_FIELDS, Child, Node, Place, children, contents, type_key};
+use crate::node::{ALL_FIELDS, Node, children, contents, type_key};
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 use opdock_core::internal::{try_collect, try_push, try_write};
@@ -41,15 +41,20 @@ struct Writer {
 }
 
 impl Writer {
+    fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     /// Writes a value after its children, unless it is there already.
     fn position(&mut self, value: &Value) -> Result<Value> {
         if let Some(known) = self.positions.lookup(value)? {
             return Ok(known.clone());
         }
-        let mut node = Map::from_entries([("type".into(), Value::try_string(type_key(value))?)])?;
-        if !value.is_none() {
-            node.insert("data", self.data(value)?)?;
-        }
+        let kind = ("type".into(), Value::try_string(type_key(value))?);
+        let node = match value.is_none() {
+            true => Map::from_entries([kind]),
+            false => Map::from_entries([kind, ("data".into(), self.data(value)?)]),
+        }?;
         let position = Value::from(self.nodes.len());
         try_push(&mut self.nodes, node.into())?;
         self.positions.insert(value.clone(), position.clone())?;
@@ -69,15 +74,15 @@ impl Writer {
                 Array::try_from_items(dims.iter().map(|dim| Ok((*dim).into())))?.into()
             }
             Node::Opaque => fail!(RuntimeError, "cannot serialize a `{}`", value.type_name()),
-            Node::Sequence(object) | Node::Mapping(object) => inside(self, object, || {
+            Node::Sequence(object) | Node::Mapping(object) => inside(self.id(), object, || {
                 let parts = contents(children(value, ALL_FIELDS)?);
                 array(try_collect(parts.map(|part| self.position(&part)))?)
             })?,
-            Node::Tensor(_) | Node::Record(_) => self.record(value, &value.get()?)?,
+            Node::Tensor(_) | Node::Record(_) => self.record(&value.get()?)?,
         })
     }
 
-    fn record(&mut self, value: &Value, object: &Object) -> Result<Value> {
+    fn record(&mut self, object: &Object) -> Result<Value> {
         if let Some(hook) = hooks::TO_JSON.of(object)? {
             return hook.call((object,));
         }
@@ -92,11 +97,10 @@ impl Writer {
             "cannot serialize a `{}`: its type has neither a creator nor `__data_to_json__`",
             info.key()
         );
-        inside(self, object, || {
-            let mut fields = Map::try_with_capacity(0)?;
-            for Child { place, value } in children(value, ALL_FIELDS)? {
-                let Place::Field(field) = place else { continue };
-                let is_inline = inline_type(field).is_some();
+        inside(self.id(), object, || {
+            let mut fields = Map::try_with_capacity(info.fields().count())?;
+            for field in info.fields() {
+                let (value, is_inline) = (field.get(object)?, inline_type(field).is_some());
                 let data = if is_inline { self.data(&value) } else { self.position(&value) };
                 fields.insert(field.name(), data?)?;
             }

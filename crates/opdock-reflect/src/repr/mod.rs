@@ -5,14 +5,15 @@ mod literals;
 use crate::classes::Enum;
 use crate::depth::deeper;
 use crate::hooks;
+use crate::lent::lend;
 use crate::node::{Child, Node, Place, children, remember};
 use foldhash::{HashMap, HashSet};
 use opdock_core::abi::*;
-use opdock_core::internal::{lock, try_write};
+use opdock_core::internal::try_write;
 use opdock_core::{BigInt, Function, Object, Result, Value, ensure, registry};
 use std::fmt::{self, Display};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::OnceLock;
 
 /// A few shared parts can stand for more text than there is memory.
 const MAX_BYTES: usize = 256 << 20;
@@ -22,17 +23,18 @@ const MAX_BYTES: usize = 256 << 20;
 /// Objects show their addresses if `TVM_FFI_REPR_WITH_ADDR=1`.
 pub fn repr(value: &Value) -> Result<String> {
     let with_addresses = std::env::var_os("TVM_FFI_REPR_WITH_ADDR").is_some_and(|on| on == "1");
-    Arc::new(Printing { with_addresses, entered: Mutex::default() }).text(value)
+    Printing { with_addresses, entered: HashSet::default() }.text(value)
 }
 
 /// What the texts of one value share, when hooks ask for those of its parts.
+#[derive(Default)]
 struct Printing {
     with_addresses: bool,
-    entered: Mutex<HashSet<Object>>,
+    entered: HashSet<Object>,
 }
 
 impl Printing {
-    fn text(self: &Arc<Self>, value: &Value) -> Result<String> {
+    fn text(&mut self, value: &Value) -> Result<String> {
         let mut printer =
             Printer { printing: self, text: String::new(), spans: HashMap::default() };
         printer.value(value).map(|()| printer.text)
@@ -40,7 +42,7 @@ impl Printing {
 }
 
 struct Printer<'a> {
-    printing: &'a Arc<Printing>,
+    printing: &'a mut Printing,
     text: String,
     /// Where in the text each object is.
     spans: HashMap<Object, Range<usize>>,
@@ -117,13 +119,13 @@ impl Printer<'_> {
             self.text.extend_from_within(span.clone());
             return Ok(());
         }
-        if !lock(&self.printing.entered).insert(object.clone()) {
+        if !self.printing.entered.insert(object.clone()) {
             self.write("...")?;
             return self.address(value);
         }
         let start = self.text.len();
         let outcome = deeper(|| self.object(value, object));
-        lock(&self.printing.entered).remove(object);
+        self.printing.entered.remove(object);
         outcome?;
         remember(&mut self.spans, object.clone(), start..self.text.len()).map(drop)
     }
@@ -149,11 +151,12 @@ impl Printer<'_> {
     }
 
     /// The text of an object that is not shown by its children.
-    fn own_text(&self, object: &Object) -> Result<Option<String>> {
+    fn own_text(&mut self, object: &Object) -> Result<Option<String>> {
         if let Some(hook) = hooks::REPR.of(object)? {
-            let printing = self.printing.clone();
-            let part = Function::new(move |part: &Value| printing.text(part));
-            return hook.call_as((object, part)).map(Some);
+            return lend(self.printing, |lent| {
+                let part = Function::new(move |part: &Value| lent.with(|this| this.text(part)));
+                hook.call_as((object, part)).map(Some)
+            });
         }
         if Enum::includes(object) {
             let member = object.field("_str_index")?.get::<Option<String>>()?.unwrap_or_default();

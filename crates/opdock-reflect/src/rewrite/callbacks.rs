@@ -43,6 +43,7 @@ impl Callbacks {
         Self(marked(plain, false).chain(marked(with_more, true)).collect())
     }
 
+    #[inline]
     pub(super) fn choose(&self, value: &Value) -> Option<(&Function, bool)> {
         let info = || value.as_object()?.type_info().ok();
         let suits = |wanted: i32| {
@@ -57,6 +58,7 @@ impl Callbacks {
     }
 
     /// Runs the callback for `value`, if there is one. The further argument is the region.
+    #[inline]
     pub(super) fn run(&self, value: &Value, region: Region) -> Result<Option<Value>> {
         let call = |(function, more): (&Function, bool)| match more {
             true => function.call((value, region)),

@@ -122,6 +122,11 @@ impl<const MUTATES: bool> Driver<MUTATES> {
         &self.0
     }
 
+    /// What tells its traversal from any other.
+    pub(super) fn id(&self) -> usize {
+        self.0.as_raw().addr()
+    }
+
     fn table(&self) -> *const Table {
         // SAFETY: each object of the class has this field, and it never changes.
         unsafe { (*body::<Head>(self.0.as_raw())).table }
@@ -137,6 +142,7 @@ impl<const MUTATES: bool> Driver<MUTATES> {
     }
 
     /// Runs `traverse` in another region.
+    #[inline(always)]
     pub(super) fn in_region<R>(&self, region: Region, traverse: impl FnOnce() -> R) -> R {
         let outer = self.region();
         self.region_cell().store(outer.switch_to(region) as i32, Relaxed);

@@ -7,8 +7,8 @@ use crate::classes::Definition;
 use crate::depth::{deeper, inside};
 use crate::globals::{define, define_variadic};
 use crate::hooks;
-use crate::node::{Child, is_same, with_changes};
-use crate::structural::{Parts, Region, Role};
+use crate::node::{Child, each_child, is_same, with_changes};
+use crate::structural::{IGNORED, Region, Role};
 use opdock_core::abi::*;
 use opdock_core::internal::{try_push, value_slots};
 use opdock_core::{Call, Function, Object, Result, Value};
@@ -28,18 +28,17 @@ fn replaces(result: &Value, original: &Value) -> bool {
 /// A copy of `value` with its parts mutated, if any of them changes.
 fn mutate_parts(mutator: &Mutator, value: &Value) -> Result<Value> {
     let Some(object) = value.as_object() else { return Ok(unchanged()) };
-    inside(mutator.as_object().as_raw(), object, || {
-        let (parts, mut changes) = (Parts::of(value, mutator.region())?, Vec::new());
-        for at in 0..parts.len() {
-            parts.with(at, |part| {
-                let value =
-                    mutator.in_region(parts.region(at), || mutator.step(Subject::Shared(part)))?;
-                if replaces(&value, part) {
-                    try_push(&mut changes, Child { place: parts.place(at), value })?;
-                }
+    inside(mutator.id(), object, || {
+        let (region, mut changes) = (mutator.region().inside(object)?, Vec::new());
+        each_child(value, IGNORED, |place, part| {
+            let step = || mutator.step(Subject::Shared(part));
+            let value = mutator.in_region(region.at(&place), step)?;
+            if replaces(&value, part) {
+                try_push(&mut changes, Child { place, value })
+            } else {
                 Ok(())
-            })?;
-        }
+            }
+        })?;
         if changes.is_empty() { Ok(unchanged()) } else { with_changes(value, changes) }
     })
 }
@@ -64,7 +63,8 @@ unsafe fn mutate_parts_in_place(mutator: &Mutator, container: &Value) -> Result<
 /// A variable is mutated where it is defined, and a shared node where it is first met. Later
 /// occurrences get the same result.
 fn mutate_by_reflection(mutator: &Mutator, value: &Value) -> Result<Value> {
-    let role = value.as_object().map_or(Ok(Role::Undeclared), Role::of)?;
+    let info = value.as_object().map(Object::type_info).transpose()?;
+    let role = info.map_or(Role::Undeclared, Role::of);
     if !matches!(role, Role::Variable | Role::Shared) {
         return mutate_parts(mutator, value);
     }

@@ -7,9 +7,10 @@ use crate::classes::{Definition, FieldSpec, construct};
 use crate::depth::{deeper, inside};
 use crate::globals::define;
 use crate::hooks;
-use crate::structural::{Parts, Region};
+use crate::node::find_child;
+use crate::structural::{IGNORED, Region};
 use opdock_core::abi::*;
-use opdock_core::{Function, Result, Value};
+use opdock_core::{Function, Object, Result, Value};
 
 class!(Interrupt = "ffi.VisitInterrupt");
 
@@ -18,33 +19,38 @@ type Flow = Option<Interrupt>;
 /// What a walk's callback returns to leave out a value's children.
 const SKIP: i64 = 1;
 
-#[inline]
-fn visit(visitor: &Visitor, value: &Value) -> Result<Flow> {
-    visitor.step(Subject::Shared(value))?.get()
-}
+/// What a visitor does with each value. Our own are called directly, and not through the ABI.
+trait Policy {
+    fn visit(&self, visitor: &Visitor, value: &Value) -> Result<Flow>;
 
-fn visit_parts(visitor: &Visitor, value: &Value) -> Result<Flow> {
-    let Some(object) = value.as_object() else { return Ok(None) };
-    inside(visitor.as_object().as_raw(), object, || {
-        let parts = Parts::of(value, visitor.region())?;
-        for at in 0..parts.len() {
-            let flow = visitor
-                .in_region(parts.region(at), || parts.with(at, |part| visit(visitor, part)))?;
-            if flow.is_some() {
-                return Ok(flow);
-            }
+    /// Visits what is below `value`, as its type's hook does, or else by reflection.
+    #[inline(always)]
+    fn descend(&self, visitor: &Visitor, value: &Value) -> Result<Flow> {
+        if is_container(value) || hooks::VISIT.0.of_index(value.type_index()).is_none() {
+            return value.as_object().map_or(Ok(None), |it| self.visit_parts(visitor, value, it));
         }
-        Ok(None)
-    })
+        // SAFETY: the hook takes a visitor, and changes nothing.
+        let hook = || unsafe { visitor.run_hook(&hooks::VISIT, value) };
+        deeper(|| hook().unwrap_or(Ok(Value::NONE))?.get())
+    }
+
+    fn visit_parts(&self, visitor: &Visitor, value: &Value, object: &Object) -> Result<Flow> {
+        inside(visitor.id(), object, || {
+            let region = visitor.region().inside(object)?;
+            find_child(value, IGNORED, |place, part| {
+                visitor.in_region(region.at(&place), || self.visit(visitor, part))
+            })
+        })
+    }
 }
 
-/// Visits what is below `value`, as its type's hook does, or else by reflection.
-fn descend(visitor: &Visitor, value: &Value) -> Result<Flow> {
-    if is_container(value) || hooks::VISIT.0.of_index(value.type_index()).is_none() {
-        return visit_parts(visitor, value);
+/// That of any visitor, which may be a C++ class.
+struct ThroughTable;
+
+impl Policy for ThroughTable {
+    fn visit(&self, visitor: &Visitor, value: &Value) -> Result<Flow> {
+        visitor.step(Subject::Shared(value))?.get()
     }
-    // SAFETY: the hook takes a visitor, and changes nothing.
-    deeper(|| unsafe { visitor.run_hook(&hooks::VISIT, value) }.unwrap_or(Ok(Value::NONE))?.get())
 }
 
 const CONTAINERS: [i32; 4] = [kTVMFFIArray, kTVMFFIList, kTVMFFIMap, kTVMFFIDict];
@@ -53,52 +59,60 @@ fn is_container(value: &Value) -> bool {
     CONTAINERS.contains(&value.type_index())
 }
 
-/// Visits `root` with a visitor that gives each value but `None` to `policy`.
-fn run(
-    root: &Value,
-    policy: impl Fn(&Visitor, &Value) -> Result<Flow> + Send + Sync + 'static,
-) -> Result<Flow> {
-    let visitor = Visitor::new(move |visitor, value| match value.is_none() {
-        true => Ok(Value::NONE),
-        false => policy(visitor, &value).map(Value::from).map_err(passing(&value)),
-    })?;
-    visit(&visitor, root).map_err(enriched(root))
+fn run(root: &Value, policy: impl Policy + Send + Sync + 'static) -> Result<Flow> {
+    let visitor = Visitor::new(move |it, value| policy.visit(it, &value).map(Value::from))?;
+    ThroughTable.visit(&visitor, root).map_err(enriched(root))
 }
 
 /// Callbacks watch, and the traversal descends.
-fn walk(root: Value, plain: Typed, with_region: Typed, order: Order) -> Result<Flow> {
-    let callbacks = Callbacks::new(plain, with_region);
-    run(&root, move |visitor, value| {
-        if order == Order::After
-            && let Some(interrupt) = descend(visitor, value)?
+struct Walk(Callbacks, Order);
+
+impl Walk {
+    #[inline(always)]
+    fn watch(&self, visitor: &Visitor, value: &Value) -> Result<Flow> {
+        let Self(callbacks, order) = self;
+        if *order == Order::After
+            && let Some(interrupt) = self.descend(visitor, value)?
         {
             return Ok(Some(interrupt));
         }
-        let advice = callbacks.run(value, visitor.region())?.unwrap_or_default();
-        if advice.as_object().is_some() {
-            return advice.get();
-        }
-        let skips = advice.get::<Option<i64>>()? == Some(SKIP);
-        if order == Order::After || skips { Ok(None) } else { descend(visitor, value) }
-    })
+        let skips = match callbacks.run(value, visitor.region())? {
+            Some(advice) if advice.as_object().is_some() => return advice.get(),
+            Some(advice) => advice.get::<Option<i64>>()? == Some(SKIP),
+            None => false,
+        };
+        if *order == Order::After || skips { Ok(None) } else { self.descend(visitor, value) }
+    }
+}
+
+impl Policy for Walk {
+    #[inline(always)]
+    fn visit(&self, visitor: &Visitor, value: &Value) -> Result<Flow> {
+        if value.is_none() { Ok(None) } else { self.watch(visitor, value).map_err(passing(value)) }
+    }
 }
 
 /// A callback descends by itself, if it wants to.
-fn delegate(root: Value, callbacks: Typed) -> Result<Flow> {
-    let callbacks = Callbacks::new(callbacks, Vec::new());
-    run(&root, move |visitor, value| match callbacks.choose(value) {
-        Some((callback, _)) => {
-            deeper(|| outcome(callback.call((value, visitor.as_object()))?)?.get())
-        }
-        None => descend(visitor, value),
-    })
+struct Delegate(Callbacks);
+
+impl Policy for Delegate {
+    fn visit(&self, visitor: &Visitor, value: &Value) -> Result<Flow> {
+        let flow = match self.0.choose(value) {
+            _ if value.is_none() => Ok(None),
+            Some((callback, _)) => {
+                deeper(|| outcome(callback.call((value, visitor.as_object()))?)?.get())
+            }
+            None => self.descend(visitor, value),
+        };
+        flow.map_err(passing(value))
+    }
 }
 
 unsafe extern "C" fn visit_container(visitor: TVMFFIObjectHandle, value: TVMFFIAny) -> TVMFFIAny {
-    // SAFETY: this is a visitor's hook, whose callers keep to the ABI.
+    // SAFETY: this is a visitor's hook, so it is given a live visitor and a live value.
     unsafe {
         Visitor::serve(visitor, value, |visitor, value| {
-            visit_parts(visitor, value).map(Value::from)
+            ThroughTable.descend(visitor, value).map(Value::from)
         })
     }
 }
@@ -114,11 +128,17 @@ pub(super) fn register() -> Result<()> {
     define("ffi.VisitInterrupt", |value: Value| {
         construct(Interrupt::info()?, [("value", value)]).map(Interrupt)
     })?;
-    define("ffi.StructuralWalk", walk)?;
-    define("ffi.StructuralVisit", delegate)?;
-    define("ffi.StructuralVisitorVisit", |visitor: Visitor, value: Value| visit(&visitor, &value))?;
+    define("ffi.StructuralWalk", |root: Value, plain: Typed, with_region: Typed, order: Order| {
+        run(&root, Walk(Callbacks::new(plain, with_region), order))
+    })?;
+    define("ffi.StructuralVisit", |root: Value, callbacks: Typed| {
+        run(&root, Delegate(Callbacks::new(callbacks, Vec::new())))
+    })?;
+    define("ffi.StructuralVisitorVisit", |visitor: Visitor, value: Value| {
+        ThroughTable.visit(&visitor, &value)
+    })?;
     define("ffi.StructuralVisitorDefaultVisit", |visitor: Visitor, value: Value| {
-        descend(&visitor, &value)
+        ThroughTable.descend(&visitor, &value)
     })?;
     define("ffi.StructuralVisitorDefRegionKind", |visitor: Visitor| visitor.region())?;
     define(

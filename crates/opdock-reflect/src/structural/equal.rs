@@ -1,15 +1,14 @@
 //! Finding the first structural difference.
 
-use super::{Parts, Region, Role, Structural, with_content};
+use super::{IGNORED, Region, Role, Structural, with_content};
 use crate::depth::inside;
 use crate::hooks;
-use crate::node::{Node, Place, entry, is_same, remember, type_index};
+use crate::lent::lend;
+use crate::node::{Node, Place, entry, fields, find, is_same, items, remember, type_index};
 use crate::path::Step;
 use foldhash::HashMap;
-use opdock_core::internal::lock;
 use opdock_core::{Function, Object, Result, TensorRef, Value};
 use std::cmp::Ordering;
-use std::sync::{Arc, Mutex};
 
 /// Nothing for equal values. It is one word, as nearly every result is that.
 type Mismatch = Option<Box<Difference>>;
@@ -37,34 +36,42 @@ pub(super) fn mismatch(
     a: &Value,
     b: &Value,
 ) -> Result<Mismatch> {
-    let comparison = Comparison { options, needs_path, partners: Mutex::default() };
-    Arc::new(comparison).values(a, b, options.outermost_region())
+    let mut comparison = Comparison { options, needs_path, ..Comparison::default() };
+    comparison.id = (&raw const comparison).addr();
+    comparison.values(a, b, options.outermost_region())
 }
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
+#[derive(Default)]
 struct Comparison {
+    id: usize,
     options: Structural,
     needs_path: bool,
     /// For each side, what its variables and shared nodes are matched with on the other.
-    partners: Mutex<[HashMap<Object, Object>; 2]>,
+    partners: [HashMap<Object, Object>; 2],
+    /// The last difference that a hook's callback has found.
+    found_for_hook: Mismatch,
 }
 
 impl Comparison {
     #[inline(always)]
-    fn values(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
+    fn values(&mut self, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
         if is_same(a, b) && a.as_object().is_none() {
-            Ok(None)
-        } else {
-            self.distinct(a, b, region)
+            return Ok(None);
         }
-    }
-
-    fn distinct(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
         if type_index(a) != type_index(b) {
             return Ok(unless(false));
         }
+        match (Node::of(a), b.as_object()) {
+            (Node::Record(left), Some(right)) => self.records([left, right], region),
+            _ => self.built_in(a, b, region),
+        }
+    }
+
+    /// Compares two values of one of the ABI's own types.
+    fn built_in(&mut self, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
         Ok(unless(match (Node::of(a), Node::of(b)) {
             (Node::Float(a), Node::Float(b)) => {
                 a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan()
@@ -73,13 +80,10 @@ impl Comparison {
             (Node::Integer(a), Node::Integer(b)) | (Node::Shape(a), Node::Shape(b)) => a == b,
             (Node::Tensor(a), Node::Tensor(b)) => self.tensors(a, b)?,
             (Node::Sequence(object), _) => {
-                return inside(Arc::as_ptr(self), object, || self.in_order(a, b, region));
+                return inside(self.id, object, || self.sequences(&items(a)?, &items(b)?, region));
             }
             (Node::Mapping(object), _) => {
-                return inside(Arc::as_ptr(self), object, || self.by_key(a, b, region));
-            }
-            (Node::Record(left), Node::Record(right)) => {
-                return self.records([a, b], [left, right], region);
+                return inside(self.id, object, || self.mappings([a, b], region));
             }
             _ => a.clone().as_raw() == b.clone().as_raw(),
         }))
@@ -93,20 +97,17 @@ impl Comparison {
         with_content(a, |a| with_content(b, |b| Ok(a == b)))
     }
 
-    fn in_order(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
-        let (ours, theirs) = (Parts::of(a, region)?, Parts::of(b, region)?);
+    fn sequences(&mut self, ours: &[Value], theirs: &[Value], region: Region) -> Result<Mismatch> {
         if ours.len() != theirs.len() && !self.needs_path {
             return Ok(unless(false));
         }
-        let common = ours.len().min(theirs.len());
-        for at in 0..common {
-            if let Some(rest) =
-                ours.with(at, |a| theirs.with(at, |b| self.values(a, b, ours.region(at))))?
-            {
-                return Ok(below([&ours, &theirs].map(|side| Step::to(&side.place(at))), rest));
+        let step = |at| Step::to(&Place::Item(at));
+        for (at, (a, b)) in ours.iter().zip(theirs).enumerate() {
+            if let Some(rest) = self.values(a, b, region)? {
+                return Ok(below([step(at), step(at)], rest));
             }
         }
-        let extra = || Step::to(&Place::Item(common));
+        let extra = || step(ours.len().min(theirs.len()));
         Ok(match ours.len().cmp(&theirs.len()) {
             Ordering::Equal => None,
             Ordering::Greater => at_step([extra(), extra().missing()]),
@@ -114,94 +115,89 @@ impl Comparison {
         })
     }
 
-    /// The place on the other side of an entry on `side`, and the value there.
-    fn counterpart(
-        &self,
-        side: usize,
-        place: &Place,
-        other: &Value,
-    ) -> Result<(Place, Option<Value>)> {
-        let Place::Entry(key) = place else { return Ok((place.clone(), None)) };
-        let partner = key.as_object().and_then(|key| lock(&self.partners)[side].get(key).cloned());
-        let key = partner.map_or_else(|| key.clone(), Value::from);
-        entry(other, &key).map(|value| (Place::Entry(key), value))
+    /// The key that stands on the other side for one on `side`.
+    fn counterpart(&self, side: usize, key: &Value) -> Value {
+        let partner = key.as_object().and_then(|key| self.partners[side].get(key).cloned());
+        partner.map_or_else(|| key.clone(), Value::from)
     }
 
-    fn by_key(self: &Arc<Self>, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
-        let (ours, theirs) = (Parts::of(a, region)?, Parts::of(b, region)?);
+    #[inline(never)]
+    fn mappings(&mut self, [a, b]: [&Value; 2], region: Region) -> Result<Mismatch> {
+        let [ours, theirs] = [a.try_entries()?, b.try_entries()?].map(Option::unwrap_or_default);
         let same_size = ours.len() == theirs.len();
         if !same_size && !self.needs_path {
             return Ok(unless(false));
         }
-        for at in 0..ours.len() {
-            let here = ours.place(at);
-            let (there, value) = self.counterpart(LEFT, &here, b)?;
-            let Some(value) = value else {
-                return Ok(at_step([Step::to(&here), Step::to(&there).missing()]));
+        let step = |key| Step::to(&Place::Entry(key));
+        for (here, own) in ours {
+            let there = self.counterpart(LEFT, &here);
+            let Some(other) = entry(b, &there)? else {
+                return Ok(at_step([step(here), step(there).missing()]));
             };
-            if let Some(rest) = ours.with(at, |own| self.values(own, &value, region))? {
-                return Ok(below([Step::to(&here), Step::to(&there)], rest));
+            if let Some(rest) = self.values(&own, &other, region)? {
+                return Ok(below([step(here), step(there)], rest));
             }
         }
-        for there in (0..theirs.len()).filter(|_| !same_size).map(|at| theirs.place(at)) {
-            if let (here, None) = self.counterpart(RIGHT, &there, a)? {
-                return Ok(at_step([Step::to(&here).missing(), Step::to(&there)]));
+        for (there, _) in theirs.into_iter().filter(|_| !same_size) {
+            let here = self.counterpart(RIGHT, &there);
+            if entry(a, &here)?.is_none() {
+                return Ok(at_step([step(here).missing(), step(there)]));
             }
         }
         Ok(unless(same_size))
     }
 
-    fn records(
-        self: &Arc<Self>,
-        [a, b]: [&Value; 2],
-        [left, right]: [&Object; 2],
-        region: Region,
-    ) -> Result<Mismatch> {
-        let role = Role::declared(left)?;
+    fn records(&mut self, [left, right]: [&Object; 2], region: Region) -> Result<Mismatch> {
+        let info = left.type_info()?;
+        let role = Role::declared(info)?;
         let has_identity = matches!(role, Role::Variable | Role::Shared);
         if role == Role::Singleton || role == Role::ConstantTree && left == right {
             return Ok(unless(left == right));
         }
         if has_identity {
-            let partners = lock(&self.partners);
-            let partner = partners[LEFT].get(left);
-            if partner.is_some() || partners[RIGHT].contains_key(right) {
+            let partner = self.partners[LEFT].get(left);
+            if partner.is_some() || self.partners[RIGHT].contains_key(right) {
                 return Ok(unless(partner == Some(right)));
             }
         }
-        let mismatch =
-            inside(Arc::as_ptr(self), left, || match hooks::STRUCTURAL_EQUAL.of(left)? {
-                Some(hook) => self.ask(&hook, a, b, region.within(role)),
-                None => self.in_order(a, b, region),
-            })?;
+        let within = region.within(role);
+        let mismatch = inside(self.id, left, || match hooks::STRUCTURAL_EQUAL.of(left)? {
+            Some(hook) => self.ask(&hook, [left, right], within),
+            None => find(fields(info, IGNORED), |field| {
+                let (a, b) = (field.get(left)?, field.get(right)?);
+                let step = || Step::to(&Place::Field(field));
+                let rest = self.values(&a, &b, within.of_field(field))?;
+                Ok(rest.and_then(|rest| below([step(), step()], rest)))
+            }),
+        })?;
         if mismatch.is_some() || !has_identity {
             return Ok(mismatch);
         }
         if role == Role::Variable && region == Region::Use && left != right {
             return Ok(unless(false));
         }
-        let mut partners = lock(&self.partners);
-        remember(&mut partners[LEFT], left.clone(), right.clone())?;
-        remember(&mut partners[RIGHT], right.clone(), left.clone())?;
+        remember(&mut self.partners[LEFT], left.clone(), right.clone())?;
+        remember(&mut self.partners[RIGHT], right.clone(), left.clone())?;
         Ok(None)
     }
 
-    fn ask(
-        self: &Arc<Self>,
-        hook: &Function,
-        a: &Value,
-        b: &Value,
-        region: Region,
-    ) -> Result<Mismatch> {
-        let last_found = Arc::new(Mutex::new(unless(false)));
-        let (this, found) = (self.clone(), last_found.clone());
-        let part =
-            Function::new(move |a: &Value, b: &Value, mark: Region, name: Value| -> Result<bool> {
-                let Some(rest) = this.values(a, b, region.of_part(mark))? else { return Ok(true) };
-                let step = Step::attribute(name);
-                *lock(&found) = below([step.clone(), step], rest);
-                Ok(false)
+    #[inline(never)]
+    fn ask(&mut self, hook: &Function, [a, b]: [&Object; 2], region: Region) -> Result<Mismatch> {
+        let of_outer_hook = self.found_for_hook.take();
+        let are_equal = lend(self, |lent| {
+            let part = Function::new(move |a: &Value, b: &Value, mark: Region, name: Value| {
+                lent.with(|this| {
+                    let Some(rest) = this.values(a, b, region.of_part(mark))? else {
+                        return Ok(true);
+                    };
+                    let step = Step::attribute(name);
+                    this.found_for_hook = below([step.clone(), step], rest);
+                    Ok(false)
+                })
             });
-        Ok(if hook.call_as((a, b, part))? { None } else { lock(&last_found).take() })
+            hook.call_as((a, b, part))
+        });
+        let found = std::mem::replace(&mut self.found_for_hook, of_outer_hook);
+        Ok(if are_equal? { None } else { found.or_else(|| unless(false)) })
     }
 }

@@ -6,7 +6,7 @@ mod key;
 mod rules;
 
 pub(crate) use key::register;
-pub(crate) use rules::{Parts, Region, Role};
+pub(crate) use rules::{IGNORED, Region, Role};
 
 use crate::AccessPath;
 use opdock_core::{Result, TensorRef, Value};

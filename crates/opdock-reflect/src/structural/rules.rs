@@ -1,8 +1,12 @@
 //! How types and fields take part in structural traversals.
 
-use crate::node::Children;
+use crate::node::Place;
 use opdock_core::abi::*;
+use opdock_core::types::{Field, TypeInfo};
 use opdock_core::{Described, FromValue, Object, Result, TypeSchema, Value, error, fail};
+
+/// The flag of a field that does not count as structure.
+pub(crate) const IGNORED: i64 = kTVMFFIFieldFlagBitMaskSEqHashIgnore;
 
 /// What the objects of a type are to a program.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,22 +26,19 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    pub(crate) fn of(object: &Object) -> Result<Self> {
-        let declared =
-            object.type_info()?.raw_metadata().map(|about| about.structural_eq_hash_kind);
+    #[inline]
+    pub(crate) fn of(info: TypeInfo) -> Self {
+        let declared = info.raw_metadata().map(|about| about.structural_eq_hash_kind);
         let roles = [Self::Tree, Self::ConstantTree, Self::Shared, Self::Variable, Self::Singleton];
-        Ok(roles
-            .into_iter()
-            .find(|role| Some(*role as i32) == declared)
-            .unwrap_or(Self::Undeclared))
+        roles.into_iter().find(|role| Some(*role as i32) == declared).unwrap_or(Self::Undeclared)
     }
 
-    pub(super) fn declared(object: &Object) -> Result<Self> {
-        match Self::of(object)? {
+    #[inline]
+    pub(super) fn declared(info: TypeInfo) -> Result<Self> {
+        match Self::of(info) {
             Self::Undeclared => fail!(
                 TypeError,
-                "structural equality and hashing are not supported for `{}`: its type does not declare their kind",
-                object.type_info()?.key()
+                "structural equality and hashing are not supported for `{info:?}`: its type does not declare their kind"
             ),
             role => Ok(role),
         }
@@ -70,6 +71,28 @@ impl Region {
         if mark == Self::Use { self } else { self.switch_to(mark) }
     }
 
+    /// The region of a field, within an object that is in this one.
+    #[inline]
+    pub(super) fn of_field(self, field: Field) -> Self {
+        self.of_part(match field {
+            _ if field.has_flag(kTVMFFIFieldFlagBitMaskSEqHashDefSimple) => Self::Simple,
+            _ if field.has_flag(kTVMFFIFieldFlagBitMaskSEqHashDefPattern) => Self::Pattern,
+            _ => Self::Use,
+        })
+    }
+
+    /// The region of any child of such an object.
+    #[inline]
+    pub(crate) fn at(self, place: &Place) -> Self {
+        if let Place::Field(field) = place { self.of_field(*field) } else { self }
+    }
+
+    /// The region within `object`.
+    #[inline]
+    pub(crate) fn inside(self, object: &Object) -> Result<Self> {
+        Ok(if self == Self::Simple { self.within(Role::of(object.type_info()?)) } else { self })
+    }
+
     /// The region within an object that has this role.
     pub(super) fn within(self, role: Role) -> Self {
         if role == Role::Variable { self.switch_to(Self::Use) } else { self }
@@ -94,42 +117,5 @@ impl FromValue for Region {
 impl From<Region> for Value {
     fn from(region: Region) -> Self {
         (region as i32).into()
-    }
-}
-
-/// The children of a value that count as structure.
-pub(crate) struct Parts<'a> {
-    children: Children<'a>,
-    region: Region,
-}
-
-impl<'a> Parts<'a> {
-    /// Those of `value`, when it is met in `region`.
-    #[inline(always)]
-    pub(crate) fn of(value: &'a Value, region: Region) -> Result<Self> {
-        let region = match value.as_object() {
-            Some(object) if region == Region::Simple => region.within(Role::of(object)?),
-            _ => region,
-        };
-        Ok(Self { children: Children::of(value, kTVMFFIFieldFlagBitMaskSEqHashIgnore)?, region })
-    }
-
-    /// The region that a part is in.
-    #[inline]
-    pub(crate) fn region(&self, at: usize) -> Region {
-        let Children::Fields(_, fields) = &self.children else { return self.region };
-        self.region.of_part(match fields[at] {
-            field if field.has_flag(kTVMFFIFieldFlagBitMaskSEqHashDefSimple) => Region::Simple,
-            field if field.has_flag(kTVMFFIFieldFlagBitMaskSEqHashDefPattern) => Region::Pattern,
-            _ => Region::Use,
-        })
-    }
-}
-
-impl<'a> std::ops::Deref for Parts<'a> {
-    type Target = Children<'a>;
-
-    fn deref(&self) -> &Children<'a> {
-        &self.children
     }
 }
