@@ -1,16 +1,14 @@
 //! Where opdock keeps files between runs.
 //!
-//! Each kind of file has a folder under the [`root`]. What is in them gets loaded, so nobody else
-//! may have a way in.
+//! Each kind of file has a folder under the [`root`]. Code is loaded from these, so no other user
+//! may have access to them.
 
 use std::fs::{DirBuilder, Metadata};
 use std::io::{Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
 
-/// `OPDOCK_CACHE_DIR`, or else `opdock` in `XDG_CACHE_HOME` or `~/.cache`. It need not exist.
-///
-/// # Errors
-/// If none of these is set, and the user has no home folder.
+/// `OPDOCK_CACHE_DIR`, or else `opdock` in `XDG_CACHE_HOME` or `~/.cache`. It need not exist. Fails
+/// if neither variable is set, and the user has no home folder.
 pub fn root() -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let shared = variable("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
@@ -22,10 +20,8 @@ pub fn root() -> Result<PathBuf> {
     })
 }
 
-/// The absolute path of the folder `name` under the [`root`], which is made if it is missing.
-///
-/// # Errors
-/// If it cannot be made, or is not private to the user. The message names `OPDOCK_CACHE_DIR`.
+/// The absolute path of the folder `name` under the [`root`], which is made if it is missing. Fails
+/// if it cannot be made, or is not private to the user. The message names `OPDOCK_CACHE_DIR`.
 pub fn folder(name: &str) -> Result<PathBuf> {
     folder_in(&root()?, name)
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 #[linkme::distributed_slice]
 pub static EXTENSIONS: [fn() -> Result<()>];
 
-/// Filled by a binary that exports the entry points itself, and so can be nobody's guest.
+/// Not empty in a binary that exports the entry points itself, and so never uses another runtime.
 #[doc(hidden)]
 #[linkme::distributed_slice]
 pub static OWN_RUNTIME_ONLY: [u8];
@@ -40,7 +40,7 @@ pub fn is_guest() -> bool {
 static STARTED: AtomicBool = AtomicBool::new(false);
 static READY: AtomicBool = AtomicBool::new(false);
 
-/// Whether what is registered now is built in. Other threads wait until it is all there.
+/// Whether this thread is registering the built-in types and functions.
 pub(crate) fn is_starting() -> bool {
     !READY.load(Ordering::Acquire) && LoaderLock::is_ours() && STARTED.load(Ordering::Relaxed)
 }
@@ -56,7 +56,7 @@ pub(crate) fn start() {
 #[cold]
 fn start_slowly() {
     type Register = fn() -> Result<()>;
-    // Other threads wait here. This one comes back while it registers, and passes through.
+    // Other threads wait here. This one re-enters as it registers, and returns at `STARTED`.
     let _lock = LoaderLock::acquire();
     if STARTED.swap(true, Ordering::Relaxed) {
         return;

@@ -52,7 +52,7 @@ macro_rules! export_symbols {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($arg: $type),*) -> $ret {
-            // SAFETY: the two have the same contract.
+            // SAFETY: this is the same ABI function, so the C caller's pointers are valid for it.
             unsafe { $crate::entry::$name($($arg),*) }
         }
     )*};

@@ -29,7 +29,7 @@ impl Drop for LoaderLock {
     }
 }
 
-/// A child has only the thread that forked, so that thread takes every lock first.
+/// Takes the runtime's locks around each `fork`, so that no other thread holds one in the child.
 pub(crate) fn hold_across_fork() {
     use crate::{modules, registry, services, types};
     use std::any::Any;

@@ -4,7 +4,7 @@ opdock::link_symbols!();
 #[cfg(feature = "cxx")]
 opdock::runtime::export_cxx!();
 
-/// A C linker takes from an archive only what is referred to, and nothing else refers to this.
+/// Makes a C linker keep `REFLECT`, as it takes from an archive only what is referred to.
 #[cfg(feature = "cxx")]
 #[used]
 static KEPT: &fn() -> opdock::Result<()> = &opdock::REFLECT;

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 /// How long a file must stay unchanged. A build may link and then strip.
 const QUIET: Duration = Duration::from_millis(200);
-/// The same, for a file that its writer has not closed.
+/// How long it must stay unchanged if its writer has not closed it.
 const QUIET_WHILE_OPEN: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
 
@@ -41,7 +41,8 @@ enum Message {
 }
 
 impl Watcher {
-    /// Watches `path`, and calls `on_change` on a thread of its own. The folder must exist.
+    /// Watches `path`, and calls `on_change` on a thread of its own. Fails if the folder does not
+    /// exist, or the system refuses to watch it.
     pub fn new(
         path: impl AsRef<Path>,
         mut on_change: impl FnMut() + Send + 'static,
@@ -70,7 +71,7 @@ impl Watcher {
 
 impl Plugin {
     /// Reloads the plugin after each finished build of one of its files, and passes the outcome to
-    /// `on_reload`.
+    /// `on_reload`. Fails if the plugin is uninstalled, or one of its folders cannot be watched.
     ///
     /// # Safety
     /// As for [`Plugin::reload`], of every build that appears while the watcher lives.
@@ -80,7 +81,7 @@ impl Plugin {
     ) -> Result<Watcher> {
         let plugin = self.clone();
         Watcher::start(self.files()?, move |watch_too| {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller trusts every build that appears while the watcher lives.
             let outcome = unsafe { plugin.reload() };
             plugin.files().unwrap_or_default().into_iter().for_each(watch_too);
             on_reload(outcome);

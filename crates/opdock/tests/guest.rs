@@ -39,7 +39,7 @@ fn plugins_and_ops_work_on_the_references_runtime() {
 
     safe_code_stays_safe();
 
-    // SAFETY: here and below, these are the tests' own plugins.
+    // SAFETY: only the tests' own plugins are installed.
     let install =
         |path: &std::path::Path| unsafe { InstallOptions::new().reloadable(true).install(path) };
     let nn = install(&rust_plugin("nn-plugin")).unwrap();
@@ -76,7 +76,7 @@ fn plugins_and_ops_work_on_the_references_runtime() {
     let demo = install(&path("demo.toml")).unwrap();
     assert_eq!([run("demo.via_callback"), run("demo.double_rev")], [[7.0; 2], [0.0; 2]]);
     std::fs::write(path("cpu.so"), "broken").unwrap();
-    // SAFETY: as above.
+    // SAFETY: the plugin is the tests' own, and its broken library is refused before it runs.
     assert_fails(unsafe { demo.reload() }, &["no ELF header"]);
     assert_eq!(run("demo.add_one"), [1.0; 2]);
 
@@ -92,7 +92,7 @@ fn plugins_and_ops_work_on_the_references_runtime() {
         install(&rival("second.so")),
         &["`suite.answer`", "first.so, so ", "second.so cannot"],
     );
-    // SAFETY: as above.
+    // SAFETY: the new build is the tests' own plugin.
     unsafe { first.reload() }.unwrap();
     assert_eq!((answer(), first.registrations().unwrap().globals.len()), (Some(43), 1));
     plugins::uninstall("first").unwrap();
@@ -126,7 +126,7 @@ fn plugins_and_ops_work_on_the_references_runtime() {
     };
     let hidden_plugin = install(&hidden("-DVERSION=1")).unwrap();
     hidden("-DVERSION=2");
-    // SAFETY: as above.
+    // SAFETY: the new build is the tests' own plugin.
     unsafe { hidden_plugin.reload() }.unwrap();
     assert_eq!(registry::get("hidden.version").unwrap().call_as::<i64>(()).unwrap(), 2);
 
@@ -135,7 +135,7 @@ fn plugins_and_ops_work_on_the_references_runtime() {
         |version| build("tests/fixtures/loading/class.cc", "class.so", &[version, "-DFIELD=int"]);
     let class_plugin = install(&class("-DVERSION=1")).unwrap();
     class("-DVERSION=2");
-    // SAFETY: as above.
+    // SAFETY: the new build is the tests' own plugin, and the broken file is refused unrun.
     unsafe {
         assert_fails(class_plugin.reload(), &["`class.Box`", "cannot take a type back"]);
         assert_fails(Module::load(path("cpu.so")), &["no ELF header"]);

@@ -6,7 +6,7 @@ use std::hint::black_box;
 
 fn main() -> Result<()> {
     let [kernels] = arguments();
-    // SAFETY: this is our own library.
+    // SAFETY: the library is the benchmarks' own, and keeps to the ABI.
     let kernel = unsafe { Module::load(kernels) }?.function("add")?;
     assert!(!opdock::is_guest());
     for (name, add) in [("closure", Function::new(|a: i64, b: i64| a + b)), ("kernel", kernel)] {

@@ -8,15 +8,15 @@ fn main() -> Result<()> {
     let corners = (0..8).flat_map(|at| [at as f32, 0.0, at as f32 + 4.0, 4.0]).collect();
     let boxes = Tensor::from_vec(corners, &[8, 4])?;
     let scores = Tensor::from_vec((0..8).map(|at| at as f32).collect(), &[8])?;
-    // SAFETY: this is torchvision's library.
+    // SAFETY: we trust torchvision's code.
     let module = unsafe { opdock::Module::load(&library) }?;
     let nms = module.function("torchvision::nms")?;
     assert_eq!(nms.call_as::<Tensor>((&boxes, &scores, 0.5))?.to_vec::<i64>()?, [7, 5, 3, 1]);
     if mode == "first" {
-        // Letting go of a library is no part of the first result.
+        // Skips unloading, which is not part of the time to the first result.
         std::process::exit(0);
     }
-    // SAFETY: it is the same library.
+    // SAFETY: we trust torchvision's code.
     let op = unsafe { plugins::install(&library) }?.op("nms")?;
     time!("function", |_| drop(nms.call((&boxes, &scores, 0.5))?));
     time!("op", |_| drop(op.call((&boxes, &scores, 0.5))?));

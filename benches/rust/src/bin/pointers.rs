@@ -8,9 +8,9 @@ fn main() -> Result<(), libloading::Error> {
     let closure: fn(i64, i64) -> i64 = black_box(|a, b| a + b);
     time!("closure", |at| assert!(closure(at, 1) == at + 1));
 
-    // SAFETY: this is our own library, and the function has this signature.
+    // SAFETY: the library is the benchmarks' own, so we trust its initialisers.
     let library = unsafe { libloading::Library::new(floor) }?;
-    // SAFETY: as above.
+    // SAFETY: `floor_add` has this signature, and `library` outlives its calls.
     let kernel = *unsafe { library.get::<extern "C" fn(i64, i64) -> i64>(b"floor_add") }?;
     time!("kernel", |at| assert!(kernel(at, 1) == at + 1));
 

@@ -46,7 +46,7 @@ fn main() {
             measure("uninstall", &names, |(_, name)| plugins::uninstall(name).unwrap());
         }
         _ => measure("dlopen", &named(""), |(at, _)| {
-            // SAFETY: as above.
+            // SAFETY: the libraries are the benchmarks' own, and are never unloaded.
             std::mem::forget(unsafe { libloading::Library::new(file(at + 1)) }.unwrap());
         }),
     }

@@ -14,7 +14,7 @@ fn out_of_bounds(index: i64, len: usize) -> opdock_core::Error {
     error!(IndexError, "Index {index} out of bounds {len}")
 }
 
-/// A negative index is out of bounds like any other.
+/// A negative index becomes `usize::MAX`, which is out of bounds.
 fn position(index: i64) -> usize {
     usize::try_from(index).unwrap_or(usize::MAX)
 }
@@ -23,7 +23,7 @@ fn found(value: Option<Value>) -> Result<Value> {
     value.ok_or_else(|| error!(KeyError, "key is not in Map"))
 }
 
-/// In a guest, the object that stands for no value is the other runtime's.
+/// Looks the "no value" sentinel up by name, since a guest must return the other runtime's.
 fn or_missing(value: Option<Value>) -> Result<Value> {
     value.map_or_else(|| registry::get("ffi.GetInvalidObject")?.call(()), Ok)
 }
@@ -112,7 +112,7 @@ fn register_lists() -> Result<()> {
         splice(list, start, stop, items).map(drop)
     })?;
     define("ffi.ListReserve", |list: &List, capacity: i64| -> Result<()> {
-        // Only a hint, so a wild one need not be able to exhaust memory.
+        // The capacity is only a hint, so it is capped rather than allowed to exhaust memory.
         ensure!(capacity >= 0, ValueError, "cannot reserve {capacity} items");
         list.try_reserve(position(capacity).min(1 << 24))
     })?;

@@ -29,7 +29,7 @@ pub(crate) fn find_globals(prefix: &str) -> Vec<Value> {
     registry::entries(Space::Global, prefix.as_bytes()).into_values().collect()
 }
 
-/// A function that removes a name, but for safe Rust not a reserved one.
+/// Wraps `remove` in a function that refuses reserved names when safe Rust calls it.
 pub(crate) fn name_remover(remove: fn(&str) -> Result<bool>) -> Function {
     Function::variadic(move |call| {
         let name: String = call.arg(0)?;
@@ -49,7 +49,7 @@ pub(super) fn register() -> Result<()> {
     define("opdock.GetGlobalFuncDoc", |name: &str| detail(name, |details| &details.doc))?;
     define_unsafe("ffi.FunctionFromExternC", |call| {
         let handle = call.arg(0)?;
-        // SAFETY: the caller is not safe code, and vouches for the two addresses.
+        // SAFETY: safe code is refused, and other callers pass C functions that accept `handle`.
         unsafe {
             let code = std::mem::transmute::<*mut c_void, Option<TVMFFISafeCallType>>(call.arg(1)?);
             let deleter = std::mem::transmute::<*mut c_void, Option<TVMFFIDeleter>>(call.arg(2)?);

@@ -17,7 +17,7 @@ use opdock_abi::OpdockThreadPool;
 use opdock_core::internal::{LEDGER, own_ledger};
 use opdock_core::{Call, Function, IntoFunction, Result, Value};
 
-/// Writes to our own registry, which in a guest is in front of the other runtime's.
+/// Registers in our own registry, which a guest searches before the other runtime's.
 pub(crate) fn add(name: &str, function: Function, metadata: String) -> Result<()> {
     let entry = Entry::new(function.into(), Some(Details { doc: String::new(), metadata }));
     registry::set(Space::Global, name.as_bytes(), entry, IfTaken::Fail)

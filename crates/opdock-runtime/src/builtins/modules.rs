@@ -23,13 +23,13 @@ pub(crate) fn format_of(path: &Path) -> String {
     format.unwrap_or_else(|| "so".to_owned())
 }
 
-/// A file whose extension has a loader of its own goes there. Any other is a shared library.
+/// Uses the loader registered for the file's extension, or else loads it as a shared library.
 ///
 /// # Safety
 /// As for `Module::load`.
 unsafe fn load(path: PathBuf) -> Result<Value> {
     let format = format_of(&path);
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller trusts the file's code to keep to the ABI, whichever loader runs it.
     unsafe {
         match registry::function(format!("ffi.Module.load_from_file.{format}").as_bytes()) {
             Some(loader) => loader.call_unchecked((&*path, format)),
@@ -44,7 +44,7 @@ fn save(module: &Module) -> Result<Vec<u8>> {
         .ok_or_else(|| error!(RuntimeError, "Module[{}] does not support WriteToFile", kind.kind()))
 }
 
-/// Asks what only a C++ class decides for itself. Any other module gives `None`.
+/// Calls a method that a module may override if it is a C++ class. Any other module gives `None`.
 fn ask_class<R: FromValue>(module: &Module, args: impl Args) -> Result<Option<R>> {
     match behaviour(module)? {
         Behaviour::Custom(custom) => custom.ask(args),
@@ -130,7 +130,7 @@ fn register_queries() -> Result<()> {
     })
 }
 
-/// What can be done with any module, also under another runtime.
+/// The global functions that work on any module, which a guest registers too.
 pub(crate) fn register_methods() -> Result<()> {
     define("opdock.ModuleCreate", |methods: Function| {
         ensure!(
@@ -157,10 +157,10 @@ pub(crate) fn register_methods() -> Result<()> {
 pub(super) fn register() -> Result<()> {
     reflect_imports()?;
     register_methods()?;
-    // SAFETY: the caller is not safe code, and vouches for the file.
+    // SAFETY: safe code is refused, and any other caller trusts the file's code.
     define_unsafe("ffi.ModuleLoadFromFile", |call| unsafe { load(call.arg(0)?) })?;
     define_unsafe("ffi.Module.load_from_file.so", |call| {
-        // SAFETY: as above.
+        // SAFETY: safe code is refused, and any other caller trusts the library's code.
         unsafe { LoadOptions::new().load(call.arg::<PathBuf>(0)?) }.map(Value::from)
     })?;
     super::define_variadic("ffi.SystemLib", |call| {

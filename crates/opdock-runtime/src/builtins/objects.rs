@@ -23,7 +23,7 @@ fn type_of(key_or_index: &Value) -> Result<TypeInfo> {
     let Ok(index) = key_or_index.get::<i32>() else {
         return TypeInfo::get(key_or_index.to_str()?);
     };
-    // SAFETY: the record is null or lives for ever.
+    // SAFETY: `types::info` returns null or a record that is never freed.
     let info = unsafe { TypeInfo::from_raw(types::info(index)) };
     info.ok_or_else(|| error!(ValueError, "there is no type with index {index}"))
 }
@@ -44,7 +44,7 @@ fn create_empty(info: TypeInfo) -> Result<Object> {
     }
 }
 
-/// Values for some of a type's fields, on the way to a new object.
+/// The values given so far for the fields of an object that is being constructed.
 struct Assignment<'a> {
     info: TypeInfo,
     fields: Vec<(Field, Option<&'a Value>)>,

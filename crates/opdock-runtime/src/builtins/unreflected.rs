@@ -1,4 +1,4 @@
-//! Keeps C++ that expects reflection from ending a host that lacks it.
+//! Placeholders for reflection, so that C++ which expects it does not abort a host without it.
 //!
 //! Code inlined from the headers throws if one of these columns is missing, in an initialiser or in
 //! a function that may not throw.
@@ -9,7 +9,7 @@ use opdock_core::{Function, Result, Value, error};
 
 const TRAVERSALS: [&str; 3] = ["__s_visit__", "__s_mutate__", "__s_maybe_inplace_mutate__"];
 
-/// Runs after the extensions, and adds only what they have not.
+/// Runs after `EXTENSIONS`, and adds only the attribute columns that they have not.
 pub(crate) fn fill_gaps() -> Result<()> {
     for name in ["__ffi_enum__", "__ffi_shallow_copy__"] {
         types::set_attribute(kTVMFFINone, name.as_bytes(), &Value::NONE)?;

@@ -81,15 +81,15 @@ unsafe extern "C" {
     static CLASS_TYPE_INFO_VTABLE: [usize; 3];
 }
 
-/// A C++ `type_info`. Types are compared by name, so it may exist more than once.
+/// A C++ `type_info`. C++ compares these by name, so a process may have several for one type.
 #[repr(C)]
 pub struct TypeInfo(*const usize, *const c_char);
 
-// SAFETY: it points to constants.
+// SAFETY: both pointers are to static data that is never written.
 unsafe impl Sync for TypeInfo {}
 
 impl TypeInfo {
-    /// That of `tvm::ffi::ModuleObj`.
+    /// The `type_info` of `tvm::ffi::ModuleObj`.
     pub const fn of_module() -> Self {
         Self(
             (&raw const CLASS_TYPE_INFO_VTABLE).cast::<usize>().wrapping_add(2),
@@ -107,7 +107,7 @@ pub struct VTable {
 }
 
 impl VTable {
-    /// The table.
+    /// A vtable whose entries call the runtime's `ffi.Module*` and `opdock.Module*` functions.
     pub const fn of_module() -> Self {
         let functions: [Code; 12] = [
             opdock_cxx_kind,
@@ -130,12 +130,12 @@ impl VTable {
 static TYPE_INFO: TypeInfo = TypeInfo::of_module();
 static VTABLE: VTable = VTable::of_module();
 
-/// The word before the header of each of our modules.
+/// The vtable pointer that goes in the word before the header of each of our modules.
 pub(crate) fn module_vtable() -> *const c_void {
     VTABLE.functions.as_ptr().cast()
 }
 
-/// Each symbol, with its address.
+/// Each mangled C++ symbol, with its address.
 pub(crate) fn symbols() -> Vec<(&'static str, *mut c_void)> {
     let data = [
         ("_ZTVN3tvm3ffi9ModuleObjE", (&raw const VTABLE) as *mut c_void),
@@ -144,7 +144,7 @@ pub(crate) fn symbols() -> Vec<(&'static str, *mut c_void)> {
     FUNCTIONS.iter().map(|(name, code)| (*name, *code as *mut c_void)).chain(data).collect()
 }
 
-/// The virtual functions of a module that is a C++ class, as the one function of a custom kind.
+/// Wraps a C++ module's virtual functions in one function that takes a method's name first.
 pub(crate) fn methods_of(module: &Module) -> Result<Function> {
     let start = prefix_word(module.as_object().as_raw()).cast();
     // SAFETY: the object starts at its vtable pointer, and the function keeps it alive.
@@ -157,7 +157,7 @@ pub(crate) fn methods_of(module: &Module) -> Result<Function> {
     }))
 }
 
-/// As `Hooks` in `bridge.cc`.
+/// The runtime's functions that C++ calls. It must match `Hooks` in `bridge.cc`.
 #[repr(C)]
 struct Hooks {
     call_global:
@@ -178,7 +178,7 @@ unsafe extern "C" fn call_global(
     // SAFETY: the bridge passes a C string, valid arguments, and an empty result.
     guard(|| unsafe {
         let name = String::from_utf8_lossy(entry::c_text(name));
-        // The runtime itself has all the others that the bridge calls.
+        // Of the functions that the bridge calls, only those of `reflect` can be missing.
         let missing = || error!(RuntimeError, "`{name}` needs opdock's `reflect` feature");
         let function = registry::find(&name).ok_or_else(missing)?;
         result.write(
@@ -190,9 +190,9 @@ unsafe extern "C" fn call_global(
     })
 }
 
-/// For a guest, the error is with the other runtime.
+/// Goes through the table of entry points, since in a guest the other runtime holds the error.
 unsafe extern "C" fn take_error(out: *mut TVMFFIObjectHandle) {
-    // SAFETY: the bridge passes a place for a handle.
+    // SAFETY: the bridge passes the address of a local handle as `out`.
     _ = unsafe { opdock_core::internal::calls::TVMFFIErrorMoveFromRaised(out) };
 }
 

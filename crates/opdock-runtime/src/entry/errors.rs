@@ -16,12 +16,12 @@ fn raise_text(kind: &[u8], message: &[u8]) {
     });
 }
 
-/// The frames that are above `TVMFFIBacktrace`. Unless they may cross it, they end at the call that
-/// came through the ABI, whose caller adds its own.
+/// The frames of `TVMFFIBacktrace`'s callers. Unless `cross_boundary` is set, they stop at the
+/// nearest call through the ABI, whose caller appends its own frames.
 fn callers(frames: &str, first_is_known: bool, cross_boundary: bool) -> String {
     let frames: Vec<&str> = frames.split_inclusive('\n').collect();
     let own = frames.iter().rposition(|frame| frame.ends_with("TVMFFIBacktrace\n"));
-    // The call is a jump that may leave no frame, so the interpreter's marks the boundary too.
+    // `TVMFFIFunctionCall` is a tail jump that may leave no frame, so CPython's frames count too.
     let is_boundary =
         |frame: &&str| frame.ends_with("TVMFFIFunctionCall\n") || frame.contains(", in _Py");
     let above = frames.into_iter().skip(own.map_or(0, |at| at + 1 + usize::from(first_is_known)));

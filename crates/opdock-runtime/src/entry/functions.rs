@@ -14,7 +14,7 @@ fn set_global(name: &[u8], entry: Entry, replace: c_int) -> Result<()> {
 /// # Safety
 /// The pointers in `info` are valid.
 pub(crate) unsafe fn read_method(info: &TVMFFIMethodInfo) -> Result<(&[u8], Entry)> {
-    // SAFETY: the caller vouches for the texts and the function.
+    // SAFETY: the caller keeps the three texts and the function in `info` valid during the borrow.
     unsafe {
         let text = |array: &TVMFFIByteArray| String::from_utf8_lossy(array.as_slice()).into_owned();
         let details = Details { doc: text(&info.doc), metadata: text(&info.metadata) };
@@ -23,7 +23,7 @@ pub(crate) unsafe fn read_method(info: &TVMFFIMethodInfo) -> Result<(&[u8], Entr
     }
 }
 
-/// The path for any handle but one of our own functions, kept apart so that theirs is short.
+/// Calls any handle that is not one of our own functions. It is out of line to keep the rest short.
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn call_other(
@@ -32,7 +32,7 @@ unsafe extern "C" fn call_other(
     count: i32,
     result: *mut TVMFFIAny,
 ) -> c_int {
-    // SAFETY: the caller passes pointers as for `TVMFFIFunctionCall`.
+    // SAFETY: `function` is null or live, `args` has `count` values, and `result` is writable.
     unsafe {
         if function.is_null() || (*function).type_index != kTVMFFIFunction {
             return not_a_function();

@@ -6,7 +6,7 @@ use opdock_abi::*;
 use opdock_core::internal::{calls, guard, status};
 use opdock_core::{Device, error};
 
-/// What another runtime has registered for `slot`. On a device, it comes before our own service.
+/// What another runtime has registered for `slot`. For device memory it is used instead of ours.
 fn other_service(slot: &[u8], ours: *mut c_void) -> Option<*mut c_void> {
     context::registered(slot).filter(|theirs| *theirs != ours && !theirs.is_null())
 }

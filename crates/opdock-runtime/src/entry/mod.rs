@@ -51,7 +51,7 @@ fn null_argument() -> opdock_core::Error {
 /// `pointer` is null or valid for `'a`.
 #[inline]
 pub(crate) unsafe fn required<'a, T>(pointer: *const T) -> Result<&'a T> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes null or a pointer that is valid for `'a`.
     unsafe { pointer.as_ref() }.ok_or_else(null_argument)
 }
 
@@ -59,7 +59,7 @@ pub(crate) unsafe fn required<'a, T>(pointer: *const T) -> Result<&'a T> {
 /// `array` is null, or it and its bytes are valid for `'a`.
 #[inline]
 unsafe fn bytes<'a>(array: *const TVMFFIByteArray) -> Result<&'a [u8]> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes null, or an array that is valid for `'a`, as its bytes are.
     unsafe { required(array).map(|array| array.as_slice()) }
 }
 
@@ -68,7 +68,7 @@ unsafe fn bytes<'a>(array: *const TVMFFIByteArray) -> Result<&'a [u8]> {
 /// # Safety
 /// `text` is null or a C string that is valid for `'a`.
 pub(crate) unsafe fn c_text<'a>(text: *const c_char) -> &'a [u8] {
-    // SAFETY: the caller's promise.
+    // SAFETY: `text` is not null here, so it ends in NUL and is valid for `'a`.
     if text.is_null() { &[] } else { unsafe { std::ffi::CStr::from_ptr(text) }.to_bytes() }
 }
 
@@ -78,7 +78,7 @@ pub(crate) unsafe fn c_text<'a>(text: *const c_char) -> &'a [u8] {
 /// `handle` is null or a live object.
 #[inline]
 pub(crate) unsafe fn shared<T: opdock_core::FromValue>(handle: TVMFFIObjectHandle) -> Result<T> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `handle` is null or an object that the caller keeps alive during the call.
     opdock_core::Value::from(unsafe { Object::borrow_raw(&handle) }.cloned()).get()
 }
 
@@ -90,19 +90,19 @@ pub(crate) unsafe fn shared<T: opdock_core::FromValue>(handle: TVMFFIObjectHandl
 unsafe fn returning<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> c_int {
     guard(|| {
         let out = std::ptr::NonNull::new(out).ok_or_else(null_argument)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `out` is not null, so the caller has made it valid for a write.
         unsafe { out.write(make()?) };
         Ok(())
     })
 }
 
-/// Defines C functions whose bodies rely on nothing but the contract of each.
+/// Defines C entry points. Each body is one `unsafe` block, which relies only on `opdock.h`.
 macro_rules! c_functions {
     ($(fn $name:ident($($arg:ident: $type:ty),* $(,)?) $(-> $ret:ty)? $body:block)*) => {$(
         #[inline]
         #[allow(unused_unsafe, reason = "some bodies need none")]
         pub unsafe extern "C" fn $name($($arg: $type),*) $(-> $ret)? {
-            // SAFETY: the caller passes pointers as the ABI says for this function.
+            // SAFETY: each pointer is null or valid for the use that `opdock.h` documents for it.
             unsafe { $body }
         }
     )*};

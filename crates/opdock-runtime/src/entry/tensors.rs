@@ -11,7 +11,7 @@ unsafe fn check(raw: &DLTensor, alignment: i32, contiguous: i32) -> Result<()> {
     if alignment <= 1 && contiguous == 0 {
         return Ok(());
     }
-    // SAFETY: the caller's promise. No element is read.
+    // SAFETY: the caller keeps the shape and strides of `raw` valid, and no element is read.
     let tensor = unsafe { TensorRef::borrow_raw(raw) }?;
     let address = if tensor.device().has_addresses() {
         tensor.data_ptr().addr()

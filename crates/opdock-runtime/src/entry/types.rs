@@ -5,7 +5,7 @@ use opdock_abi::*;
 use opdock_core::internal::guard;
 use opdock_core::{Value, error};
 
-/// As a parent, this asks for a type's index without allocating one. It is also the answer "none".
+/// As `parent`, this looks an index up without allocating one. As a result, it means "not found".
 const QUERY_ONLY: i32 = -2;
 
 c_functions! {

@@ -17,7 +17,7 @@ unsafe extern "C" fn allocate_space(
     _: *mut c_void,
 ) -> *mut c_void {
     unsafe extern "C" fn delete_space(space: *mut c_void) {
-        // SAFETY: the space came from below.
+        // SAFETY: `allocate_space` stored `malloc`'s pointer two words before `space`.
         unsafe { libc::free(space.cast::<*mut c_void>().sub(2).read()) }
     }
     let mut space = std::ptr::null_mut();
@@ -78,7 +78,7 @@ c_functions! {
     fn TVMFFIAnyViewToOwnedAny(view: *const TVMFFIAny, out: *mut TVMFFIAny) -> c_int {
         returning(out, || {
             let value = required(view.cast::<Value>())?;
-            // C takes care of a borrowed tensor's lifetime itself.
+            // A `DLTensor*` cannot be owned, so it is copied as it is, and C keeps it alive.
             let is_borrowed_tensor = value.type_index() == kTVMFFIDLTensorPtr;
             Ok(if is_borrowed_tensor { *view } else { value.try_clone()?.into_raw() })
         })

@@ -1,7 +1,7 @@
 //! What our backends provide for hosts that have no TVM, such as the loaders of device code.
 //!
-//! The other runtime knows no fallbacks, and would abort when TVM brought its own. So they stay in
-//! our registry, and that runtime has them only while it makes a module for us.
+//! The other runtime cannot let a name be overridden silently, and would abort when TVM registered
+//! its own. So they stay in our registry, and are lent to it only while it makes a module for us.
 
 use super::{globals, theirs};
 use crate::registry::{self, Space};

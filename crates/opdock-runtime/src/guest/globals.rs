@@ -1,7 +1,7 @@
 //! What libraries register among the other runtime's global functions.
 //!
-//! That runtime aborts on a clash and has no owners. So during a load, each registration goes
-//! through our registry and its rules, and the other runtime is then made to agree with that.
+//! That runtime aborts on a clash and does not record who registered a name. So during a load, each
+//! registration is checked and staged in our registry, and then copied to the other runtime.
 
 use super::theirs;
 use crate::locks::lock;
@@ -12,7 +12,7 @@ use opdock_core::{Function, Result, Value};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-/// What we have done to one of the other runtime's names.
+/// A function that we have registered with the other runtime.
 #[derive(Clone)]
 struct Written {
     function: Function,
@@ -39,7 +39,7 @@ pub(super) fn write(name: &[u8], function: &Function, details: Option<&Details>)
         method: TVMFFIAny::from_ptr(kTVMFFIFunction, function.as_object().as_raw()),
     };
     let set = theirs::entry(|api| api.TVMFFIFunctionSetGlobalFromMethodInfo)?;
-    // SAFETY: the runtime copies what it keeps.
+    // SAFETY: `info` and all that it points to outlive the call, and the runtime copies them.
     status(unsafe { set(&info, 1) })
 }
 
@@ -89,7 +89,7 @@ pub(super) fn set(name: &[u8], entry: Entry, if_taken: IfTaken) -> Result<()> {
     Ok(())
 }
 
-/// Takes back what a transaction has withdrawn or failed to commit.
+/// Restores the other runtime's names that a transaction has withdrawn or failed to commit.
 pub(super) fn settle() {
     let is_stale = |(name, written): &(&Vec<u8>, &Written)| {
         let is_kept = |entry: &Entry| entry.value.as_object() == Some(written.function.as_object());

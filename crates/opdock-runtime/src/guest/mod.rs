@@ -1,4 +1,4 @@
-//! Living in a process that already has another runtime.
+//! Guest mode: opdock in a process that already has another TVM FFI runtime.
 //!
 //! That runtime holds the values, the types and the libraries' modules. Ops and plugins stay in our
 //! registry, so that they keep their transactions, and libraries still pass through our loader.
@@ -38,13 +38,13 @@ fn is_ours(name: &[u8]) -> bool {
 
 macro_rules! in_front {
     ($($name:ident = $ours:expr,)*) => {
-        /// The other runtime's table, with some of our functions in front of its own.
+        /// The other runtime's table of entry points, with some replaced by ours.
         pub(crate) fn table(theirs: Api) -> Api {
             theirs::API.get_or_init(|| theirs);
             Api { $($name: Some($ours),)* ..theirs }
         }
 
-        /// Those functions, for the libraries that we load. A host that is no guest has none.
+        /// Those replacements, which the libraries that we load import. Only a guest has any.
         pub(crate) fn redirects() -> Vec<(&'static str, *mut c_void)> {
             let Some(api) = api().filter(|_| host::is_guest()) else { return Vec::new() };
             let all = [$(api.$name.map(|it| (stringify!($name), it as *mut c_void))),*];
@@ -68,7 +68,7 @@ unsafe extern "C" fn get_global(
     name: *const TVMFFIByteArray,
     out: *mut TVMFFIObjectHandle,
 ) -> c_int {
-    // SAFETY: the pointers are as for `TVMFFIFunctionGetGlobal`.
+    // SAFETY: the C caller passes null or a valid byte array as `name`, and a writable `out`.
     guard(|| unsafe {
         let name = required(name)?.as_slice();
         let function = match registry::function(name) {
@@ -87,7 +87,7 @@ unsafe extern "C" fn set_global(
     function: TVMFFIObjectHandle,
     allow_override: c_int,
 ) -> c_int {
-    // SAFETY: the pointers are as for `TVMFFIFunctionSetGlobal`, and outlive the record.
+    // SAFETY: `name` and `function` are each null or valid for the call, and so outlive `info`.
     guard(|| unsafe {
         let function = Value::from(shared::<Function>(function)?);
         let (name, nothing) = (*required(name)?, TVMFFIByteArray::new(""));
@@ -106,7 +106,7 @@ unsafe extern "C" fn set_global_from_method(
     info: *const TVMFFIMethodInfo,
     allow_override: c_int,
 ) -> c_int {
-    // SAFETY: the pointer is as for `TVMFFIFunctionSetGlobalFromMethodInfo`, and is passed on.
+    // SAFETY: `info` is null, or it and its texts and function are valid for the call.
     guard(|| unsafe {
         let (name, entry): (_, Entry) = read_method(required(info)?)?;
         let if_taken = if allow_override != 0 { IfTaken::Replace } else { IfTaken::Fail };
@@ -139,7 +139,7 @@ fn list_names() -> Result<Function> {
 /// # Safety
 /// As for the other runtime's function `name`.
 unsafe fn pass_on(name: &str, call: Call<'_>) -> Result<Value> {
-    // SAFETY: the caller vouches for the call, and nothing has been taken from the arguments.
+    // SAFETY: nothing borrows the arguments, and the caller passes valid addresses or trusted code.
     unsafe { call.forward(&theirs::function(name)?) }
 }
 
@@ -148,7 +148,7 @@ unsafe fn pass_on(name: &str, call: Call<'_>) -> Result<Value> {
 unsafe fn load(name: &str, call: Call<'_>) -> Result<Value> {
     let path: PathBuf = call.arg(0)?;
     let format = builtins::format_of(&path);
-    // SAFETY: the caller vouches for the file.
+    // SAFETY: the caller trusts the file's code to keep to the ABI, whichever runtime loads it.
     unsafe {
         if format != "so"
             && theirs::find(format!("ffi.Module.load_from_file.{format}").as_bytes())?.is_some()
@@ -159,7 +159,7 @@ unsafe fn load(name: &str, call: Call<'_>) -> Result<Value> {
     }
 }
 
-/// Puts our functions in front of the other runtime's, for this binary and what it loads.
+/// Registers our globals that shadow the other runtime's, for this binary and what it loads.
 pub(crate) fn register() -> Result<()> {
     transactions::AFTERWARDS.get_or_init(|| globals::settle);
     let remove = name_remover(|name| match is_ours(name.as_bytes()) {
@@ -174,17 +174,17 @@ pub(crate) fn register() -> Result<()> {
     })?;
     define("opdock.FindGlobals", find_globals)?;
     define(OpdockThreadPool::GETTER, thread_pool)?;
-    // SAFETY: the caller is not safe code, and vouches for the file.
+    // SAFETY: safe code is refused, and any other caller trusts the file's code.
     define_unsafe("ffi.ModuleLoadFromFile", |call| unsafe {
         load("ffi.ModuleLoadFromFile", call)
     })?;
     for name in UNSAFE {
-        // SAFETY: the caller is not safe code, and vouches for the call.
+        // SAFETY: safe code is refused, and other callers pass valid addresses or a trusted file.
         define_unsafe(name, move |call| unsafe { pass_on(name, call) })?;
     }
     types::front_init_registration()?;
     builtins::register_module_methods()?;
-    // The other runtime's would change a list or a dict without its lock, and keep a borrowed tensor.
+    // The other runtime's versions skip a list's or a dict's lock, and keep borrowed tensors.
     builtins::containers::register()?;
     // A binary that the other runtime has loaded looks for these there. Ops are not written there
     // one by one, as that runtime's table cannot change while other threads read it.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 /// The library that is behind a module of the other runtime.
 struct Loaded {
     kind: Kind,
-    /// The other runtime would unload the library with this.
+    /// Kept alive because the other runtime unloads the library when its module is dropped.
     root: Module,
 }
 
@@ -31,10 +31,10 @@ fn key(module: &Module) -> [u8; size_of::<usize>()] {
 /// The other runtime's module for a library that we have mapped.
 pub(crate) fn module(symbols: Arc<dyn Symbols>, image: &Image) -> Result<Module> {
     let load = theirs::function("ffi.Module.load_from_file.so")?;
-    // SAFETY: the library has been trusted, and is loaded already.
+    // SAFETY: the library is trusted and loaded already, so no initialiser runs again.
     let load = || unsafe { load.call_unchecked((&*image.loader_name(), "so")) };
     let module: Module = fallbacks::lend(load)?.get()?;
-    // It has filled the slots again, and its own lookup would keep a function that is replaced.
+    // The other runtime has refilled the slots, and its lookup would cache a replaced function.
     if let Some(slot) = image.symbol(b"__TVMFFIEnvModLookupFromImports") {
         let ours = entry::TVMFFIEnvModLookupFromImports as *mut c_void;
         // SAFETY: a variable of this name is a slot for that function, and nothing reads it yet.
@@ -56,11 +56,11 @@ pub(crate) fn library_behind(module: &Module) -> Option<&Kind> {
         let loaded = entry.value.downcast_ref::<Function>()?.callable::<Loaded>()?;
         Some(&raw const loaded.kind)
     });
-    // SAFETY: what is set for good is never freed or changed.
+    // SAFETY: an entry from `set_for_good` is never replaced or removed, so `kind` is never freed.
     kind?.map(|kind| unsafe { &*kind })
 }
 
-/// What the other runtime can do with any other module, as the one function of a custom kind.
+/// Wraps the other runtime's `ffi.Module*` functions in one that takes a method's name first.
 pub(crate) fn methods_of(module: &Module) -> Function {
     let module = module.clone();
     Function::variadic(move |call| {

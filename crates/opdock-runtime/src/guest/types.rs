@@ -1,7 +1,7 @@
-//! What libraries tell the other runtime of their types.
+//! Forwards libraries' descriptions of types to the other runtime.
 //!
-//! That cannot be taken back, so it is passed on at once. The reference answers a second
-//! description by throwing through its C function, so such a one is not passed on, and fails the load.
+//! That runtime cannot undo one, so it is forwarded at once, not staged. The reference throws a C++
+//! exception at a second description of a type, so we hold that one back and fail the load.
 
 use super::theirs;
 use crate::entry::required;
@@ -14,15 +14,15 @@ use opdock_core::{Result, error};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-/// For each type, who has last been refused it. Used under the loader's lock.
+/// For each type index, the last owner whose description was refused. Used under the loader's lock.
 static REFUSED: Mutex<BTreeMap<i32, Owner>> = Mutex::new(BTreeMap::new());
 
-/// Whether the rest of a description is to be dropped, and not added to that of the type that is there.
+/// Whether this load's description of the type was refused, so that the rest of it is dropped.
 fn is_refused(index: i32) -> bool {
     transactions::owner().is_some_and(|owner| lock(&REFUSED).get(&index) == Some(&owner))
 }
 
-/// The headers end each description with a call of this, which sets an attribute.
+/// Skips `ffi._RegisterFFIInit` for a refused type. The C++ headers end each description with it.
 pub(super) fn front_init_registration() -> Result<()> {
     const NAME: &str = "ffi._RegisterFFIInit";
     let Some(register) = theirs::find(NAME.as_bytes())? else { return Ok(()) };
@@ -48,7 +48,7 @@ fn pass_on(
         let is_opdock =
             || Ok::<_, opdock_core::Error>(theirs::find(b"opdock.GetGlobalFuncDoc")?.is_some());
         let refusal = match info.map(taken).transpose()?.flatten() {
-            // What opdock starts with gives way, so another opdock decides for itself.
+            // Another opdock lets its built-in types be overridden, so it checks for itself.
             Some(taken) if !is_opdock()? => error!(
                 RuntimeError,
                 "{taken} is already registered, so {} cannot register it. The other TVM FFI runtime in this process \
@@ -66,13 +66,13 @@ fn pass_on(
 }
 
 pub(super) unsafe extern "C" fn add_field(index: i32, field: *const TVMFFIFieldInfo) -> c_int {
-    // SAFETY: the arguments are those of the entry point that they are passed to.
+    // SAFETY: the C caller made `field` a valid description of a field of the type `index`.
     let add = |api: &Api| api.TVMFFITypeRegisterField.map(|add| unsafe { add(index, field) });
     pass_on(index, |_| Ok(None), add)
 }
 
 pub(super) unsafe extern "C" fn add_method(index: i32, method: *const TVMFFIMethodInfo) -> c_int {
-    // SAFETY: the arguments are those of the entry point that they are passed to.
+    // SAFETY: the C caller made `method` a valid description of a method of the type `index`.
     let add = |api: &Api| api.TVMFFITypeRegisterMethod.map(|add| unsafe { add(index, method) });
     pass_on(index, |_| Ok(None), add)
 }
@@ -83,7 +83,7 @@ pub(super) unsafe extern "C" fn set_metadata(index: i32, new: *const TVMFFITypeM
         let is_taken = !unsafe { (*info.as_raw()).metadata }.is_null();
         Ok(is_taken.then(|| format!("the type `{}`", info.key())))
     };
-    // SAFETY: the arguments are those of the entry point that they are passed to.
+    // SAFETY: the C caller made `new` valid metadata for the type `index`.
     let set = |api: &Api| api.TVMFFITypeRegisterMetadata.map(|set| unsafe { set(index, new) });
     pass_on(index, taken, set)
 }
@@ -94,11 +94,11 @@ pub(super) unsafe extern "C" fn set_attribute(
     value: *const TVMFFIAny,
 ) -> c_int {
     let taken = |info: TypeInfo| {
-        // SAFETY: the name is as for `TVMFFITypeRegisterAttr`.
+        // SAFETY: the C caller passes null or a byte array that is valid for the call.
         let name = String::from_utf8_lossy(unsafe { required(name)?.as_slice() });
         Ok(info.attribute(&name).map(|_| format!("the attribute `{name}` of `{}`", info.key())))
     };
-    // SAFETY: the arguments are those of the entry point that they are passed to.
+    // SAFETY: the C caller keeps `name` and `value` valid for the call.
     let set = |api: &Api| api.TVMFFITypeRegisterAttr.map(|set| unsafe { set(index, name, value) });
     pass_on(index, taken, set)
 }

@@ -6,8 +6,8 @@ use foldhash::HashSet;
 use opdock_core::{Context, Result};
 use std::path::PathBuf;
 
-/// Adds what `library` needs and has not been seen, each with the folders that it inherits.
-/// `extension` is the library that is being loaded, if that is one of PyTorch's.
+/// Finds `library`'s dependencies that are not in `seen`, each with the search folders it inherits.
+/// `extension` is the library that is being loaded, if that is an extension of PyTorch.
 fn visit(
     library: &LibraryFile,
     extension: Option<&LibraryFile>,
@@ -34,7 +34,7 @@ fn visit(
     library.needed().filter(|name| seen.insert(name.to_vec())).map(find).collect()
 }
 
-/// All that `library` needs, the nearest first, but for what the system's loaded libraries need.
+/// `library`'s dependencies, breadth first, without descending into loaded system libraries.
 /// Each file that would be loaded is checked as the library itself was.
 pub(super) fn find(library: &LibraryFile) -> Result<Vec<Dependency>> {
     let mut seen = HashSet::default();

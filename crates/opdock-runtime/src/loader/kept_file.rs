@@ -27,23 +27,23 @@ impl KeptFile {
         Ok(Self { path: path.to_owned(), sha256: sha256.to_owned(), stamp, copy })
     }
 
-    /// Where it was.
+    /// The path that the file was read from.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// In hex.
+    /// The file's SHA-256, in hex.
     pub fn sha256(&self) -> &str {
         &self.sha256
     }
 
-    /// Whether its path still leads to it, untouched.
+    /// Whether the file at its path is still the one that was copied, unmodified.
     pub fn is_unchanged(&self) -> bool {
         let change = Source::open(&self.path).and_then(|now| self.stamp.compare(&now));
         change.is_ok_and(|change| change == Change::None)
     }
 
-    /// For [`substitute`](crate::substitute).
+    /// The copy, to pass to [`substitute`](crate::substitute).
     pub fn copy(&self) -> &File {
         &self.copy.file
     }

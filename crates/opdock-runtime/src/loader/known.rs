@@ -14,13 +14,13 @@ struct Known {
     by_file: BTreeMap<(u64, u64), Library>,
     /// The latest one with each path and SHA-256, since a build may write the same bytes again.
     by_contents: BTreeMap<(PathBuf, String), Library>,
-    /// A library that TVM has compiled keeps the header of each module that it has had. So an
-    /// installed one has only one, which is kept here under the library's file.
+    /// Each new module of a library that TVM has compiled leaks an object header. So an installed
+    /// library's one module is kept alive here, by the identity of its file.
     modules: BTreeMap<(u64, u64), Module>,
     /// The files that have been loaded in place.
     mapped: BTreeSet<(u64, u64)>,
-    /// The file names of the libraries whose symbols are global, and so would stand in for those of
-    /// their other builds.
+    /// The file names of libraries loaded with global symbols, which would shadow those of later
+    /// builds.
     global: BTreeSet<OsString>,
 }
 
@@ -56,7 +56,7 @@ pub(super) fn add(library: &Library) {
     let mut known = lock(&KNOWN);
     let same_file = known.by_file.insert(file.identity(), library.clone());
     let same_contents = key.and_then(|key| known.by_contents.insert(key, library.clone()));
-    // What they registered has deleters, which may load.
+    // Dropping a library runs deleters, which may load another, so the lock is released first.
     drop((known, same_file, same_contents));
 }
 

@@ -127,12 +127,12 @@ impl Library {
         self.0.neighbours.as_ref()
     }
 
-    /// Those of its dependencies that opdock follows.
+    /// Its dependencies whose files opdock tracks.
     pub fn supports(&self) -> &[Support] {
         &self.0.supports
     }
 
-    /// The SHA-256 of the library that it has got for the dependency `name`, if it has one.
+    /// The SHA-256 of the library that was loaded for its dependency `name`, if it has that one.
     pub fn sha256_of_dependency(&self, name: &str) -> Result<Option<String>> {
         if let Some(support) = self.supports().iter().find(|support| support.name() == name) {
             return Ok(Some(support.file().sha256()?.to_owned()));
@@ -151,7 +151,7 @@ impl Library {
         self.0.is_copy
     }
 
-    /// Has `name` lead to this copy, so that the system's loader does not load its file again.
+    /// Makes the system's loader resolve `name` to this copy, instead of loading the original file.
     pub(super) fn answer_to(&self, name: &Path) -> Result<()> {
         let stub = self.0.image.alias(name)?;
         stub.into_iter().for_each(|stub| support::remember(stub.into(), self.0.file.clone()));
@@ -162,7 +162,7 @@ impl Library {
         self.0.image.make_global();
     }
 
-    /// Frees it from its file, and from those of the support libraries that are parts of it.
+    /// Moves its pages, and those of its own support libraries, off files that may be overwritten.
     pub(super) fn protect(&self, copy: Option<Source>) -> Result<()> {
         self.0.file.protect(copy)?;
         let mut parts = self.supports().iter().filter(|it| it.path_as_part().is_some());
@@ -216,7 +216,7 @@ impl Library {
         self.0.owner.forget_journal();
         self.0.file.abandon();
         super::known::remove(&self);
-        // SAFETY: the caller vouches that nothing points into it.
+        // SAFETY: the caller leaves nothing that points into the library, and uses no clone of it.
         if unsafe { self.0.image.unmap() }? {
             support::forget(&self.0.file);
             self.0.file.forget();
@@ -232,7 +232,7 @@ impl PartialEq for Library {
 }
 
 impl Loaded {
-    /// The table for a symbol or a prefix, and what is left of it.
+    /// The table of exports whose prefix `symbol` starts with, and the rest of `symbol`.
     fn table<'a>(&self, symbol: &'a str) -> Option<(&HashMap<String, Export>, &'a str)> {
         self.exports
             .iter()
@@ -241,7 +241,7 @@ impl Loaded {
     }
 }
 
-// SAFETY: whoever loaded the library vouched for its symbols, and it stays mapped.
+// SAFETY: loading requires a library that keeps to the ABI, and it stays mapped while in use.
 unsafe impl Symbols for Loaded {
     fn function(&self, prefix: &str, name: &str) -> Option<*mut c_void> {
         let functions = &self.exports[0];

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
-/// The most that is read or copied of a file without having been asked for.
+/// The largest file that is hashed or copied into memory when nobody has asked for that.
 const SMALL_BYTES: u64 = 16 << 20;
 
 /// What a library's read-only pages are mapped from, from the worst to the best.
@@ -22,10 +22,10 @@ pub struct LoadedFile {
     path: PathBuf,
     stamp: Stamp,
     sha256: OnceLock<String>,
-    /// These two are used under the loader's lock.
+    /// `stored` (the copy's path in the cache) and `anchor` are used under the loader's lock.
     stored: Mutex<Option<PathBuf>>,
     anchor: Mutex<Option<Mmap>>,
-    /// Set once its data has left the file, so that the rest can follow.
+    /// Set once its writable pages have moved off the file, after which its code can move too.
     mapping: OnceLock<Result<Mapping>>,
     code: AtomicU8,
 }
@@ -88,10 +88,8 @@ impl LoadedFile {
         is_same.then_some(source).ok_or_else(|| gone("replaced"))
     }
 
-    /// Its SHA-256, in hex.
-    ///
-    /// # Errors
-    /// If it was not installed or copied, and its file has changed before this was first asked.
+    /// Its SHA-256, in hex. Fails if it was not installed or copied, and its file has changed
+    /// before this was first asked.
     pub fn sha256(&self) -> Result<&str> {
         if let Some(known) = self.sha256.get() {
             return Ok(known);
@@ -100,10 +98,8 @@ impl LoadedFile {
         Ok(self.sha256.get_or_init(|| sha256))
     }
 
-    /// Its contents, which from now on outlast the file.
-    ///
-    /// # Errors
-    /// If the file has changed, and the cache has no copy.
+    /// Its contents, of which a copy is kept from now on. Fails if the file has changed, and the
+    /// cache has no copy.
     pub fn contents(&self) -> Result<Vec<u8>> {
         let mut contents = Vec::new();
         contents
@@ -137,23 +133,23 @@ impl LoadedFile {
         self.code.store(ON_A_COPY, Relaxed);
     }
 
-    /// Notes that it is mapped from `source`, and whether its data has left that.
+    /// Records its mapping from `source`, or why its writable pages could not move off that file.
     pub(super) fn set_mapping(&self, mapping: Result<Mapping>, source: &Source) {
-        // The loader knows a library by its file's number. This mapping keeps the number from going
-        // to a new file, which the loader would take for this one, once no other page holds it.
+        // The system's loader identifies a library by its inode. This mapping keeps the inode from
+        // being reused once the other pages have moved, or a new file would be taken for this one.
         // SAFETY: the mapping is never read.
         let anchor = unsafe { MmapOptions::new().len(1).map_copy_read_only(&source.file) };
         let anchored = anchor.map(|anchor| *lock(&self.anchor) = Some(anchor));
         _ = self.mapping.set(anchored.map_err(Into::into).and(mapping));
     }
 
-    /// Whether [`LoadedFile::protect`] frees it from its file. One that another part of the program
-    /// has loaded is past that, as its data may be in use.
+    /// Whether [`LoadedFile::protect`] can move it off its file. It cannot if another part of the
+    /// program loaded the library, as its writable pages may be in use.
     pub(super) fn can_be_protected(&self) -> bool {
         self.code.load(Relaxed) == ON_A_COPY || self.mapping.get().is_some_and(Result::is_ok)
     }
 
-    /// Identifies it, and moves what is left of it onto a copy. The caller holds the loader's lock.
+    /// Hashes it, and moves its read-only pages onto a copy. The caller holds the loader's lock.
     pub(super) fn protect(&self, copy: Option<Source>) -> Result<()> {
         if self.code.load(Relaxed) == ON_A_COPY {
             return Ok(());
@@ -161,7 +157,7 @@ impl LoadedFile {
         let Some(mapping) = self.mapping.get() else { return self.sha256().map(drop) };
         let protect = || {
             let copy = copy.map_or_else(|| self.copy(), Ok)?;
-            // SAFETY: its data has been detached, and after an unmapping this is not reached.
+            // SAFETY: `Ok` means its data is detached, and `abandon` bars this once it is unmapped.
             unsafe { mapping.as_ref().map_err(Clone::clone)?.detach_code(Some(&copy)) }
         };
         protect().context(|| format!("cannot free {} from its file", self.path.display()))?;
@@ -169,15 +165,15 @@ impl LoadedFile {
         Ok(())
     }
 
-    /// Its code stays mapped after its module is dropped, when its user has every right to think
-    /// the file free. So a small library then moves to memory.
+    /// Moves a small library's code into memory when its module is dropped. The code stays mapped,
+    /// but the user may now expect to be able to overwrite the file.
     pub(super) fn release(&self) {
         if let Some(Ok(mapping)) = self.mapping.get().filter(|_| self.is_small())
             && self.code.fetch_max(IN_MEMORY, Relaxed) == ON_ITS_FILE
         {
-            // By this, a new build is known even if its size, time and first bytes are the same.
+            // Hash it now, to detect a new build that has the same size, time and first bytes.
             _ = self.sha256();
-            // SAFETY: its data has been detached, and after an unmapping this is not reached.
+            // SAFETY: `Ok` means its data is detached, and `abandon` bars this once it is unmapped.
             _ = unsafe { mapping.detach_code(None) };
         }
     }
@@ -187,7 +183,7 @@ impl LoadedFile {
         self.set_copied();
     }
 
-    /// Lets the file's number go, now that the system's loader has forgotten it.
+    /// Releases the file's inode, now that the system's loader has unloaded the library.
     pub(super) fn forget(&self) {
         lock(&self.anchor).take();
     }

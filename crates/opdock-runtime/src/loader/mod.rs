@@ -47,7 +47,7 @@ struct Checked {
 }
 
 impl LoadOptions {
-    /// Whether a library that has the wanted contents will do, so that nothing more is mapped.
+    /// Whether a loaded library with the wanted contents can be reused, and not mapped again.
     fn accepts(&self, library: &Library, path: &Path) -> bool {
         let (owner, neighbours) = (library.owner(), library.neighbours());
         let is_at_home = || neighbours.is_none_or(|it| it.are_those_of(path, library.path()));
@@ -59,7 +59,7 @@ impl LoadOptions {
         };
         let is_usable = match owner.is_retired() {
             true => can_return(),
-            // To a plain load, one file is one library, as it is to `dlopen`.
+            // A plain load reuses the same file from any folder, as `dlopen` does.
             false => !self.is_protected() || is_at_home(),
         };
         is_usable && (!self.private_copy || library.file().can_be_protected())
@@ -74,7 +74,7 @@ impl LoadOptions {
         let known = known::find(&source, &path, self.is_protected())?;
         let (library, module) = match known.filter(|library| self.accepts(library, &path)) {
             Some(library) => self.use_again(&library).map(|module| (library, module))?,
-            // SAFETY: the caller vouches for the library, and the lock is held.
+            // SAFETY: the caller trusts the library's code, and the loader's lock is held.
             None => unsafe { self.load_anew(self.check(source, path.clone())?) }?,
         };
         if self.is_protected() && library.is_compiled_by_tvm() {
@@ -120,7 +120,7 @@ impl LoadOptions {
         os::check_room()?;
         let (mapped_as, is_known) = (os::loaded_as(&path), known::is_mapped(&source));
         let as_dependency = mapped_as.as_deref().and_then(support::file_loaded_as);
-        // The system's loader would hand out the mapping that it has, without initialising it.
+        // If the file is mapped already, `dlopen` would return that mapping and run no initialiser.
         let is_spent = is_known
             || as_dependency.as_ref().is_some_and(|it| !it.is_in(&source).unwrap_or(false));
         let own = Arc::new(LoadedFile::new(&source, path.clone())?);
@@ -140,7 +140,7 @@ impl LoadOptions {
             return Err(others.iter().fold(first.clone(), Error::with_note));
         }
 
-        // For a backtrace, the reference maps each library by its name, and crashes on a short file.
+        // The reference's backtraces map each library's file by name, and crash if it is truncated.
         let prefers_copy = self.private_copy || self.is_protected() && crate::is_guest();
         let is_copy = is_spent
             || self.sha256.is_some()
@@ -191,7 +191,7 @@ impl LoadOptions {
             supports.iter().try_for_each(|(_, support)| support.register_again())?;
             let mut apart = Some(transactions::Independent::begin(&owner_of_dependencies)?);
             let between = &mut || apart.take().map_or((), |it| it.end());
-            // SAFETY: the caller vouches for the initialisers, and holds the lock.
+            // SAFETY: the caller trusts these libraries' initialisers, and holds the loader's lock.
             let (outcome, extension) = hosting.record(|| unsafe { opening.open(between) });
             drop(apart);
             let (image, mapped) = outcome.map_err(|error| Requirements::explain(&file, error))?;
@@ -201,14 +201,14 @@ impl LoadOptions {
                 &opening, image, loaded, supports, neighbours, &owner, extension,
             ));
             if !is_copy && self.is_protected() {
-                // The copy would not be of what was mapped.
+                // If the file changed since it was copied, the copy differs from what was mapped.
                 library.file().open_unchanged().context(|| "it changed while it was loading")?;
             }
             known::add(library);
             if self.is_protected() {
                 library.protect(spare_copy)?;
             }
-            // Nobody asked for a copy, so `ctypes` and the like should take it for the file.
+            // Nobody asked for a copy, so a `dlopen` of the path, as by `ctypes`, should find it.
             if is_copy && !self.private_copy && !torch::is_extension(&file) {
                 library.answer_to(file.path())?;
             }
@@ -252,8 +252,8 @@ fn note_mapped(
     }
 }
 
-/// The system's loader knows a copy by its SONAME alone, and would load a dependency's file beside
-/// it. Says whether any dependency now leads to a copy instead.
+/// Aliases the name of each dependency that already runs from a copy to that copy, as the system's
+/// loader would otherwise load its file a second time. Says whether there was any.
 fn lend_copies(dependencies: &[Dependency]) -> Result<bool> {
     let mut has_lent = false;
     for (name, file) in dependencies.iter().filter_map(|it| Some((&it.name, it.new_file()?))) {

@@ -1,4 +1,4 @@
-//! What lay beside a library when it was initialised, for one that can ask where it is.
+//! A record of the folder around a library that can ask for its own path, and so may read from it.
 
 use crate::os::LibraryFile;
 use std::hash::BuildHasher;
@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 #[derive(PartialEq)]
 pub(super) struct Neighbours {
-    /// With no symbolic link in it.
+    /// Canonical, so it has no symbolic links.
     folder: Option<PathBuf>,
-    /// Of the names, sizes and times of the folder's other entries.
+    /// A hash of the names, sizes and times of the folder's other entries.
     digest: u64,
 }
 
@@ -33,12 +33,12 @@ impl Neighbours {
         Self { digest: others.map(digest).fold(0, u64::wrapping_add), folder }
     }
 
-    /// Whether the library that was loaded by `own` looks in the folder of `wanted`, and always has.
+    /// Whether the paths `wanted` and `own` both still lead into the recorded folder.
     pub(super) fn are_those_of(&self, wanted: &Path, own: &Path) -> bool {
         [wanted, own].into_iter().all(|path| real_folder(path) == self.folder)
     }
 
-    /// Whether its initialisers would read what they did.
+    /// Whether the folder is as recorded, so that its initialisers would read the same files again.
     pub(super) fn are_unchanged(&self, own: &Path) -> bool {
         *self == Self::beside(own)
     }

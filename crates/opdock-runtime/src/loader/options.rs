@@ -86,10 +86,14 @@ impl LoadOptions {
 
     /// Loads a shared library. The same file, by any path, is the same library.
     ///
+    /// Fails with an `OSError` if the file is not a whole library for this machine, or a library or
+    /// symbol that it needs is missing. Fails with a `ValueError` if it does not have the
+    /// [pinned](Self::sha256) hash, and with a `RuntimeError` if it registers a name that is taken.
+    ///
     /// # Safety
     /// As for `Module::load`.
     pub unsafe fn load(&self, path: impl AsRef<Path>) -> Result<Module> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller trusts the library's code, and calls it as the ABI requires.
         unsafe { self.load_library(path) }.map(|(_, module)| module)
     }
 
@@ -105,7 +109,7 @@ impl LoadOptions {
             private_copy: self.private_copy || self.sha256.is_some() || is_set("OPDOCK_SNAPSHOT"),
             ..self.clone()
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller trusts the library's code, and calls it as the ABI requires.
         let loaded = unsafe { options.find_or_load(path) }
             .context(|| format!("cannot load {}", path.display()));
         loaded.inspect_err(|error| log!(INFO, "{error}"))

@@ -1,4 +1,4 @@
-//! All that is checked before a library is mapped. Loading and inspecting both go by it.
+//! The checks before a library is mapped, which loading and inspecting share.
 
 use super::support::Support;
 use crate::modules::context::{is_required_slot, slot_value};
@@ -35,7 +35,7 @@ fn refusal(who: &str, file: &LibraryFile) -> Option<Error> {
             "{who} would make the stack of every thread executable: link it with `-Wl,-z,noexecstack`"
         ));
     }
-    // One that also sets an allocator is asking for its own reasons, and not through the headers.
+    // Only 0.1.13's headers call the getter. A library that has the setter too calls it itself.
     (file.imports("TVMFFIGetCustomAllocator") && !file.imports("TVMFFISetCustomAllocator")).then(|| {
         error!(
             OSError,

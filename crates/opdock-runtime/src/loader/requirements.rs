@@ -21,9 +21,9 @@ pub struct Requirements {
     pub missing_versions: Vec<MissingVersion>,
     /// Context slots that nothing provides.
     pub missing_slots: Vec<String>,
-    /// Why opdock would refuse it, though all that it needs were there.
+    /// Why opdock would refuse it, even if all that it needs were there.
     pub refusals: Vec<String>,
-    /// What it asks of PyTorch, if it is an extension on the stable ABI. This takes the feature `torch`.
+    /// What it asks of PyTorch, if it is an extension on the stable ABI. Needs the feature `torch`.
     pub pytorch: Option<PyTorchNeeds>,
 }
 
@@ -70,7 +70,8 @@ fn read(needed: &Dependency) -> Option<LibraryFile> {
 }
 
 impl Requirements {
-    /// Looks for all that `file` needs, and runs none of it.
+    /// Looks for all that `file` needs, and runs none of it. What is missing is only listed. Fails
+    /// if it or a dependency is damaged, or a dependency would come from the working folder.
     pub fn of(file: &LibraryFile) -> Result<Self> {
         let Plan { dependencies, refusals, .. } = Plan::of(file)?;
         let files: Vec<_> =
@@ -151,7 +152,8 @@ impl Requirements {
     }
 
     /// Whether loading `file` may register the global function `name`: it or a dependency that is
-    /// not loaded yet registers functions, and has that name in it.
+    /// not loaded yet registers functions, and has that name in it. Fails if a dependency is
+    /// damaged, or would come from the working folder.
     pub fn may_register(file: &LibraryFile, name: &str) -> Result<bool> {
         let dependencies = super::dependencies::find(file)?;
         let mut files = dependencies.iter().filter_map(Dependency::new_file).chain([file]);
@@ -199,7 +201,7 @@ impl Requirements {
         lines
     }
 
-    /// The system's loader stops at the first thing that is missing. This lists them all.
+    /// Adds every problem to `error`, since the system's loader reports only the first.
     pub(super) fn explain(file: &LibraryFile, error: Error) -> Error {
         let problems = Self::of(file).map(|needs| needs.problems()).unwrap_or_default();
         if problems.is_empty() {

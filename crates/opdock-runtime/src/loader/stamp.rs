@@ -12,16 +12,16 @@ pub(super) struct Stamp {
     changed: (i64, i64),
     /// Times can be preserved or fixed by a build, so the start of the file is compared as well.
     digest: u64,
-    /// The file was so new that it could be written again and get the same time.
+    /// Whether `digest` covers the whole file, which was so new that a rewrite might keep its time.
     covers_all: bool,
 }
 
 #[derive(PartialEq)]
 pub(super) enum Change {
     None,
-    /// It has been renamed, linked or given other rights, or else written in a way that hides it.
+    /// Only its ctime differs: it was renamed, linked, `chmod`ed, or written with the same mtime.
     Touched,
-    /// It is another file, or has been written, if perhaps with the same contents.
+    /// It is another file, or has been written, possibly with the same contents.
     Written,
 }
 

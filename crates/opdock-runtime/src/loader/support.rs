@@ -13,15 +13,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-/// What is known of a file that opdock has had mapped.
+/// What is known of a file that one of opdock's loads has mapped.
 #[derive(Clone)]
 struct Record {
     file: Arc<LoadedFile>,
-    /// If not, it is the system's, which may upgrade it at any time.
+    /// False for a system library, whose file may be upgraded at any time.
     is_support: bool,
-    /// Of what it registered as a dependency.
+    /// The owner of what it registered when it was loaded as a dependency.
     owner: Option<Owner>,
-    /// The library that it came with, and the symbols that it is bound to there.
+    /// The library that it was loaded with, and the symbols of that library to which it is bound.
     borrowed: Arc<(PathBuf, Vec<Vec<u8>>)>,
 }
 
@@ -48,7 +48,7 @@ pub(super) fn file_loaded_as(name: &Path) -> Option<Arc<LoadedFile>> {
     record(name).map(|record| record.file)
 }
 
-/// Notes a library that was loaded for its own sake, as a later one may be linked to it.
+/// Records a library that was loaded directly, as a later one may depend on it.
 pub(super) fn remember(name: OsString, file: Arc<LoadedFile>) {
     let record = Record { file, is_support: true, owner: None, borrowed: Arc::default() };
     lock(&RECORDS).insert(name, record);
@@ -61,7 +61,7 @@ pub(super) fn forget(file: &Arc<LoadedFile>) {
 /// One of a library's dependencies.
 pub struct Support {
     name: String,
-    /// Where the library expects the file that it runs on. The system's are not followed.
+    /// Where the library expects it. `None` for a system library, whose file is not tracked.
     expected: Option<PathBuf>,
     /// Whether it counts as a part of the library: it is in the library's folder, or small.
     is_part: bool,
@@ -147,7 +147,7 @@ impl Support {
         Ok(())
     }
 
-    /// Fails if it is loaded, and goes on using what `library` should take the place of.
+    /// Fails if it is already bound to an earlier definition of a symbol that `library` defines.
     pub(super) fn check_unbound(&self, library: &LibraryFile) -> Result<()> {
         let (lender, borrowed) = &*self.record.borrowed;
         let mut defined = library.symbols().filter(|it| it.is_defined() && !borrowed.is_empty());
@@ -172,7 +172,7 @@ impl Support {
         }
     }
 
-    /// If what it registered once clashed, tries again. It is called inside a transaction.
+    /// Replays its registrations if they once failed on a clash. It is called inside a transaction.
     pub(super) fn register_again(&self) -> Result<()> {
         let Some(owner) = self.record.owner.as_ref().filter(|it| it.is_retired()) else {
             return Ok(());

@@ -50,7 +50,7 @@ struct Copied {
     /// The address of the caller's first element.
     first: *mut u8,
     buffer: Tensor,
-    /// The buffer before the call. Comparing with the caller's would undo other threads' writes.
+    /// The buffer before the call. Diffing against the original would undo other threads' writes.
     before: Tensor,
     /// Where the bytes start in the buffer. With negative strides, padding comes before them.
     start: usize,
@@ -92,7 +92,7 @@ impl Copied {
         unsafe { Ok(buffer.with_layout(TensorRef::borrow_raw(&raw)?)) }
     }
 
-    /// The span as one row of units: in the original, before the call, and in the buffer.
+    /// Calls `work` with the original, `before` and `buffer`, each as a flat tensor of `unit`s.
     fn with_spans(&self, work: impl FnOnce([&TensorRef; 3]) -> Result<()>) -> Result<()> {
         let mut len = ((self.buffer.len() - self.start) / self.unit.size()) as i64;
         let (shape, strides, dtype) = (&raw mut len, std::ptr::null_mut(), self.unit.into());
@@ -174,7 +174,7 @@ fn stand_in(
 /// Passes the call on, with a stand-in for some of its arguments.
 fn call_with(function: &Function, call: Call<'_>, stand_ins: &[Option<Value>]) -> Result<Value> {
     let passed = call.iter().zip(stand_ins).map(|(given, stand_in)| match stand_in {
-        // A tensor that was only lent stays so.
+        // An argument that came as a bare `DLTensor*` is passed on as one.
         Some(copy) if given.as_object().is_none() => Arg::new(&**copy.expect_ref::<Tensor>()?),
         _ => Arg::new(stand_in.as_ref().unwrap_or(given)),
     });
@@ -187,7 +187,7 @@ fn call_with(function: &Function, call: Call<'_>, stand_ins: &[Option<Value>]) -
     let args = args.collect::<Result<Vec<_>>>()?;
     match call.is_from_safe_code() {
         true => function.call(args),
-        // SAFETY: the caller is not safe code, and vouches for the call.
+        // SAFETY: the caller is not safe code, so it has sole use of each tensor that is written.
         false => unsafe { function.call_unchecked(args) },
     }
 }

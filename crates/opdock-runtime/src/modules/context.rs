@@ -23,12 +23,12 @@ pub(super) unsafe fn set_library_context(slot: *mut c_void, module: &Module) {
     // The header must stay readable for as long as the library's code can run.
     std::mem::forget(module.as_object().downgrade());
     let start = prefix_word(module.as_object().as_raw());
-    // SAFETY: the caller's promise.
+    // SAFETY: `slot` is the library's context variable: one aligned, writable pointer.
     unsafe { AtomicPtr::from_ptr(slot.cast()).store(start, Ordering::Release) }
 }
 
-/// Compiled code keeps the handle that it gets. So it gets a function that lives for ever, and
-/// calls whichever global function has the name at the time.
+/// Compiled code caches the handle that it gets. So this returns a forwarder that is never freed,
+/// and calls whichever global function has the name at the time.
 pub(super) fn global_for_kernel(name: &str) -> Result<Function> {
     let current = |name: &str| {
         opdock_core::registry::find(name).ok_or_else(|| {
@@ -120,7 +120,7 @@ pub(crate) fn slot_value(name: &[u8]) -> Option<*mut c_void> {
     })
 }
 
-/// Whether an empty pointer of this name would crash the library's code.
+/// Whether the library's code would crash if the slot of this name stayed null.
 pub(crate) fn is_required_slot(name: &[u8]) -> bool {
     name.starts_with(b"__TVM")
 }

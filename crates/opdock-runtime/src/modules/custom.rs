@@ -10,7 +10,7 @@ pub(crate) struct CustomKind {
 }
 
 impl CustomKind {
-    /// Calls a method that only C++ classes have. Any other kind answers none.
+    /// Calls a method that only a module that is a C++ class has. Any other returns `None`.
     pub(crate) fn ask<R: opdock_core::FromValue>(
         &self,
         args: impl opdock_core::Args,

@@ -32,7 +32,7 @@ pub struct Node<'a> {
     pub imports: Vec<usize>,
 }
 
-/// Reads the parts of embedded data, and fails rather than pass its end.
+/// Reads the parts of embedded data, and fails rather than read past its end.
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -69,7 +69,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Reads embedded data, and copies none of the payloads.
+/// Reads embedded data, and copies none of the payloads. Fails with a `ValueError` if it is
+/// truncated, over a limit, or not a valid [`Tree`].
 pub fn parse(data: &[u8]) -> Result<Tree<'_>> {
     parse_tree(data).context(|| "its embedded data (__tvm_ffi__library_bin) is damaged")
 }

@@ -50,10 +50,10 @@ impl Drop for Body {
     }
 }
 
-/// Guards the `Common` part of every module.
+/// Guards the `Common` part of every module. It holds the values from `keep_forever`.
 static GRAPH: Mutex<Vec<Value>> = Mutex::new(Vec::new());
 
-/// Keeps others away from all modules while the result lives. It holds what is kept for ever.
+/// Locks the imports and the cached lookups of every module.
 pub(crate) fn freeze() -> MutexGuard<'static, Vec<Value>> {
     lock(&GRAPH)
 }
@@ -67,7 +67,7 @@ pub(crate) fn new_module(kind: Kind) -> Result<Module> {
     Value::from(object).get()
 }
 
-/// What is behind a module. A C++ class is reached as a custom kind is.
+/// What implements a module. A C++ class or another runtime's module gets a `CustomKind`.
 pub(crate) enum Behaviour<'a> {
     Symbols(&'a SymbolModule),
     Custom(Cow<'a, CustomKind>),
@@ -119,7 +119,7 @@ pub(crate) fn imports(module: &Module) -> Array {
 /// The getter of the reflected field `imports_`.
 pub(crate) unsafe extern "C" fn read_imports(field: *mut c_void, out: *mut TVMFFIAny) -> c_int {
     let _lock = freeze();
-    // SAFETY: the ABI passes the field's address and a result slot.
+    // SAFETY: `field` points to a module's `imports`, which the lock guards, and `out` is writable.
     unsafe { out.write(Value::from((*field.cast::<Array>()).clone()).into_raw()) };
     0
 }

@@ -66,7 +66,7 @@ impl SymbolModule {
     #[inline]
     fn wrap(&self, prefix: &str, name: &str, owner: Option<Module>) -> Option<Function> {
         let address = self.0.function(prefix, name)?;
-        // SAFETY: the contract of `Symbols`.
+        // SAFETY: a `Symbols` gives only functions with the ABI's signature, which stay mapped.
         Some(unsafe {
             Function::from_extern(
                 std::mem::transmute::<*mut c_void, TVMFFISafeCallType>(address),
@@ -153,7 +153,7 @@ fn load_embedded(kind: &str, payload: &[u8]) -> Result<Module> {
              first load the backend or library that has it (kinds with a loader: {known})"
         )
     })?;
-    // SAFETY: the bytes are part of a library that has been trusted.
+    // SAFETY: the payload is part of a library whose code and data the caller of `load` trusts.
     let loaded = unsafe { loader.call_unchecked((Bytes::new(payload),)) };
     loaded.and_then(|module| module.get()).context(|| format!("its embedded `{kind}` module"))
 }
@@ -163,7 +163,7 @@ pub(crate) fn open(symbols: Arc<dyn Symbols>) -> Result<Module> {
     let own = new_module(Kind::Symbols(SymbolModule(symbols.clone())))?;
     let (mut root, mut context) = (own.clone(), own.clone());
     if let Some((address, size)) = symbols.variable(symbol::LIBRARY_BIN) {
-        // SAFETY: the contract of `Symbols`.
+        // SAFETY: a `Symbols` gives only variables that have `size` readable bytes and stay mapped.
         let data = unsafe { slice_or_empty(address.cast::<u8>(), size) };
         let Tree { nodes } = embedded::parse(data)?;
         let make = |node: &embedded::Node<'_>| {
@@ -183,7 +183,7 @@ pub(crate) fn open(symbols: Arc<dyn Symbols>) -> Result<Module> {
         }
     }
     if let Some((slot, _)) = symbols.variable(symbol::LIBRARY_CTX) {
-        // SAFETY: the contract of `Symbols`.
+        // SAFETY: a `Symbols` gives the true address of a variable, here of the context slot.
         unsafe { context::set_library_context(slot, &context) };
     }
     Ok(root)

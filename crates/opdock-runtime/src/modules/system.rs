@@ -23,7 +23,7 @@ pub(crate) unsafe fn register(name: &[u8], address: *mut c_void) -> Result<()> {
             IfTaken::Agree,
         );
     }
-    // Linked code registers before `main`, when there is nobody to refuse.
+    // Linked code registers before `main`, where no caller could handle an error.
     if find(name).is_some_and(|known| known != address) {
         let name = name.escape_ascii();
         log!(
@@ -42,12 +42,12 @@ fn find(name: &[u8]) -> Option<*mut c_void> {
 /// The symbols under one prefix.
 pub(crate) struct Prefixed(pub(crate) String);
 
-// SAFETY: the contract of `register`.
+// SAFETY: `register` takes only addresses that are what their symbols name, and never go stale.
 unsafe impl Symbols for Prefixed {
     fn function(&self, prefix: &str, name: &str) -> Option<*mut c_void> {
         // Compiled code asks for its functions by their whole names.
         let whole = format!("{}{name}", self.0);
-        // Together the two may spell one of the ABI's variables.
+        // Prefix and name together may spell one of the ABI's variables, such as `_library_bin`.
         let is_function = prefix != symbol::FUNCTION || is_function_name(&whole);
         find(format!("{prefix}{whole}").as_bytes())
             .filter(|_| is_function)

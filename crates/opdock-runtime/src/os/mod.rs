@@ -51,7 +51,7 @@ use std::path::PathBuf;
 pub(crate) struct Binding {
     pub(crate) lazy: bool,
     pub(crate) global: bool,
-    /// An earlier build's symbols are global, and must not stand in for this one's.
+    /// An earlier build's symbols are global, and must not shadow this one's.
     pub(crate) prefers_own_symbols: bool,
 }
 
@@ -68,7 +68,7 @@ pub(crate) enum Place {
 pub(crate) struct Dependency {
     pub(crate) name: String,
     pub(crate) place: Place,
-    /// The file that the library's own search leads to. Such a one is a support library.
+    /// The file that the library's own search path finds, which makes it a support library.
     pub(crate) own: Option<PathBuf>,
     /// Its tables, if it would be loaded or if it is a support library whose own needs matter.
     pub(crate) file: Option<LibraryFile>,
@@ -82,7 +82,7 @@ impl Dependency {
 }
 
 /// Whether a dependency is the runtime of a language or a toolkit. Many packages bring these along,
-/// and any build of one stands in for another of its name.
+/// and any build of one can replace another of the same name.
 pub(crate) fn is_runtime(name: &str) -> bool {
     const RUNTIMES: &str = "libtvm_ffi libc libm libdl libpthread librt libgcc_s libstdc++ libc++ \
         libc++abi libunwind libgomp libomp libiomp5 libgfortran libquadmath libcuda libcudart";
@@ -109,14 +109,14 @@ pub(crate) struct Mapped {
     /// Its position among the dependencies, unless it is the library itself.
     pub(crate) dependency: Option<usize>,
     pub(crate) mapping: Mapping,
-    /// Whether its data has left the file, if that was tried.
+    /// The outcome of moving its writable pages off the file, if that was tried.
     pub(crate) detached: Option<Result<()>>,
 }
 
 /// The function by which a runtime is recognised.
 const RUNTIME_PROBE: &[u8] = b"TVMFFIGetTypeInfo";
 
-/// Whether a library that gets `probe` for `RUNTIME_PROBE` reaches the runtime in use.
+/// Whether `probe`, the address that libraries get for `RUNTIME_PROBE`, is in the runtime in use.
 ///
 /// # Safety
 /// `probe` is that function of some runtime.

@@ -56,7 +56,7 @@ impl NamedCopy {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let folder =
             builder.prefix(PREFIX).tempdir().context(|| "cannot create a private folder")?;
-        // `dyld` remembers the real path, by which the library is still found once its file is gone.
+        // `dyld` remembers the real path, and finds the library by it once its file is gone.
         let real = if cfg!(unix) { &folder.path().canonicalize()? } else { folder.path() };
         let path = real.join(name);
         std::io::copy(&mut contents, &mut File::create_new(&path)?).context(|| "cannot copy it")?;

@@ -13,14 +13,14 @@ pub(crate) struct Mapping {
 
 impl Mapping {
     /// # Safety
-    /// None is needed, as its pages stay where they are.
+    /// There are no requirements: on these systems it does nothing.
     pub(crate) unsafe fn detach_code(&self, _: Option<&Source>) -> Result<()> {
         Ok(())
     }
 }
 
 impl Image {
-    /// These loaders know a library by one name only.
+    /// Makes no alias, since these loaders know a library by one name only.
     pub(crate) fn alias(&self, _: &Path) -> Result<Option<PathBuf>> {
         Ok(None)
     }
@@ -36,14 +36,14 @@ impl Opening<'_> {
         for (at, needed) in self.dependencies.iter().enumerate().rev() {
             // If one cannot load alone, loading the library either works or says why not.
             let Place::File(path) = &needed.place else { continue };
-            // SAFETY: the caller vouches for the initialisers.
+            // SAFETY: the caller trusts the initialisers of the library's dependencies.
             if unsafe { system::preload(path, self.binding.lazy) }.is_ok() {
                 let mapping = Mapping { name: path.into() };
                 mapped.push(Mapped { dependency: Some(at), mapping, detached: None });
             }
         }
         between();
-        // SAFETY: the caller vouches for the initialisers.
+        // SAFETY: the caller trusts the library's initialisers.
         let image = unsafe {
             match self.is_copy {
                 true => Image::open_copy(self.file, self.binding),
@@ -70,7 +70,7 @@ pub(crate) fn unnamed_file(_label: &str) -> Result<File> {
     Ok(tempfile::tempfile()?)
 }
 
-// Support libraries are not followed here, and each import names its library.
+// These systems do not track support libraries, and each import there names its library.
 
 pub(crate) fn loaded_as(_: &Path) -> Option<PathBuf> {
     None

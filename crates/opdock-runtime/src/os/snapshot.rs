@@ -89,7 +89,7 @@ impl Snapshot {
         Self::variant(source, name, &Patch::default(), |_| 0)
     }
 
-    /// `instance` is told the SHA-256, and chooses among files with those contents.
+    /// A patched copy. `instance` gets its SHA-256, and picks one of the files with those contents.
     pub(super) fn variant(
         source: &Source,
         name: &OsStr,
@@ -124,7 +124,7 @@ impl Snapshot {
             }
         };
         _ = source.file.set_modified(SystemTime::now());
-        // SAFETY: the mapping is never read. It is refused where the file system runs no code.
+        // SAFETY: the mapping is never read. It is executable so that a `noexec` mount fails.
         let lock = unsafe { MmapOptions::new().len(1).map_exec(&source.file) }?;
         Ok(Self { source, stored: Some(Stored { path, _lock: lock }) })
     }
@@ -132,7 +132,7 @@ impl Snapshot {
 
 fn open_locked(path: &Path) -> Result<Source> {
     let file = super::open_file(path)?;
-    // Without the lock, the worst that happens is that the copy loses its name.
+    // Without the lock, the worst case is that another process unlinks the copy while it is in use.
     _ = file.try_lock_shared();
     Source::new(file)
 }

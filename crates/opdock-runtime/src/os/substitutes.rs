@@ -7,7 +7,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
-/// Only a worker sets this. So no other process takes the lock, which a fork could inherit.
+/// Only a worker sets this, so no other process takes a lock that a `fork` could leave held.
 static FILES: OnceLock<Mutex<Vec<(PathBuf, File)>>> = OnceLock::new();
 
 /// From now on the loader reads `file` for `path`, and runs it as a copy of what is there.
@@ -20,7 +20,7 @@ pub(crate) fn is_substituted(path: &Path) -> bool {
     FILES.get().is_some_and(|files| lock(files).iter().any(|(known, _)| known == path))
 }
 
-/// Opens anything for reading.
+/// Opens `path` for reading, or the file that has been substituted for it.
 pub(crate) fn open_file(path: &Path) -> Result<File> {
     let find =
         |files: &[(PathBuf, File)]| Some(files.iter().find(|it| it.0 == path)?.1.try_clone());

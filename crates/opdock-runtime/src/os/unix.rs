@@ -11,7 +11,7 @@ use std::path::Path;
 
 pub(crate) const HAS_LAZY_BINDING: bool = true;
 
-/// What two paths to one file have in common.
+/// The device and the inode, which are the same by any path to the file.
 pub(crate) fn file_identity(_: &File, metadata: &Metadata) -> Result<(u64, u64)> {
     Ok((metadata.dev(), metadata.ino()))
 }
@@ -32,11 +32,11 @@ pub(crate) fn around_fork(
     parent: extern "C" fn(),
     child: extern "C" fn(),
 ) {
-    // SAFETY: the handlers live as long as this binary, which the C library knows to watch.
+    // SAFETY: the handlers are in this binary, and the C library drops them if it is unloaded.
     unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
 }
 
-/// Rust's `stderr` has a lock, which the child of a `fork` could find taken for good.
+/// Bypasses Rust's `stderr`, whose lock the child of a `fork` could find taken for good.
 pub(crate) fn write_to_stderr(text: &str) {
     // SAFETY: the text has that many bytes.
     unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
@@ -53,7 +53,7 @@ pub(super) struct Handle(pub(super) *mut c_void);
 
 // SAFETY: the loader's handles may be used from any thread.
 unsafe impl Send for Handle {}
-// SAFETY: as above.
+// SAFETY: `dlsym` and `dlinfo` may be called on one handle from several threads at once.
 unsafe impl Sync for Handle {}
 
 impl Handle {
@@ -62,7 +62,7 @@ impl Handle {
     pub(super) unsafe fn open(path: &Path, Binding { lazy, global, .. }: Binding) -> Result<Self> {
         let flags = if lazy { libc::RTLD_LAZY } else { libc::RTLD_NOW }
             | if global { libc::RTLD_GLOBAL } else { libc::RTLD_LOCAL };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller trusts the library's initialisers and finalisers.
         let library = unsafe { Library::open(Some(path), flags) }.map_err(|error| {
             let (message, name) = (error.to_string(), format!("{}: ", path.display()));
             error!(OSError, "{}", message.strip_prefix(&name).unwrap_or(&message))
@@ -70,7 +70,7 @@ impl Handle {
         Ok(Self(library.into_raw()))
     }
 
-    /// Shows `look` the loaded library that answers to `name`. `scope` may widen its scope.
+    /// Calls `look` on the library `name`, if it is loaded. `RTLD_GLOBAL` as `scope` promotes it.
     pub(super) fn if_loaded<T>(
         name: &[u8],
         scope: c_int,
@@ -96,7 +96,7 @@ impl Handle {
     /// # Safety
     /// The handle is not used again. Unless another is open, nor is the library's code or data.
     pub(super) unsafe fn close(&self) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the handle is open, and neither it nor what it alone keeps mapped is used again.
         unsafe { Library::from_raw(self.0) }.close().map_err(|error| error!(OSError, "{error}"))
     }
 }

@@ -17,9 +17,9 @@ pub(crate) struct Entry {
     pub(crate) value: Value,
     pub(crate) details: Option<Arc<Details>>,
     pub(crate) owner: Owner,
-    /// Whether it gives way to any other of its name, as all that opdock starts with does.
+    /// Whether any other registration overrides it without a clash, as for all that is built in.
     pub(crate) is_fallback: bool,
-    /// What comes back when the owner leaves.
+    /// The entry that this one overrode, which comes back when this one's owner is retired.
     beneath: Option<Arc<Entry>>,
 }
 
@@ -101,7 +101,7 @@ impl Edit {
         if clashes {
             return Err(clash(key, &current.owner, &new.owner));
         }
-        // The program never leaves, so nothing that it replaces need be kept.
+        // The host is never retired, so the entries that it overrides need not be kept.
         let kept =
             current.layers().filter(|layer| !new.owner.is_host() && layer.owner != new.owner);
         Ok(stack([new].into_iter().chain(kept)))

@@ -22,14 +22,14 @@ use table::Table;
 
 static TABLE: LazyLock<Table<Entry>> = LazyLock::new(Table::new);
 
-/// A number that grows whenever any name comes to mean something else. A thread that has a
-/// transaction gets none, as what it sees may never be so for others.
+/// A number that grows whenever any name changes. It is `None` inside a transaction, whose changes
+/// other threads may never see.
 #[inline]
 pub fn generation() -> Option<u64> {
     (!transactions::is_open()).then(|| TABLE.generation())
 }
 
-/// Reads what a name holds, as this thread's open transaction would leave it. `read` is quick.
+/// Reads what a name holds, as this thread's transaction would leave it. `read` must be quick.
 #[inline]
 pub(crate) fn get<R>(space: Space, name: &[u8], read: impl FnOnce(&Entry) -> R) -> Option<R> {
     crate::host::start();

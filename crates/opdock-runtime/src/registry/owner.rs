@@ -66,7 +66,7 @@ impl Owner {
         Some(access(&mut lock(&self.0.as_ref()?.journal)))
     }
 
-    /// Lets go of what it registered, which then cannot be registered again.
+    /// Drops its journal, after which its registrations cannot be replayed.
     pub(crate) fn forget_journal(&self) {
         let _no_fork = LoaderLock::acquire();
         drop(self.journal(Option::take));

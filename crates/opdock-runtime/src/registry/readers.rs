@@ -19,7 +19,7 @@ impl Readers {
         Self(std::array::from_fn(|_| Seat::default()))
     }
 
-    /// Until the result is dropped, nothing that `SeqCst` loads can reach is freed.
+    /// Starts a read. Until the result is dropped, nothing that `SeqCst` loads can reach is freed.
     #[inline]
     pub(super) fn enter(&self) -> Reading<'_> {
         // Threads have different stacks, so an address spreads them without a thread-local.

@@ -23,7 +23,7 @@ pub(crate) enum Space {
     Type,
     SystemSymbol,
     ContextSymbol,
-    /// What compiled code holds in place of a global function.
+    /// The forwarders that compiled code holds in place of global functions.
     StandIn,
     /// For a guest: the other runtime's modules of the libraries that it has loaded, by address.
     Module,
@@ -98,7 +98,7 @@ impl<V> Slots<V> {
                 other if other != hash => continue,
                 _ => {}
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: a slot is null or has a boxed node, which the caller keeps from being freed.
             if let Some(node) = unsafe { slot.node.load(SeqCst).as_ref() }
                 && (node.born..node.died.load(Relaxed)).contains(&generation)
                 && node.key.space == space
@@ -217,7 +217,7 @@ impl<V: Send + Sync> Writer<'_, V> {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Key, &V)> {
-        // SAFETY: as in `find`.
+        // SAFETY: `nodes` skips null, and only a writer frees a node, through `&mut self`.
         self.slots().nodes().map(|(_, node)| unsafe { (&(*node).key, &(*node).value) })
     }
 

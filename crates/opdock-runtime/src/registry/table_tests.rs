@@ -48,7 +48,7 @@ mod interleavings {
 
     impl Drop for Tracked {
         fn drop(&mut self) {
-            // SAFETY: as above.
+            // SAFETY: `&mut self` is exclusive, and loom checks that no read races with this write.
             self.0.with_mut(|value| unsafe { *value = 0 });
         }
     }
@@ -62,7 +62,7 @@ mod interleavings {
     }
 
     fn get(table: &Table<Tracked>, name: &str) -> Option<u32> {
-        // SAFETY: as above.
+        // SAFETY: only `drop` writes the cell, and loom checks that this does not race with it.
         table.get(Space::Global, name.as_bytes(), |tracked| {
             tracked.0.with(|value| unsafe { *value })
         })

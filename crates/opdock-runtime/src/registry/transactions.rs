@@ -24,7 +24,7 @@ struct Level {
     /// What the edited names hold now.
     view: HashMap<Key, Option<Entry>>,
     type_edits: Vec<types::Staged>,
-    /// Owners that exist only if this succeeds.
+    /// The owners that are retired if this fails.
     arriving: Vec<Owner>,
     leaving: Vec<Owner>,
     failures: Vec<Error>,
@@ -42,7 +42,7 @@ thread_local! {
     static LEVELS: RefCell<Vec<Level>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Whether any thread has a transaction. It spares lookups the thread-local.
+/// Whether any thread has a transaction. Lookups check this first, to avoid the thread-local.
 #[inline]
 pub(crate) fn any_open() -> bool {
     ANY_OPEN.load(Ordering::Relaxed)
@@ -107,7 +107,7 @@ pub(crate) fn fail_this_time(error: Error) -> Result<()> {
         .ok_or(error)
 }
 
-/// Like [`fail_this_time`], for a cause that another attempt would meet again.
+/// Like [`fail_this_time`], but also journals the error, so that a replay fails too.
 pub(crate) fn fail_for_good(error: Error) -> Result<()> {
     let fail = move || fail_this_time(error.clone());
     record(fail.clone());
@@ -189,7 +189,7 @@ pub fn transaction<T>(owner: &Owner, body: impl FnOnce() -> Result<T>) -> Result
     outcome
 }
 
-/// A transaction inside another, which takes effect on its own, whatever becomes of that.
+/// A transaction inside another, which commits on its own even if the outer one later fails.
 pub(crate) struct Independent {
     open: Option<Open>,
     outer: Vec<Level>,
@@ -203,8 +203,8 @@ impl Independent {
         Ok(independent)
     }
 
-    /// After a clash, it joins the transaction around it and dooms that. What it registered stays
-    /// in sight until then, for the initialisers that are still to run.
+    /// Commits it. After a clash, it merges into the outer transaction instead, and makes that
+    /// fail. Its registrations stay visible until then, for the initialisers that are still to run.
     pub(crate) fn end(mut self) {
         let Some(open) = self.open.take() else { return };
         if check().is_err() {
@@ -226,7 +226,7 @@ impl Drop for Independent {
     }
 }
 
-/// Fails if this thread's innermost transaction is bound to.
+/// Fails with the errors that this thread's innermost transaction has recorded, if there are any.
 pub(crate) fn check() -> Result<()> {
     const SHOWN: usize = 8;
     let mut failures =
@@ -255,7 +255,7 @@ impl Open {
             RuntimeError,
             "loads are nested deeper than the limit of {MAX_NESTING}"
         );
-        // A journal cannot say that an initialiser loaded or removed something else.
+        // An initialiser that loads or removes something else cannot be replayed from a journal.
         self::owner().iter().for_each(Owner::forget_journal);
         let level = Level {
             owner: owner.clone(),
@@ -305,7 +305,7 @@ impl Drop for Open {
 }
 
 impl Level {
-    /// Every value that this displaces from the view is still held by an edit or by the table.
+    /// Merges an inner level. No deleter runs, as an edit or the table holds each displaced value.
     fn absorb(&mut self, inner: &mut Level) {
         self.edits.append(&mut inner.edits);
         self.type_edits.append(&mut inner.type_edits);

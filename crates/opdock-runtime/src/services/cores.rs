@@ -33,7 +33,7 @@ pub(super) fn threads() -> Vec<libc::pid_t> {
 }
 
 impl Cores {
-    /// None, if the thread has ended.
+    /// The cores that a thread may run on. The set is empty if the thread has ended.
     fn of(thread: libc::pid_t) -> Self {
         let mut cores = Self([0; _]);
         // SAFETY: the set has the size that is given.
@@ -67,7 +67,7 @@ impl Cores {
             for core in bound.into_iter().filter(|core| *core < MAX_CORES) {
                 cores.0[core / WORD] |= 1 << (core % WORD);
             }
-            // It may use only some. The others are known if it had the whole cpuset.
+            // It may bind to only some cores. If it counted the whole cpuset, the process has that.
             if had > cores.count() {
                 Self([c_ulong::MAX; _]).apply();
                 let cpuset = Self::of(THIS_THREAD);

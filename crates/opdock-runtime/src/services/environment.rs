@@ -44,7 +44,7 @@ impl Hook {
     /// # Safety
     /// `F` is the type of function pointer that is installed here.
     unsafe fn get<F>(&self) -> Option<F> {
-        // SAFETY: the caller's promise, and null is `None`.
+        // SAFETY: `F` is the installed function pointer's type, and null is `None` for such a type.
         unsafe { std::mem::transmute_copy(&self.0.load(Ordering::Acquire)) }
     }
 }
@@ -63,7 +63,7 @@ pub(crate) fn set_allocator(
 }
 
 fn chosen_allocator() -> Option<DLPackManagedTensorAllocator> {
-    // SAFETY: only `set_allocator` installs this hook.
+    // SAFETY: only `set_allocator` installs this hook, with a `DLPackManagedTensorAllocator`.
     ALLOCATOR.get().or_else(|| unsafe { GLOBAL_ALLOCATOR.get() })
 }
 
@@ -98,7 +98,7 @@ unsafe extern "C" fn default_allocator(
     context: *mut c_void,
     set_error: DLPackSetError,
 ) -> c_int {
-    // SAFETY: these are the arguments of a DLPack allocator.
+    // SAFETY: DLPack passes a valid prototype, a writable `out`, and `set_error`'s own context.
     unsafe { answer_allocation(prototype, out, context, set_error, allocate_by_default) }
 }
 
@@ -136,7 +136,7 @@ pub(crate) fn allocate(prototype: &TensorRef) -> Result<Tensor> {
         kind: *const c_char,
         message: *const c_char,
     ) {
-        // SAFETY: the allocator passes back the slot below, with two C strings.
+        // SAFETY: `slot` is `allocate`'s `error`, and the allocator passes two C strings.
         unsafe {
             let [kind, message] = [kind, message].map(|text| crate::entry::c_text(text));
             *slot.cast::<Option<Error>>() = Some(Error::from_parts(kind, message, b"", None, None));
@@ -147,7 +147,7 @@ pub(crate) fn allocate(prototype: &TensorRef) -> Result<Tensor> {
     };
     let (mut raw, mut managed, mut error) =
         (*prototype.as_raw(), std::ptr::null_mut(), None::<Error>);
-    // SAFETY: whoever set the allocator vouched for it, and what it returns is new memory.
+    // SAFETY: setting an allocator requires one that keeps to DLPack, and returns new memory.
     unsafe {
         if allocator(&mut raw, &mut managed, (&raw mut error).cast(), keep_error) != 0 {
             return Err(error
@@ -175,7 +175,7 @@ pub(crate) unsafe fn register_python_function(name: &[u8], function: *mut c_void
 
 /// Not zero if the host language has an interrupt pending.
 pub(crate) fn check_signals() -> c_int {
-    // SAFETY: the contract of `register_python_function`.
+    // SAFETY: each hook is Python's function of that name and type, and `check` runs with the GIL.
     unsafe {
         let (Some(check), Some(take), Some(release)) = (
             CHECK_SIGNALS.get::<unsafe extern "C" fn() -> c_int>(),

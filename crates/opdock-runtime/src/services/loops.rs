@@ -40,7 +40,7 @@ unsafe extern "C" fn task(_: c_int, group: *mut TVMParallelGroupEnv, shared: *mu
     // SAFETY: the pool passes its group, and the `Loop` that outlives the launch.
     let (threads, shared) = unsafe { ((*group).num_task, &*shared.cast::<Loop>()) };
     while let Some((begin, end)) = shared.claim(threads.into()) {
-        // SAFETY: the caller of `parallel_for` vouches for the body on any range below the count.
+        // SAFETY: `parallel_for`'s caller lets any thread run the body on a range below the count.
         if unsafe { (shared.body)(begin, end, shared.data) } != 0 {
             shared.next.store(shared.count, Relaxed);
             return -1;

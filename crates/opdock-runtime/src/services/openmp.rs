@@ -1,4 +1,4 @@
-//! The OpenMP runtimes in the process: which cores they know of, and keeping them usable after `fork`.
+//! The process's OpenMP runtimes: which cores they know of, and keeping them usable after `fork`.
 
 use libloading::os::unix::Library;
 use std::cell::RefCell;
@@ -39,12 +39,12 @@ impl Runtime {
         paths().into_iter().flat_map(open).map(Self)
     }
 
-    /// Those that may have pinned a thread.
+    /// The loaded runtimes that may have pinned a thread.
     pub(super) fn binding() -> Vec<Self> {
         const REQUESTS: [&str; 4] =
             ["OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"];
         let (mut gnu, llvm): (Vec<_>, Vec<_>) = Self::all().partition(Self::is_gnu);
-        // A question starts LLVM's runtime, and starting a second copy of it ends the process.
+        // Any query initialises LLVM's runtime, and initialising a second copy of it aborts.
         if llvm.len() == 1 && REQUESTS.iter().any(|name| std::env::var_os(name).is_some()) {
             gnu.extend(llvm);
         }
@@ -54,7 +54,7 @@ impl Runtime {
     /// # Safety
     /// `F` is the function's type.
     unsafe fn function<F: Copy>(&self, name: &CStr) -> Option<F> {
-        // SAFETY: the caller gives the symbol's type.
+        // SAFETY: the caller makes `F` the type of the function `name`.
         unsafe { self.0.get::<F>(name.to_bytes_with_nul()) }.ok().map(|function| *function)
     }
 
@@ -84,7 +84,7 @@ impl Runtime {
 
     /// Ends the calling thread's team, if it can. The next parallel region starts another.
     fn pause(&self) -> bool {
-        // SAFETY: the type is OpenMP's.
+        // SAFETY: OpenMP declares `int omp_pause_resource_all(omp_pause_resource_t)`.
         let pause =
             unsafe { self.function::<extern "C" fn(c_int) -> c_int>(c"omp_pause_resource_all") };
         pause.is_some_and(|pause| pause(PAUSE_SOFT) == 0)
@@ -105,7 +105,7 @@ pub(super) fn watch_forks() {
         let may_have_team =
             |runtime: &Runtime| runtime.is_gnu() && super::cores::threads().len() > 1;
         for runtime in Runtime::all().filter(may_have_team).filter(|runtime| !runtime.pause()) {
-            // SAFETY: the type is OpenMP's.
+            // SAFETY: OpenMP declares `void omp_set_max_active_levels(int)`.
             if let Some(set_levels) = unsafe { runtime.function(c"omp_set_max_active_levels") } {
                 _ = UNPAUSED.try_with(|all| all.borrow_mut().push((set_levels, runtime)));
             }
@@ -122,6 +122,6 @@ pub(super) fn watch_forks() {
         }
     }
 
-    // SAFETY: the handlers live as long as this binary, which the C library knows to watch.
+    // SAFETY: the handlers are in this binary, and the C library drops them if it is unloaded.
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }

@@ -56,7 +56,7 @@ pub(super) fn threads_here() -> usize {
     THREAD_LIMIT.get().min(parallel_threads())
 }
 
-/// Polls for a moment, and then calls `rest` between looks.
+/// Spins until `done` for up to `POLL_TIME`, and after that calls `rest` between checks.
 fn wait_until(done: impl Fn() -> bool, rest: impl Fn()) {
     let mut since = None;
     for round in 1_u32.. {
@@ -85,14 +85,14 @@ pub(crate) struct Group {
     error: Mutex<Option<Error>>,
 }
 
-// SAFETY: whoever launches a task vouches that many threads may run it on its data.
+// SAFETY: `launch` requires that several threads may run `task` on `data` at once.
 unsafe impl Sync for Group {}
 
 impl Group {
     fn run(&self, index: usize) {
         let sync_handle = std::ptr::from_ref(self).cast_mut().cast();
         let mut env = TVMParallelGroupEnv { sync_handle, num_task: self.size as i32 };
-        // SAFETY: the contract of `launch`.
+        // SAFETY: `launch` requires that any thread may run `task` on `data`, and `env` is live.
         if let Err(error) = status(unsafe { (self.task)(index as c_int, &mut env, self.data) }) {
             self.abandon(error);
         }
@@ -187,7 +187,7 @@ impl Pool {
         })
     }
 
-    /// As many as could be started.
+    /// Starts the workers on first use. There are fewer if the system refuses a thread.
     fn workers(&'static self) -> &'static [&'static Worker] {
         let start = |index| {
             let worker: &Worker = Box::leak(Box::default());

@@ -1,4 +1,4 @@
-//! Starts the threads of a parallel launch, so that they owe nothing to the thread that starts them.
+//! Starts the threads of a parallel launch, so that they inherit no settings from their starter.
 
 #[cfg(target_os = "linux")]
 use super::cores::Cores;
@@ -7,7 +7,7 @@ use std::thread;
 /// Rust's default.
 const SMALLEST_STACK: usize = 2 << 20;
 
-/// What the process has for its threads.
+/// The cores that the process's threads may use.
 pub(super) struct Setting {
     /// How many can run at once.
     pub(super) parallelism: usize,
@@ -31,7 +31,7 @@ impl Setting {
         Self { parallelism, cores }
     }
 
-    /// Replaces all that a new thread has inherited.
+    /// Resets this thread's inherited cores, floating-point state, signal mask and priority.
     pub(super) fn adopt(&self) {
         self.cores.apply();
         reset_floating_point();
@@ -73,7 +73,7 @@ fn reset_floating_point() {
     unsafe { fesetenv(std::ptr::without_provenance(usize::MAX)) };
 }
 
-/// Leaves the process's signals to its own threads, but not a task's faults or a profiler's ticks.
+/// Blocks signals, so that the host's threads get them, except for faults and a profiler's ticks.
 #[cfg(target_os = "linux")]
 fn block_signals() {
     use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP};

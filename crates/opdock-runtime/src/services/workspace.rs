@@ -9,7 +9,7 @@ use std::alloc::{Layout, alloc, dealloc};
 use std::ptr::NonNull;
 use std::sync::Mutex;
 
-/// A block's size is kept in the first of these bytes, before the caller's part.
+/// Also the size of a block's header, which holds its `Layout` and precedes the caller's part.
 const ALIGNMENT: usize = 64;
 const MAX_IDLE_BLOCKS: usize = 16;
 const MAX_IDLE_BYTES: usize = 256 << 20;
@@ -56,7 +56,7 @@ pub(crate) fn allocate(bytes: usize) -> Result<*mut c_void> {
 /// `space` is null, or came from [`allocate`] and is not used again.
 pub(crate) unsafe fn free(space: *mut c_void) {
     let Some(space) = NonNull::new(space.cast::<u8>()) else { return };
-    // SAFETY: the caller's promise.
+    // SAFETY: `space` came from `allocate`, which put the block's layout `ALIGNMENT` bytes earlier.
     let block = unsafe { Block(space.sub(ALIGNMENT), space.sub(ALIGNMENT).cast().read()) };
     IDLE.with(|idle| {
         let mut idle = idle.borrow_mut();
@@ -85,7 +85,7 @@ pub(crate) fn allocate_on(device: Device, bytes: usize) -> Result<*mut c_void> {
 /// Frees `space` if it came from [`allocate_on`], and says whether it did.
 pub(crate) fn free_on(device: Device, space: *mut c_void) -> bool {
     let is_it = |tensor: &mut Tensor| tensor.device() == device && tensor.as_raw().data == space;
-    // Its own statement, so that the backend, which may wait for queued work, runs outside the lock.
+    // A separate statement, so that freeing, which may wait for queued work, runs outside the lock.
     let tensor = lock(&ON_DEVICES).extract_if(.., is_it).next();
     tensor.is_some()
 }

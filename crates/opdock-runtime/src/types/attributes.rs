@@ -16,7 +16,7 @@ pub(super) struct Column {
     raw: *const TVMFFITypeAttrColumn,
     cells: Published<TVMFFIAny>,
     pub(super) owners: BTreeMap<i32, Owner>,
-    /// The values that opdock starts with. They have no owner, and so give way to any other.
+    /// The built-in values. They have no owner, so any other registration overrides them.
     built_in: BTreeMap<i32, TVMFFIAny>,
 }
 
@@ -65,7 +65,7 @@ impl Column {
     /// Empties a cell, or gives it back the value that it started with.
     pub(super) fn withdraw(&mut self, index: i32, kept: &mut Kept) {
         self.owners.remove(&index);
-        // Only the tag changes, so the value can go and return for ever in the same column.
+        // Only the tag changes, so withdrawing and restoring a value never copies the column.
         let old = self.cells.items().get(index as usize).unwrap_or(&TVMFFIAny::NONE);
         let empty = TVMFFIAny { v_uint64: old.v_uint64, ..TVMFFIAny::NONE };
         self.write(index, self.built_in.get(&index).copied().unwrap_or(empty), kept);
@@ -136,7 +136,7 @@ pub(crate) fn set_attribute(index: i32, name: &[u8], value: &Value) -> Result<()
     Ok(())
 }
 
-/// Whether a cell still has the value that this transaction's owner gave it in an earlier one.
+/// Whether a cell still has the value that this owner gave it in an earlier transaction.
 fn is_left_over(index: i32, name: &[u8]) -> bool {
     let holder = store().columns.get(name).and_then(|column| column.owners.get(&index).cloned());
     holder == transactions::owner()

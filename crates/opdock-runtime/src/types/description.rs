@@ -7,7 +7,7 @@ use opdock_abi::*;
 use opdock_core::{Result, Value, ensure};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-/// The right to change one `TVMFFITypeInfo`.
+/// The only writer of one `TVMFFITypeInfo`.
 pub(crate) struct Description {
     info: *mut TVMFFITypeInfo,
     fields: Published<TVMFFIFieldInfo>,
@@ -107,7 +107,7 @@ unsafe impl Sync for Part {}
 /// The pointers in `field` are valid, and its functions and offset suit the type.
 pub(crate) unsafe fn add_field(index: i32, field: &TVMFFIFieldInfo) -> Result<()> {
     let mut field = *field;
-    // SAFETY: the caller vouches for the field's texts, default and setter.
+    // SAFETY: the caller keeps the field's texts, default and setter valid during the call.
     unsafe {
         let kept = &mut store().kept;
         for text in [&mut field.name, &mut field.doc, &mut field.metadata] {
@@ -129,7 +129,7 @@ pub(crate) unsafe fn add_field(index: i32, field: &TVMFFIFieldInfo) -> Result<()
 /// The pointers in `method` are valid.
 pub(crate) unsafe fn add_method(index: i32, method: &TVMFFIMethodInfo) -> Result<()> {
     let mut method = *method;
-    // SAFETY: the caller vouches for the method's texts and function.
+    // SAFETY: the caller keeps the method's texts and function valid during the call.
     unsafe {
         let kept = &mut store().kept;
         for text in [&mut method.name, &mut method.doc, &mut method.metadata] {
@@ -143,7 +143,7 @@ pub(crate) unsafe fn add_method(index: i32, method: &TVMFFIMethodInfo) -> Result
 /// # Safety
 /// The pointers in `metadata` are valid, and its creator makes objects of the type.
 pub(crate) unsafe fn set_metadata(index: i32, metadata: &TVMFFITypeMetadata) -> Result<()> {
-    // SAFETY: the caller vouches for the text, and the copy is never freed.
+    // SAFETY: the caller keeps `doc` valid during the call, and the copy is never freed.
     let copy = unsafe {
         let kept = &mut store().kept;
         let doc = kept.text(metadata.doc.as_slice());

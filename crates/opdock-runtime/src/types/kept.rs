@@ -49,7 +49,7 @@ pub(super) struct Published<T> {
 
 impl<T: Copy> Published<T> {
     /// # Safety
-    /// The two places live for ever, say "empty", and are written only through the result.
+    /// Both places live for ever, hold a count of zero, and are written only through the result.
     pub(super) unsafe fn new(pointer: *mut *const T, count: *mut i32) -> Self {
         Self { pointer, count, storage: std::ptr::null_mut(), len: 0, capacity: 0 }
     }
@@ -70,7 +70,7 @@ impl<T: Copy> Published<T> {
 
     fn publish(&mut self, len: usize) {
         self.len = len;
-        // SAFETY: the contract of `new`.
+        // SAFETY: `new` requires that both places live for ever, and that only `self` writes them.
         unsafe {
             AtomicPtr::from_ptr(self.pointer.cast()).store(self.storage, Ordering::Release);
             AtomicI32::from_ptr(self.count).store(len as i32, Ordering::Release);

@@ -1,7 +1,7 @@
 //! The type table: an index for each key, and the descriptions and attributes that go with it.
 //!
-//! An index is never taken back, since objects carry it. Whether a key can be looked up is the
-//! registry's business, so keys come and go with their libraries.
+//! An index is never reused, since objects carry it. The registry decides whether a key can be
+//! looked up, so keys come and go with their libraries.
 
 mod attributes;
 mod description;
@@ -25,7 +25,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
-/// Untouched pages of the table cost nothing.
+/// The size of `INFOS`, whose untouched pages cost no memory.
 const MAX_TYPES: usize = 1 << 20;
 
 /// Users store structural hashes, so a key hashes as it does under the reference on Linux.
@@ -41,7 +41,7 @@ struct Record {
     spare_indices: Range<i32>,
     description: Description,
     described_by: Option<Owner>,
-    /// Whether that description is one that opdock starts with.
+    /// Whether the description is a built-in one, which any other may override.
     is_built_in: bool,
 }
 

@@ -43,7 +43,7 @@ pub(super) fn describe(index: i32, part: Part) -> Result<()> {
     add(index, part)
 }
 
-/// Whether a type still has the description that this transaction's owner gave it in an earlier one.
+/// Whether a type still has the description that this owner gave it in an earlier transaction.
 fn is_left_over(wanted: i32) -> bool {
     let is_begun = |edit: &Staged| {
         matches!(edit, Staged::FirstDescription { index } if *index == wanted).then_some(())
@@ -64,7 +64,7 @@ fn add(index: i32, part: Part) -> Result<()> {
         (record.described_by, record.is_built_in) = (Some(owner.clone()), is_starting());
         transactions::with_type_edits(|edits| edits.push(Staged::FirstDescription { index }));
     }
-    // Outside a transaction, the size is all that can be compared before our description gives way.
+    // Outside a transaction, only the size is checked before a built-in description is replaced.
     if let Part::Metadata(metadata) = part
         && owner.is_host()
         && record.is_built_in
@@ -142,7 +142,7 @@ impl Store {
         leaving.iter().for_each(|owner| self.withdraw_attributes(owner));
     }
 
-    /// Those of the owner's own types stay, because objects of those types may still exist.
+    /// Removes `owner`'s attributes, except on its own types, whose objects may still exist.
     fn withdraw_attributes(&mut self, owner: &Owner) {
         let is_foreign = |index: &i32| self.records[index].described_by.as_ref() != Some(owner);
         for column in self.columns.values_mut() {

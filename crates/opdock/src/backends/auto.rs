@@ -25,13 +25,14 @@ fn rank(name: &str) -> u8 {
 
 impl Manager {
     /// Tries `cuda`, then other backends by name, then `opencl`, then `cpu`. One whose device is
-    /// only this processor gives way to `cpu`. Those after the first that works are not loaded.
+    /// only this processor is skipped for `cpu`. Those after the first that works are not loaded.
+    /// Fails only if `cpu` fails too.
     ///
     /// # Safety
     /// As for [`Manager::create`].
     pub unsafe fn auto(&self) -> Result<Choice> {
         let try_one = |name: &str| {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller trusts the backend files in the folders that are searched.
             let backend = unsafe { self.open(name) }?;
             let is_processor = backend.info()?.get::<String>("type").is_some_and(|it| it == "cpu");
             let reason = "its device is this processor, which `cpu` uses directly";

@@ -73,13 +73,13 @@ unsafe impl Backend for Cpu {
 
     unsafe fn free(&self, data: *mut c_void, bytes: usize) {
         if let Some(layout) = layout(bytes) {
-            // SAFETY: the caller's promise.
+            // SAFETY: `allocate(bytes)` made `data` with this layout, and it is not used again.
             unsafe { dealloc(data.cast(), layout) }
         }
     }
 
     unsafe fn copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: both are contiguous on the CPU, equal in size and disjoint; `to` is writable.
         unsafe { to.data_ptr().copy_from_nonoverlapping(from.data_ptr(), from.byte_len()) };
         Ok(())
     }

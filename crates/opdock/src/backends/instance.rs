@@ -76,6 +76,7 @@ impl Instance {
     }
 
     /// Whether the op has a kernel for this device, for some dtype, and the backend accepts it.
+    /// Fails if the backend does, or a kernel depends on a GPU architecture that is unknown.
     pub fn supports(&self, op: &Op) -> Result<bool> {
         let device = self.handle.device();
         for target in op.targets().filter(|it| it.device.kind() == device.kind()) {

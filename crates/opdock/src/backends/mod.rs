@@ -23,12 +23,13 @@ pub use opdock_backend::*;
 
 use crate::Result;
 
-/// Creates a backend from `name[:options]` or `auto`, looking in the usual folders.
+/// Creates a backend from `name[:options]` or `auto`, looking in the usual folders. Fails if there
+/// is none of that name, its file does not load, or it refuses the options or finds no device.
 ///
 /// # Safety
 /// As for [`Manager::create`].
 pub unsafe fn create(config: &str) -> Result<Instance> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller trusts the backend files in the usual folders.
     unsafe { Manager::new().create(config) }
 }
 

@@ -19,7 +19,7 @@ pub(super) fn folders(given: &[PathBuf]) -> Vec<PathBuf> {
     let own = [above(1).map(Path::to_owned), above(2).map(|prefix| prefix.join("lib"))];
     let all = given.iter().cloned().chain(std::env::split_paths(&variable));
     let mut folders = Vec::new();
-    // An empty entry, as in `:/opt/lib`, has no absolute form, so it never means the working folder.
+    // An empty entry, as in `:/opt/lib`, has no absolute form, so it is never the working folder.
     for folder in all.chain(own.into_iter().flatten()).flat_map(std::path::absolute) {
         if !folders.contains(&folder) {
             folders.push(folder);

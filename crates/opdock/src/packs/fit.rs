@@ -10,13 +10,13 @@ use std::ffi::{c_int, c_uint};
 type Version = (u32, u32);
 
 const TVM_FFI: Version = (0, 1);
-/// The newest whose headers the stand-in follows.
+/// The newest PyTorch whose headers the stand-in follows.
 const PYTORCH: Version = (2, 16);
 
-/// The greatest wins: the newest CUDA, then TVM FFI, then the newest ABI.
+/// The greatest wins: the newest CUDA, then TVM FFI over PyTorch, then the newest ABI.
 pub(super) type Rank = (Option<Version>, bool, Version);
 
-/// Reads `2.11`, or `211` with so many digits for the major number.
+/// Reads `2.11`, or `211`, whose first `major_digits` digits are the major number.
 fn version(text: &str, major_digits: usize) -> Option<Version> {
     let (major, minor) = text.split_once('.').or_else(|| text.split_at_checked(major_digits))?;
     Some((major.parse().ok()?, minor.parse().ok()?))
@@ -60,7 +60,7 @@ fn ask_driver() -> Option<(Version, Version)> {
     (statuses == [0; 5]).then_some(((cuda / 1000, cuda % 1000 / 10), (major, minor)))
 }
 
-/// The driver is asked only if a variant needs it.
+/// This machine's CUDA version and GPU. The driver is asked only if a variant needs it.
 #[derive(Default)]
 pub(super) struct Machine(OnceCell<Option<(Version, Version)>>);
 

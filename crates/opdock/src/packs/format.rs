@@ -64,12 +64,12 @@ pub struct Own {
     pub entry: String,
 }
 
-/// A SHA-256 as a user pins it.
+/// The SHA-256 of `bytes` in hex, which is the form in which a user pins it.
 pub fn sha256_hex(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-/// Gives the file's SHA-256 too. `format_at` is a JSON pointer.
+/// Parses a JSON file, and gives its SHA-256 too. `format_at` is the JSON pointer to its format.
 fn read<T: DeserializeOwned>(path: &Path, format_at: &str) -> Result<(T, String)> {
     let read = || {
         let file = path.metadata()?;

@@ -24,7 +24,7 @@ pub struct Pack {
     builds: PathBuf,
     /// By name, with the SHA-256 that the index has for each one's metadata.
     variants: BTreeMap<String, Option<String>>,
-    /// That of the index.
+    /// The SHA-256 of the index, if there is one.
     sha256: Option<String>,
 }
 
@@ -36,10 +36,8 @@ fn variant_names(builds: &Path) -> impl Iterator<Item = String> {
 
 impl Pack {
     /// Reads a pack's index. `path` may also be its `build` folder, or the folder of one variant,
-    /// which is then taken whether it fits or not.
-    ///
-    /// # Errors
-    /// If it is no pack, or its index is damaged or from a newer opdock.
+    /// which is then taken whether it fits or not. Fails if it is no pack, or its index is damaged
+    /// or from a newer opdock.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let root = path.as_ref().canonicalize()?;
         let only = root.file_name().filter(|_| root.join(METADATA).exists());
@@ -82,10 +80,8 @@ impl Pack {
         !self.builds.starts_with(&self.root)
     }
 
-    /// The variant of this name, with each of its files checked.
-    ///
-    /// # Errors
-    /// If it has no such variant, or a file is missing, changed or outside the pack.
+    /// The variant of this name, with each of its files checked. Fails with a `LookupError` if
+    /// there is none, and otherwise if a file is missing, changed or outside the pack.
     pub fn variant(&self, name: &str) -> Result<Variant> {
         let listed = self.variants.get(name);
         let listed = listed.ok_or_else(|| error!(LookupError, "it has no variant `{name}`"))?;
@@ -93,10 +89,8 @@ impl Pack {
     }
 
     /// The variant that suits this machine best, with each of its files checked. One for the GPU
-    /// comes before one for the CPU.
-    ///
-    /// # Errors
-    /// If none fits, with the reason for each. If the best is damaged, no other takes its place.
+    /// comes before one for the CPU. Fails with an `OSError` that gives the reason for each if none
+    /// fits. Fails if the best is damaged, and does not try another.
     pub fn best(&self) -> Result<Variant> {
         let (mut best, mut refusal) =
             (None, error!(OSError, "the pack has no variant for this machine"));
@@ -124,7 +118,7 @@ impl Pack {
             path.display()
         );
         let real = path.canonicalize().context(|| path.display().to_string())?;
-        // That cache has <cache>/<repository>/snapshots/<revision>/build, and `blobs` for the files.
+        // That cache has <cache>/<repository>/snapshots/<revision>/build, with files in `blobs`.
         let snapshots = self.root.ancestors().take(4).find(|it| it.ends_with("snapshots"));
         let in_cache = snapshots.and_then(|it| real.strip_prefix(it.ancestors().nth(2)?).ok());
         let is_blob = in_cache.is_some_and(|it| it.iter().take(2).any(|part| part == "blobs"));

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Debug)]
 pub struct Variant {
     folder: PathBuf,
-    /// The same, from the folder by which the pack was named.
+    /// The same folder, relative to the one by which the pack was named.
     within_pack: PathBuf,
     metadata: Metadata,
     /// The SHA-256 of each file in hex, by its path in the folder.
@@ -67,7 +67,7 @@ fn digests(path: &Path, algorithm: &str) -> Result<(String, String)> {
 }
 
 impl Variant {
-    /// `listed` is what the index has for it.
+    /// `listed` is the SHA-256 that the index has for its metadata.
     pub(super) fn open(pack: &Pack, name: &str, listed: Option<&str>) -> Result<Self> {
         let folder = pack.builds.join(name);
         let path = folder.join(METADATA);
@@ -155,10 +155,8 @@ impl Variant {
         self.files.keys().map(PathBuf::as_path)
     }
 
-    /// Its manifest or, if it has none, its library.
-    ///
-    /// # Errors
-    /// If it is another tool's, and has no library or several.
+    /// Its manifest or, if it has none, its library. Fails with a `ValueError` if that was not
+    /// packed, or if another tool wrote the variant, and it has no library or several.
     pub fn entry(&self) -> Result<PathBuf> {
         if let Some(own) = &self.metadata.opdock {
             let entry = self.folder.join(&own.entry);
@@ -180,10 +178,8 @@ impl Variant {
         }
     }
 
-    /// The SHA-256 that one of its files must have.
-    ///
-    /// # Errors
-    /// If `path` is not that of a file which was packed.
+    /// The SHA-256 that one of its files must have. Fails with a `ValueError` if `path` was not
+    /// packed.
     pub fn sha256_of(&self, path: &Path) -> Result<&str> {
         let listed = path.strip_prefix(&self.folder).ok().and_then(|it| self.files.get(it));
         listed.map(String::as_str).ok_or_else(|| {

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 
 pub(super) struct Build {
     pub(super) plugin: Plugin,
-    /// What it was installed by, and with.
+    /// The path and the options that it was installed with.
     pub(super) named: PathBuf,
     pub(super) options: InstallOptions,
     /// The position of its path among the plugin's.
@@ -31,7 +31,7 @@ pub(super) struct Build {
     /// Owns the ops and the build's own global.
     owner: Owner,
     functions: HashMap<String, Function>,
-    /// Those that workers have been asked for.
+    /// The functions that have been looked up in workers so far.
     found: Mutex<HashMap<String, Function>>,
 }
 
@@ -42,7 +42,7 @@ impl Callable for HeldBuild {
     }
 }
 
-/// Its ops may be kept for long, and are seldom called again.
+/// Retires its workers, since its ops may be kept for long and are seldom called again.
 impl Drop for Build {
     fn drop(&mut self) {
         self.pool.iter().for_each(Pool::retire);
@@ -62,7 +62,7 @@ fn check_free(name: &str) -> Result<()> {
 }
 
 impl Build {
-    /// Loads and registers a build, inside `owner`'s transaction. It may be a new one of `plugin`.
+    /// Loads and registers a build in `owner`'s transaction. `plugin` is the one it upgrades.
     ///
     /// # Safety
     /// As for `InstallOptions::install`.
@@ -73,7 +73,7 @@ impl Build {
         plugin: Option<&Plugin>,
     ) -> Result<HeldBuild> {
         let (named, pool) = (located.named.clone(), options.isolation.pool()?);
-        // SAFETY: this function's contract is the same.
+        // SAFETY: the caller trusts the plugin's libraries, and what its manifest says of them.
         let Contents { name, version, ops: declared, sha256, main, files } = unsafe {
             Contents::load(located, options, pool.as_ref(), plugin.map(Plugin::name), check_free)
         }?;

@@ -49,7 +49,7 @@ impl Loaded {
         }
     }
 
-    /// The system's loader reads a support library itself, so that cannot be pinned beforehand.
+    /// Checks its support libraries against the pack, only now, as the system's loader opens those.
     fn check_supports(&self, variant: &Variant) -> Result<()> {
         let in_pack =
             |path: &Path| in_real_folder(path).filter(|it| it.starts_with(variant.folder()));
@@ -75,8 +75,8 @@ impl Loaded {
     }
 }
 
-/// Refuses a kernel whose metadata names too few or too many arguments, or the op's in another order,
-/// or says that it writes an input which is not `mut`.
+/// Refuses a kernel whose metadata names too few or too many arguments, or the op's in another
+/// order, or says that it writes an input which is not `mut`.
 fn check_kernel(
     schema: &Schema,
     args: &[KernelArg],
@@ -125,7 +125,7 @@ impl Libraries<'_> {
     /// # Safety
     /// As for `Module::load`.
     unsafe fn load_file(&self, path: &Path, options: LoadOptions) -> Result<Loaded> {
-        // SAFETY: the caller vouches for the library.
+        // SAFETY: the caller trusts the library's code, whether it runs here or in workers.
         unsafe {
             match self.pool {
                 Some(pool) => pool.load(path, options).map(Loaded::InWorkers),
@@ -147,7 +147,7 @@ impl Libraries<'_> {
         let options = pinned.into_iter().fold(options, LoadOptions::sha256);
         let options = options.for_plugin(self.options.is_reload);
         let options = if self.options.reloadable { options.private_copy(true) } else { options };
-        // SAFETY: the caller vouches for the plugin's libraries.
+        // SAFETY: the caller trusts the code of each of the plugin's libraries.
         let loaded = unsafe { self.load_file(self.options.locate(&path)?, options) }?;
         self.variant.map_or(Ok(()), |variant| loaded.check_supports(variant))?;
         self.loaded.push((path, loaded.clone()));
@@ -167,7 +167,7 @@ impl Libraries<'_> {
         let kernels: Vec<Symbol> = declaration.kernels.iter().map(|(_, it)| it.clone()).collect();
         let find = |symbol: Symbol| {
             let library = match &symbol.library {
-                // SAFETY: the caller vouches for the plugin's libraries.
+                // SAFETY: the caller trusts the code of each library that the manifest names.
                 Some(other) => unsafe { self.load(other, LoadOptions::new()) }?,
                 None => self.loaded[0].1.clone(),
             };
@@ -220,10 +220,10 @@ impl Contents {
         let folder = path.parent().unwrap_or(path);
         let mut libraries = Libraries { folder, options, pool, variant, loaded: Vec::new() };
         for first in &options.first {
-            // SAFETY: the caller vouches for these as for the plugin.
+            // SAFETY: the caller trusts the code of the libraries given to `with_library`.
             unsafe { libraries.load_file(first, LoadOptions::new().global(true)) }?;
         }
-        // SAFETY: the caller vouches for the plugin's libraries.
+        // SAFETY: the caller trusts the code of the plugin's main library.
         let main = unsafe { libraries.load(&main, options.load.clone()) }?;
         let sha256 = variant.map_or_else(|| main.sha256(), |it| Ok(it.sha256()))?.to_owned();
         let manifest = if beside.is_some() { beside } else { main.manifest()? };
@@ -232,7 +232,7 @@ impl Contents {
         let name = name.unwrap_or_else(|| name_of_file(path));
         check_name(&name)?;
         let (version, declared) = manifest.map(|manifest| (manifest.version, manifest.ops)).unzip();
-        // SAFETY: the caller vouches for the plugin's libraries.
+        // SAFETY: the caller trusts the code of each library that the manifest names.
         let ops = declared.into_iter().flatten().map(|it| unsafe { libraries.resolve(it) });
         let ops = ops.collect::<Result<_>>()?;
 

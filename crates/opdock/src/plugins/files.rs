@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 #[doc(hidden)]
 #[derive(Default)]
 pub struct BuildFiles {
-    /// The path of the first of these, through the one that the plugin is installed by.
+    /// The manifest or main library, by way of the installed path, with its links not resolved.
     pub(super) way_to_entry: PathBuf,
     /// The manifest and its bytes, if that is a file.
     pub manifest: Option<(PathBuf, Vec<u8>)>,
@@ -24,7 +24,7 @@ impl BuildFiles {
         (0..self.libraries.len()).filter(move |at| is_first(*at)).map(|at| &self.libraries[at])
     }
 
-    /// The paths that lead to the plugin's next build.
+    /// The paths at which a reload would look for the build's files.
     pub(super) fn paths(&self) -> Vec<PathBuf> {
         let entry = &self.way_to_entry;
         let manifest = self.manifest.iter().map(|(path, _)| path);

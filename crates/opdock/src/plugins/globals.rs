@@ -58,13 +58,13 @@ fn install(call: Call<'_>) -> Result<Plugin> {
     let options = more
         .iter()
         .try_fold(options, |it, (key, value)| set(it, key, value).context(|| format!("`{key}`")))?;
-    // SAFETY: the caller is not safe code, and vouches for the plugin.
+    // SAFETY: safe code is refused, and any other caller trusts the plugin's code and manifest.
     unsafe { options.install(call.arg::<PathBuf>(0)?) }
 }
 
 fn reload(call: Call<'_>) -> Result<Plugin> {
     let plugin = super::get(&call.arg::<String>(0)?)?;
-    // SAFETY: the caller is not safe code, and vouches for the plugin.
+    // SAFETY: safe code is refused, and any other caller trusts the new build and its manifest.
     unsafe { plugin.reload() }.map(|()| plugin)
 }
 
@@ -88,7 +88,8 @@ fn plan(call: Call<'_>) -> Result<Value> {
 
 /// Registers `opdock.InstallPlugin`, `opdock.ListOps` and the other global functions through which
 /// C and C++ manage plugins. A host that uses [`link_symbols!`](crate::link_symbols) has them
-/// already. Others are spared their code unless they call this, once.
+/// already. Other hosts do not link their code unless they call this. Fails if one of the names is
+/// taken, as on a second call.
 pub fn register_globals() -> Result<()> {
     register_unsafe("opdock.InstallPlugin", install)?;
     register_unsafe("opdock.ReloadPlugin", reload)?;

@@ -33,12 +33,12 @@ impl HeldBuild {
         &self.0.ops
     }
 
-    /// One of its ops. The name may leave out the plugin's.
+    /// One of its ops. The name may leave out the plugin's. Fails with a `LookupError` if absent.
     pub fn op(&self, name: &str) -> Result<Op> {
         self.0.op(name)
     }
 
-    /// One of its module's functions.
+    /// One of its module's functions. Fails if it has none of this name.
     pub fn function(&self, name: &str) -> Result<Function> {
         self.0.function(name)
     }

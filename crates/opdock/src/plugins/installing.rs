@@ -1,4 +1,4 @@
-//! Installs a build, alone or in the place of another. A reload and an upgrade are both the latter.
+//! Installs a build, under a new name or in place of another build, as a reload or an upgrade does.
 
 use super::build::Build;
 use super::{HeldBuild, InstallOptions, Located, Plugin};
@@ -18,7 +18,7 @@ fn check_compatible(old: &HeldBuild, new: &HeldBuild) -> Result<()> {
     Ok(())
 }
 
-/// It runs inside `owner`'s transaction, so an error leaves `old` serving.
+/// Withdraws `old` and loads the new build, in `owner`'s transaction, so an error undoes both.
 ///
 /// # Safety
 /// As for `InstallOptions::install`.
@@ -29,7 +29,7 @@ unsafe fn put_in_place(
     old: Option<&HeldBuild>,
 ) -> Result<HeldBuild> {
     old.map(|old| old.0.withdraw()).transpose()?;
-    // SAFETY: this function's contract is the same.
+    // SAFETY: the caller trusts the new build's libraries, and what its manifest says of them.
     let new = unsafe { Build::load(located, options, owner, old.map(|old| &old.0.plugin)) }?;
     old.filter(|_| !options.allows_breaking).map_or(Ok(()), |old| check_compatible(old, &new))?;
     if let Some(check) = &options.check {
@@ -38,7 +38,7 @@ unsafe fn put_in_place(
     Ok(new)
 }
 
-/// Tells the recorder and the log of an install or an upgrade.
+/// Logs an install or an upgrade, and counts it in the metrics.
 fn report(counter: &'static str, done: &str, name: &str, outcome: &Result<HeldBuild>) {
     let (name, label) = match outcome {
         Ok(build) => {
@@ -60,12 +60,11 @@ const UPGRADES: &str = "opdock_upgrades_total";
 impl InstallOptions {
     /// Installs a [pack](crate::packs), a library, or a manifest whose name ends in `.toml`.
     ///
-    /// # Errors
-    /// If it cannot be loaded, fails a [`check`](Self::check), or has a name that is taken. With
-    /// [`replace`](Self::replace), if it would break callers. Nothing has then changed.
+    /// Fails if it cannot be loaded, fails a [`check`](Self::check), or has a name that is taken.
+    /// With [`replace`](Self::replace), fails if it would break callers. Nothing has then changed.
     ///
     /// # Safety
-    /// As for [`Module::load`](crate::Module::load), and the manifest tells the truth about the kernels.
+    /// As for [`Module::load`](crate::Module::load), and the manifest describes the kernels truly.
     pub unsafe fn install(&self, path: impl AsRef<Path>) -> Result<Plugin> {
         let path = path.as_ref();
         let owner = Owner::new(format!("the plugin {}", path.display()));
@@ -80,7 +79,7 @@ impl InstallOptions {
             let old = plugin.map(|it| it.hold()).transpose()?;
             is_upgrade = old.is_some();
             let options = old.as_ref().map_or(self.clone(), |old| self.following(&old.0.options));
-            // SAFETY: the caller vouches for the plugin.
+            // SAFETY: the caller trusts the plugin's libraries, and what its manifest says of them.
             unsafe { put_in_place(located, &options, &owner, old.as_ref()) }
         });
         let outcome = outcome.context(|| format!("cannot install {}", path.display()));
@@ -95,8 +94,8 @@ impl Plugin {
     /// Repeats its latest install, from private copies of the files as they are now, and swaps the
     /// new build for the old in one step.
     ///
-    /// # Errors
-    /// As for an install with [`InstallOptions::replace`]. The old build is then still serving.
+    /// Fails if the plugin has been uninstalled, or if the new build cannot be loaded, fails its
+    /// check or would break callers. The old build is then still serving.
     ///
     /// # Safety
     /// As for [`InstallOptions::install`], of the new build.
@@ -106,7 +105,7 @@ impl Plugin {
             let old = self.hold()?;
             let options = old.0.options.for_reload();
             let located = Located::open(&old.0.named, &options)?;
-            // SAFETY: the caller vouches for the new build.
+            // SAFETY: the caller trusts the new build's libraries, and its manifest's claims.
             unsafe { put_in_place(located, &options, &owner, Some(&old)) }
         });
         let outcome = outcome.context(|| format!("cannot reload the plugin `{}`", self.name()));

@@ -1,4 +1,4 @@
-//! The choices for an isolated plugin, and the workers that they make.
+//! The options of an isolated plugin, and its pool of workers.
 
 use crate::{Result, ensure};
 use std::time::Duration;

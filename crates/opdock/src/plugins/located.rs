@@ -18,7 +18,7 @@ pub struct Located {
     pub variant: Option<Variant>,
 }
 
-/// A link such as `current` may move on, and a build must keep to the folder that it came from.
+/// Resolves the links in `path`'s folder, since one such as `current` may later point elsewhere.
 pub(super) fn in_real_folder(path: &Path) -> Option<PathBuf> {
     let folder = path.parent().filter(|_| cfg!(unix))?.canonicalize().ok()?;
     Some(folder.join(path.file_name()?))
@@ -80,7 +80,7 @@ impl Located {
         named.map_or(self.entry.clone(), |library| self.entry.with_file_name(library))
     }
 
-    /// The way to `entry` through the path that was given, whose links may move on.
+    /// The path of `entry` by way of the path that was given, with its links not resolved.
     pub(super) fn way_to_entry(&self) -> PathBuf {
         let in_pack = |variant: &Variant| {
             let name = self.entry.strip_prefix(variant.folder()).ok()?;
@@ -90,7 +90,8 @@ impl Located {
     }
 }
 
-/// The manifest of a pack, in a `.toml` file, or that a library exports. No code is run.
+/// The manifest of a pack, in a `.toml` file, or that a library exports. No code of the plugin is
+/// run. Fails if a file is unreadable or invalid, or no variant of a pack fits this machine.
 pub fn read_manifest(path: impl AsRef<Path>) -> Result<Option<Manifest>> {
     let path = path.as_ref();
     let located = Located::open(path, &InstallOptions::new());

@@ -7,7 +7,7 @@
 //! // SAFETY: we trust this plugin's code, and that of its later builds.
 //! let plugin = unsafe { opdock::plugins::InstallOptions::new().reloadable(true).install("demo.toml") }?;
 //! let add = plugin.function("add")?;
-//! // SAFETY: as above.
+//! // SAFETY: we trust the code of the new build.
 //! unsafe { plugin.reload() }?;
 //! add.call((1, 2))?; // runs the new build
 //! opdock::plugins::uninstall(plugin.name())?;
@@ -61,7 +61,8 @@ struct Installation {
     paths: boxcar::Vec<PathBuf>,
 }
 
-/// An installed plugin. It follows reloads and upgrades, and its methods fail once it is uninstalled.
+/// An installed plugin. It follows reloads and upgrades. Once it is uninstalled, each method that
+/// returns a `Result` fails with a `LookupError`.
 #[derive(Clone)]
 pub struct Plugin(Arc<Installation>);
 
@@ -86,12 +87,12 @@ impl Plugin {
             .ok_or_else(|| error!(LookupError, "the plugin `{}` has been uninstalled", self.name()))
     }
 
-    /// Its current build, for a request that must not change builds halfway.
+    /// Its current build, for a request that must not change builds halfway. Fails if uninstalled.
     pub fn hold(&self) -> Result<HeldBuild> {
         self.with_build(|build| HeldBuild(build.clone()))
     }
 
-    /// The files of its current build: its manifest, if that is a file, and its libraries.
+    /// Its current build's libraries, and its manifest if that is a file. Fails if uninstalled.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         self.with_build(|build| build.files.paths().iter().map(|it| build.place_of(it)).collect())
     }
@@ -113,38 +114,40 @@ impl Plugin {
         self.with_build(|build| build.pool.is_some()).unwrap_or(false)
     }
 
-    /// The version in its manifest, if it has one.
+    /// The version in its manifest, if it has one. Fails if uninstalled.
     pub fn version(&self) -> Result<Option<String>> {
         self.with_build(|build| build.version.clone())
     }
 
-    /// The module of its current build's main library. An isolated plugin has none here.
+    /// The module of its current build's main library. Fails if it is isolated or uninstalled.
     pub fn module(&self) -> Result<Module> {
         self.with_build(|build| build.module())?
     }
 
-    /// The ops of its current build.
+    /// The ops of its current build. Fails if uninstalled.
     pub fn ops(&self) -> Result<Vec<Op>> {
         self.with_build(|build| build.ops.clone())
     }
 
-    /// One op of its current build. The name may leave out the plugin's.
+    /// One op of its current build. The name may leave out the plugin's. Fails with a `LookupError`
+    /// if there is no such op, or the plugin is uninstalled.
     pub fn op(&self, name: &str) -> Result<Op> {
         self.with_build(|build| build.op(name))?
     }
 
-    /// The globals, types and system-lib symbols that its libraries registered.
+    /// The globals, types and system-lib symbols its libraries registered. Fails if uninstalled.
     pub fn registrations(&self) -> Result<Registrations> {
         self.with_build(|build| build.registrations())
     }
 
-    /// A handle to one of its module's functions, which follows reloads.
+    /// A handle to one of its module's functions, which follows reloads. Fails if there is no such
+    /// function, or the plugin is uninstalled.
     pub fn function(&self, name: &str) -> Result<PluginFunction> {
         let function = PluginFunction { plugin: self.clone(), name: name.to_owned() };
         function.current().map(|_| function)
     }
 
-    /// Returns the libraries that no other plugin uses.
+    /// Uninstalls it, and returns the libraries that no other plugin uses.
     fn remove(&self) -> Result<Vec<opdock_runtime::Library>> {
         let libraries =
             transaction(&Owner::new("uninstalling"), || self.with_build(|it| it.withdraw())?)?;
@@ -167,23 +170,24 @@ pub struct PluginFunction {
 }
 
 impl PluginFunction {
-    /// The function in the current build. It keeps running that build after a reload.
+    /// The function in the current build. It keeps running that build after a reload. Fails if that
+    /// build lacks it, or the plugin is uninstalled.
     pub fn current(&self) -> Result<Function> {
         self.plugin.with_build(|build| build.function(&self.name))?
     }
 
-    /// Like [`Function::call`].
+    /// Like [`Function::call`]. Fails if the function does, or [`current`](Self::current) does.
     pub fn call(&self, args: impl Args) -> Result<Value> {
         self.current()?.call(args)
     }
 }
 
-/// Installs a plugin with the default [`InstallOptions`].
+/// Installs with the default [`InstallOptions`]. Fails if it cannot be loaded or its name is taken.
 ///
 /// # Safety
 /// As for [`InstallOptions::install`].
 pub unsafe fn install(path: impl AsRef<Path>) -> Result<Plugin> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller trusts the plugin's libraries, and what its manifest says of them.
     unsafe { InstallOptions::new().install(path) }
 }
 
@@ -196,7 +200,7 @@ fn plugin_behind(holder: &Function) -> Option<Plugin> {
     Some(holder.callable::<HeldBuild>()?.0.plugin.clone())
 }
 
-/// The plugin of this name. The error lists those that are installed.
+/// The plugin of this name. Fails with a `LookupError` that lists the plugins if there is none.
 pub fn get(name: &str) -> Result<Plugin> {
     find(name).ok_or_else(|| {
         let installed = list().unwrap_or_default();
@@ -208,28 +212,29 @@ pub fn get(name: &str) -> Result<Plugin> {
     })
 }
 
-/// Every installed plugin, sorted by name.
+/// Every installed plugin, sorted by name. Fails only if `opdock.FindGlobals` has been removed.
 pub fn list() -> Result<Vec<Plugin>> {
     Ok(registry::find_all(GLOBAL_PREFIX)?.iter().filter_map(plugin_behind).collect())
 }
 
-/// Reloads the plugin of this name.
+/// Reloads the plugin of this name. Fails if there is none, or if [`Plugin::reload`] fails.
 ///
 /// # Safety
 /// As for [`Plugin::reload`].
 pub unsafe fn reload(name: &str) -> Result<()> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller trusts the new build's libraries, and what its manifest says of them.
     unsafe { get(name)?.reload() }
 }
 
 /// Removes a plugin, its ops, and all that its libraries registered, unless another plugin uses
-/// the same library. Its code stays mapped.
+/// the same library. Its code stays mapped. Fails with a `LookupError` if it is not installed.
 pub fn uninstall(name: &str) -> Result<()> {
     get(name)?.remove().map(drop)
 }
 
 /// Uninstalls a plugin, and asks the system to unmap those libraries of its current build that no
-/// other plugin uses. A plugin that registered a type is refused, and stays installed.
+/// other plugin uses. Fails with a `LookupError` if it is not installed. Fails with a
+/// `RuntimeError` if it registered a type, and it then stays installed.
 ///
 /// # Safety
 /// Nothing points into those libraries any more: no call to them is running, they have no thread
@@ -244,6 +249,6 @@ pub unsafe fn unmap(name: &str) -> Result<()> {
         "cannot unmap the plugin `{name}`: the type table points into it for good, for {}",
         listing(&types)
     );
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller leaves nothing that points into these libraries, and no call running.
     plugin.remove()?.into_iter().try_for_each(|library| unsafe { library.unmap() })
 }

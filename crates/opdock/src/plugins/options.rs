@@ -44,7 +44,7 @@ pub struct InstallOptions {
 }
 
 impl InstallOptions {
-    /// The defaults: the plugin's own name, and a library that is safe from what happens to its file.
+    /// The defaults: the plugin's own name, and a library that survives its file being overwritten.
     pub fn new() -> Self {
         Self::default()
     }
@@ -156,7 +156,7 @@ impl InstallOptions {
     }
 
     pub(super) fn for_reload(&self) -> Self {
-        // To allow one upgrade is not to allow whatever comes after it.
+        // `allow_breaking` on an upgrade covers only that upgrade, not the reloads after it.
         let allows_breaking = self.allows_breaking && !self.has_replaced;
         Self { reloadable: true, is_reload: true, allows_breaking, ..self.clone() }
     }

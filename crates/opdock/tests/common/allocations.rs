@@ -9,16 +9,16 @@ thread_local! {
 
 struct Counting;
 
-// SAFETY: the system's allocator does the work.
+// SAFETY: every block comes from `System` and goes back to it, with the layout unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         COUNT.set(COUNT.get() + 1);
-        // SAFETY: the same contract.
+        // SAFETY: `GlobalAlloc`'s caller passes a layout whose size is not zero.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the same contract.
+        // SAFETY: `block` came from `System.alloc` with this layout.
         unsafe { System.dealloc(block, layout) }
     }
 }

@@ -18,7 +18,7 @@ fn a_new_worker_runs_the_installed_build_until_a_reload() {
     assert_eq!(plugin.files().unwrap(), [path.as_path()]);
 
     put("-DAT_LOAD=\"segv\"");
-    // SAFETY: the build only crashes.
+    // SAFETY: the build is the test's own, and crashes only its worker.
     assert_fails(unsafe { plugin.reload() }, &["SIGSEGV"]);
     assert_eq!((add(&plugin, 0.0).unwrap(), worker(&plugin, 0)), (1.0, old_worker));
     put("-DSTEP=2");

@@ -78,7 +78,7 @@ fn a_support_library_that_calls_the_old_build_stops_a_reload() {
     assert_eq!(call(&plugin, "bump"), 11);
 }
 
-/// A plugin whose version is `number`, which comes from `lib<name>.so` through `lib<name>_outer.so`.
+/// A plugin whose version is `number`, which it gets from `lib<name>.so` via `lib<name>_outer.so`.
 fn layered(builds: &Builds, name: &str, number: i64) -> PathBuf {
     let link = |name: &str| [format!("-l{name}"), "-Wl,-rpath,$ORIGIN".to_owned()];
     let outer = format!("{name}_outer");

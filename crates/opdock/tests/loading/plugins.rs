@@ -67,7 +67,7 @@ fn values_outlive_their_plugin() {
     let token: Object = plugin.function("token").unwrap().call(()).unwrap().get().unwrap();
     let field = TypeInfo::get("reloaded.Token").unwrap().field("version").unwrap();
     let function = registry::get("reloaded.version").unwrap();
-    // SAFETY: it is refused.
+    // SAFETY: the plugin registered a type, so the call fails before it unmaps anything.
     assert_fails(unsafe { plugins::unmap("values") }, &["reloaded.Token"]);
     plugins::uninstall("values").unwrap();
     assert_eq!(field.get(&token).unwrap().get::<i64>().unwrap(), 1);

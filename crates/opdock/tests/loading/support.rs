@@ -71,7 +71,7 @@ pub fn load_with(options: LoadOptions, path: impl AsRef<Path>) -> Result<Module>
 }
 
 pub fn install(name: &str, path: impl AsRef<Path>) -> Result<Plugin> {
-    // SAFETY: as above.
+    // SAFETY: the tests install only their own fixtures.
     unsafe { InstallOptions::new().name(name).reloadable(true).install(path) }
 }
 
@@ -81,7 +81,7 @@ pub fn install_plainly(name: &str, path: impl AsRef<Path>) -> Result<Plugin> {
 }
 
 pub fn reload(plugin: &Plugin) -> Result<()> {
-    // SAFETY: as above.
+    // SAFETY: each new build is one of the tests' own fixtures.
     unsafe { plugin.reload() }
 }
 

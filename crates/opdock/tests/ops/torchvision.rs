@@ -88,7 +88,7 @@ fn installed_its_operators_are_ops_through_a_reload() {
         (plugin.name(), plugin.op("nms").unwrap().schema().to_string()),
         ("torchvision", schema.into())
     );
-    // SAFETY: it is the same file.
+    // SAFETY: the tests trust torchvision, whose file has not changed.
     unsafe { plugin.reload() }.unwrap();
     let nms = opdock::ops::get("torchvision.nms").unwrap();
     assert_eq!(

@@ -75,7 +75,7 @@ fn the_allocator_is_the_threads_then_the_global_one_then_ours() -> Result<()> {
     assert_eq!(here_and_elsewhere(), (0, 0));
     assert_fails(allocate(2, Device::new(7, 0)), &["vulkan:0", "no allocator"]);
     assert_fails(allocate(-1, Device::CPU), &["negative"]);
-    // SAFETY: it takes no arguments.
+    // SAFETY: the function takes no arguments, and only reads the current allocator.
     let default = unsafe { TVMFFIEnvGetDLPackManagedTensorAllocator() };
 
     assert!(set(Some(sevens), 0)?.is_none());
@@ -118,7 +118,7 @@ fn a_handle_is_initialised_once_and_again_after_a_failure() -> Result<()> {
         }
     });
     for _ in 0..2 {
-        // SAFETY: as above.
+        // SAFETY: the slot is a static, and `deinit` does not dereference the handle.
         unsafe { c!(TVMFFIHandleDeinitOnce(SLOT.as_ptr(), Some(deinit))) }?;
     }
     assert_eq!((RUNS.load(SeqCst), RELEASED.load(SeqCst), SLOT.load(SeqCst)), (2, 101, null_mut()));

@@ -22,7 +22,7 @@ impl Task {
     }
 
     fn barrier(&self) -> Result<()> {
-        // SAFETY: as above.
+        // SAFETY: `group` is the one that the launch gave this task, and outlives it.
         unsafe { c!(TVMBackendParallelBarrier(self.index as c_int, self.group)) }
     }
 }
@@ -33,7 +33,7 @@ fn launch<F: Fn(Task) -> Result<()> + Sync>(count: c_int, body: F) -> Result<()>
         group: *mut TVMParallelGroupEnv,
         body: *mut c_void,
     ) -> c_int {
-        // SAFETY: the data is the closure.
+        // SAFETY: `body` points to `launch`'s closure, an `F` that outlives the launch.
         guard(|| unsafe { (*body.cast::<F>())(Task { index: index as usize, group }) })
     }
     // SAFETY: the closure is `Sync`, and outlives the launch.

@@ -15,7 +15,7 @@ fn text(text: &str) -> TVMFFIByteArray {
 
 /// A deleter whose handle is a counter.
 unsafe extern "C" fn count_call(counter: *mut c_void) {
-    // SAFETY: as above.
+    // SAFETY: `counter` points to a `u32` that outlives the object, and is not borrowed meanwhile.
     unsafe { *counter.cast::<u32>() += 1 }
 }
 

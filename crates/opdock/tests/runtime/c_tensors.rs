@@ -34,7 +34,7 @@ impl Producer {
 
 fn versioned(dl_tensor: DLTensor, flags: u64) -> DLManagedTensorVersioned {
     unsafe extern "C" fn release(managed: *mut DLManagedTensorVersioned) {
-        // SAFETY: the context is a producer.
+        // SAFETY: `manager_ctx` points to a `Producer`, which outlives its tensors.
         unsafe { &*(*managed).manager_ctx.cast::<Producer>() }.releases.update(|count| count + 1);
     }
     let (version, manager_ctx) = (DLPACK_VERSION, dl_tensor.data);
@@ -44,7 +44,7 @@ fn versioned(dl_tensor: DLTensor, flags: u64) -> DLManagedTensorVersioned {
 /// # Safety
 /// `make` hands over a tensor.
 unsafe fn tensor(make: impl FnOnce(*mut TVMFFIObjectHandle) -> Result<()>) -> Result<Tensor> {
-    // SAFETY: the caller's promise.
+    // SAFETY: a null handle is valid, and `make` stores one whose reference it hands over.
     Ok(unsafe { Object::from_raw(out(make)?) }.unwrap().downcast().unwrap())
 }
 

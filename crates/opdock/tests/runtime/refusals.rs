@@ -78,7 +78,7 @@ fn a_tensor_whose_memory_cannot_be_there_is_neither_imported_nor_run() -> Result
         let dl_tensor = DLTensor { byte_offset, ..describe(data, &mut shape, &mut strides) };
         let mut managed = DLManagedTensor { dl_tensor, manager_ctx: null_mut(), deleter: None };
         let argument = [TVMFFIAny::from_ptr(kTVMFFIDLTensorPtr, &dl_tensor)];
-        // SAFETY: the shape and the strides are there, and each is refused before an element is read.
+        // SAFETY: the shape and strides are valid, and each is refused before an element is read.
         unsafe {
             assert_fails(Tensor::from_legacy_dlpack(&mut managed), &[problem]);
             let source = whole.as_object().as_raw();

@@ -96,7 +96,7 @@ fn an_object_is_read_only_by_the_build_that_made_it() -> Result<()> {
     let stamp = file.windows(16).position(|bytes| bytes == b"reloaded build 1").unwrap();
     file[stamp + 15] = b'2';
     std::fs::write(&path, &file)?;
-    // SAFETY: it is the same plugin.
+    // SAFETY: the new build is the tests' own plugin, with one character of a string changed.
     unsafe { plugin.reload() }?;
 
     assert_fails(describe.call((&kept,)), &["`reloaded.Model` was made by another build"]);

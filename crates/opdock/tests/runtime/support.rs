@@ -71,7 +71,7 @@ pub(crate) use c;
 /// # Safety
 /// All zeros are a valid `T`.
 pub unsafe fn out<T>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller picks a `T` for which all zeros are valid.
     let mut result = unsafe { std::mem::zeroed() };
     call(&raw mut result).map(|()| result)
 }

@@ -39,7 +39,7 @@ impl Hosting {
     }
 }
 
-/// No tensor is made here for an extension.
+/// Does nothing: without the stand-in for PyTorch, there are no new tensors to fill.
 pub fn set_filler(_: u8) {}
 
 pub(super) fn is_extension(_: &LibraryFile) -> bool {

@@ -10,16 +10,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 const CORE: &str = "libtorch_cpu.so";
-/// It has nothing of its own, but needs all the others.
+/// An empty library that depends on all of PyTorch's others.
 const WHOLE: &str = "libtorch.so";
-/// How many folders may lie between a library and its packages.
+/// How many folders above an extension are searched for NVIDIA's packages.
 const MAX_DEPTH: usize = 4;
 
 /// The folder with the libraries of Python's PyTorch, and the folders of Python's packages.
 static PYTHON: Mutex<(Option<PathBuf>, Vec<PathBuf>)> = Mutex::new((None, Vec::new()));
 
-/// Has extensions use the PyTorch whose libraries are in a folder, though it is not loaded yet, and
-/// find NVIDIA's libraries among some packages.
+/// Sets the folder with the libraries of Python's PyTorch, which need not be loaded yet, and the
+/// folders of packages in which extensions find NVIDIA's libraries.
 #[doc(hidden)]
 pub fn set_python(pytorch: Option<PathBuf>, packages: Vec<PathBuf>) {
     let _no_fork = LoaderLock::acquire();
@@ -45,8 +45,8 @@ pub(super) fn is_pytorchs(name: &str) -> bool {
     })
 }
 
-/// The real PyTorch must be able to load the file itself, and get its registrations. One that is
-/// mapped already has made those.
+/// An extension runs from a copy if the real PyTorch is in use, which must be able to load the file
+/// itself, or if the file is mapped already, since its initialisers would not register again.
 pub(in crate::loader) fn must_copy(file: &LibraryFile) -> bool {
     let is_real = || {
         Provider::chosen()
@@ -55,15 +55,15 @@ pub(in crate::loader) fn must_copy(file: &LibraryFile) -> bool {
     is_extension(file) && (is_real() || os::loaded_as(file.path()).is_some())
 }
 
-/// The provider, with a library for each name of PyTorch's that is needed.
-/// The caller holds the loader's lock.
+/// Chooses the real PyTorch or the stand-in, and loads a library or a stub under each of PyTorch's
+/// names among `dependencies`. The caller holds the loader's lock.
 pub(super) fn provide(dependencies: &[Dependency]) -> Result<&'static Provider> {
     let folder = python().0;
     let open_real = |name: &str, is_global| {
         let Some(path) = folder.as_ref().map(|it| it.join(name)).filter(|it| it.is_file()) else {
             return Ok(false);
         };
-        // SAFETY: this is the PyTorch that the program would import.
+        // SAFETY: this is a library of the PyTorch that the program itself trusts and imports.
         let opened = unsafe { os::open_for_good(&path, is_global) };
         opened
             .map(|()| true)
@@ -84,9 +84,9 @@ pub(super) fn provide(dependencies: &[Dependency]) -> Result<&'static Provider> 
         dependencies.iter().map(|it| &*it.name).filter(|it| is_pytorchs(it) && !os::is_loaded(it))
     {
         if !(provider.is_real() && open_real(name, false)?) {
-            // An extension looks some functions up by name. A PyTorch for the CPU has no CUDA libraries.
+            // An extension looks functions up by name, and a CPU-only PyTorch has no CUDA library.
             let functions = stand_in_functions().filter(|_| !provider.is_real());
-            // SAFETY: each of the stand-in's functions is what its name stands for.
+            // SAFETY: each of the stand-in's functions has the signature of PyTorch's of that name.
             unsafe { os::offer(Some(name), functions.collect()) }?;
         }
     }

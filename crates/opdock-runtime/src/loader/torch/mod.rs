@@ -33,11 +33,11 @@ impl Extension {
     }
 }
 
-/// What one load is given. For a library that is no extension, that is nothing.
+/// The libraries and imports that an extension's load needs. It is empty for any other library.
 #[derive(Default)]
 pub(super) struct Hosting {
     provider: Option<&'static Provider>,
-    /// Those to load with it, which the system's loader would not find.
+    /// Libraries to load along with it, which the system's loader would not find.
     pub(super) libraries: Vec<PathBuf>,
     imports: BTreeMap<String, *mut c_void>,
 }
@@ -76,7 +76,7 @@ impl Hosting {
         let mut hosting = Self { provider: Some(provider), libraries: Vec::new(), imports };
         let is_from_pip = |it: &&LibraryFile| choice::is_where_pip_puts_it(it.path());
         hosting.libraries.extend(new().filter(is_from_pip).map(|it| it.path().to_owned()));
-        // SAFETY: each address is what the name stands for, or a function that ignores its arguments.
+        // SAFETY: each address implements the function of its name, or ignores its arguments.
         hosting.libraries.push(unsafe { os::offer(None, hosting.redirects()) }?);
         Ok(hosting)
     }
@@ -86,7 +86,7 @@ impl Hosting {
         self.imports.iter().map(|(name, address)| (&**name, *address)).collect()
     }
 
-    /// Runs the load, inside its transaction.
+    /// Runs `load` inside the load's transaction, and collects the operators that it registers.
     pub(super) fn record<T>(&self, load: impl FnOnce() -> T) -> (T, Option<Extension>) {
         let Some(provider) = self.provider else { return (load(), None) };
         let (outcome, extension) = opdock_extensions::record(provider, load);

@@ -24,7 +24,7 @@ fn cxx_import(file: &LibraryFile) -> Option<&[u8]> {
     imports(file).find(|name| STARTS.iter().any(|start| name.starts_with(start)))
 }
 
-/// A library that has functions for opdock may use PyTorch as it likes, and so may a mere helper.
+/// Refuses an extension on PyTorch's C++ ABI, unless it also uses TVM FFI or is a part of PyTorch.
 pub(in crate::loader) fn refusal(file: &LibraryFile) -> Option<Error> {
     let example = demangle(cxx_import(file)?);
     let has = |starts: &[&[u8]]| {

@@ -1,4 +1,4 @@
-//! The symbols of a format that gives them no size or type. Their sections have to tell.
+//! The symbols of Mach-O and PE, which record no size or type, so these are inferred from sections.
 
 use super::source::MAX_TABLE_BYTES;
 use super::{Role, Symbol};
@@ -26,12 +26,12 @@ pub(super) struct Listing {
     libraries: Vec<(Range<usize>, Role)>,
     entries: Vec<Entry>,
     pub(super) sections: Vec<Section>,
-    /// Every address at which something is known to start, sorted. The one before ends there.
+    /// The sorted addresses at which symbols start. A symbol's size reaches to the next one.
     pub(super) boundaries: Vec<u64>,
 }
 
 impl Listing {
-    /// Names may overlap in the file, so together they can be far longer than it.
+    /// Stores a name, up to a limit: names may overlap, so their total can far exceed the file.
     fn keep(&mut self, name: &[u8]) -> Result<Range<usize>> {
         let range = self.text.len()..self.text.len() + name.len();
         ensure!(

@@ -73,12 +73,12 @@ fn check_header(header: &Header, architecture: &str) -> Result<()> {
 }
 
 impl MachO {
-    /// Takes in one load command of the slice at `base`.
+    /// Records what one load command says, of the slice that starts at `base`.
     fn note(&mut self, command: LoadCommandData<'_, LE>, source: &Source, base: u64) -> Result<()> {
         if let Some((segment, sections)) = command.segment_64().map_err(bad_commands)? {
             let (offset, size) = segment.file_range(LE);
             source.check_within(base.saturating_add(offset), size)?;
-            // The system's loader seals `__DATA_CONST` once it has bound it.
+            // The system's loader makes `__DATA_CONST` read-only once it has bound it.
             let is_writable =
                 segment.initprot(LE) & VM_PROT_WRITE != 0 && segment.flags(LE) & SG_READ_ONLY == 0;
             for section in segment.sections(LE, sections).map_err(bad_commands)? {
@@ -163,7 +163,7 @@ impl Format for MachO {
         check_header(&header, architecture)?;
         let size = size_of::<Header>() as u64 + u64::from(header.sizeofcmds(LE));
         let bytes = source.read::<u8>(base, size)?;
-        // No command has this many zeros at its end.
+        // No load command ends in this many zeros, so the rest has not been written.
         if bytes.iter().rev().take(128).all(|byte| *byte == 0) {
             return Err(kind::ends_in_zeros());
         }

@@ -44,7 +44,7 @@ trait Format: Sized {
     /// What it imports and exports.
     fn symbols(&self) -> impl Iterator<Item = Symbol<'_>>;
 
-    /// The symbols without which it does not load. `lazy` leaves out those that can wait for a call.
+    /// The symbols without which it does not load. `lazy` omits those bound at their first call.
     fn required(&self, _: &Source, _lazy: bool) -> Result<Vec<Symbol<'_>>> {
         Ok(self.symbols().filter(|symbol| symbol.is_required()).collect())
     }
@@ -119,7 +119,8 @@ pub struct LibraryFile {
 }
 
 impl LibraryFile {
-    /// Checks that `path` is a whole shared library for this machine, and reads its tables.
+    /// Checks that `path` is a whole shared library for this machine, and reads its tables. Fails
+    /// if it cannot be read or is anything else, with an error that says what it is.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let open = || Self::read(Source::open(path)?, std::path::absolute(path)?);
@@ -131,10 +132,10 @@ impl LibraryFile {
         Self::open(path).is_err_and(|error| error.to_string().ends_with(UNFINISHED))
     }
 
-    /// `path` is where the library counts as being, which for a copy is not where `source` is.
+    /// `path` is the library's original path, even if `source` is a copy.
     pub(crate) fn read(mut source: Source, path: PathBuf) -> Result<Self> {
         let tables = Native::read(&source, std::env::consts::ARCH)?;
-        // The system's loader can then use this memory, and need not touch new pages.
+        // Freed now, so that the system's loader reuses these pages instead of faulting new ones.
         source.start = Vec::new();
         Ok(Self { path, source, tables })
     }
@@ -215,13 +216,13 @@ impl LibraryFile {
             .transpose()
     }
 
-    /// The initial bytes of an exported variable. On macOS and Windows a symbol has no size, so
-    /// other bytes may follow the variable's own.
+    /// The initial bytes of an exported variable, which other bytes may follow on macOS and
+    /// Windows, where a symbol has no size. Fails if the file does not store them, as for `.bss`.
     pub fn variable(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.find_variable(name)?.map(|(at, size)| self.source.read(at, size as u64)).transpose()
     }
 
-    /// Like [`LibraryFile::variable`], but reads only the bytes that are looked at.
+    /// Like [`LibraryFile::variable`], failures included, but reads only the bytes that are used.
     ///
     /// # Safety
     /// Nothing writes or truncates the file while the result lives.
@@ -229,7 +230,7 @@ impl LibraryFile {
         &self,
         name: &str,
     ) -> Result<Option<impl Deref<Target = [u8]> + use<>>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller lets nothing write or truncate the file while the mapping lives.
         self.find_variable(name)?.map(|(at, size)| unsafe { self.source.map(at, size) }).transpose()
     }
 }

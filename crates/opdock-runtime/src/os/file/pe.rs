@@ -24,7 +24,7 @@ struct Parts<'a> {
     sections: SectionTable<'a>,
 }
 
-/// Returns where the headers that follow the one for DOS start.
+/// Checks the headers, and returns the offset of the NT headers.
 fn check_headers(source: &Source, architecture: &str) -> Result<u64> {
     let start = u64::from(source.read::<ImageDosHeader>(0, 1)?[0].nt_headers_offset());
     let headers = source.read::<ImageNtHeaders64>(start, 1)?[0];
@@ -63,7 +63,7 @@ impl<'a> Parts<'a> {
         Ok(Self { bytes, directories, sections: headers.sections(bytes, at)? })
     }
 
-    /// Linkers put the tables after the code, and the relocations last.
+    /// Whether a table is still zeros. Linkers write tables after the code, and relocations last.
     fn has_blank_table(&self) -> bool {
         [IMAGE_DIRECTORY_ENTRY_EXPORT, IMAGE_DIRECTORY_ENTRY_BASERELOC]
             .into_iter()
@@ -94,7 +94,7 @@ impl<'a> Parts<'a> {
         Ok(())
     }
 
-    /// What is loaded only at its first call is not listed, nor what is imported by number.
+    /// Delay-loaded imports and imports by ordinal are not listed.
     fn list_imports(&self, listing: &mut Listing) -> Result<()> {
         let bad = |_| damaged("import table");
         let table = self.directories.import_table(self.bytes, &self.sections).map_err(bad)?;

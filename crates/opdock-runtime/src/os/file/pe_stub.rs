@@ -10,7 +10,7 @@ const PAGE: u32 = 4096;
 /// Eight bytes of code, and the address that they jump to.
 const JUMP_BYTES: u32 = 16;
 
-/// A structure of zeros, after `set` has had it.
+/// The bytes of a `T` that starts as zeros and is then filled in by `set`.
 fn filled<T: Pod>(set: impl FnOnce(&mut T)) -> Vec<u8> {
     let mut bytes = vec![0; size_of::<T>()];
     _ = object::from_bytes_mut(&mut bytes).map(|(value, _)| set(value));

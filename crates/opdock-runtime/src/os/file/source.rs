@@ -20,9 +20,9 @@ const START_BYTES: usize = 32 << 10;
 pub(crate) struct Source {
     pub(crate) file: File,
     pub(crate) metadata: Metadata,
-    /// What two paths to one file have in common.
+    /// The device and the inode, or their equivalents, which are the same by any path to the file.
     pub(crate) identity: (u64, u64),
-    /// Its first bytes, read once for all who look at them before it becomes a `LibraryFile`.
+    /// Its first bytes, cached until it becomes a `LibraryFile`.
     pub(crate) start: Vec<u8>,
     sha256: OnceLock<String>,
 }
@@ -82,7 +82,7 @@ impl Source {
         Ok(())
     }
 
-    /// In hex. The file is read for this only once.
+    /// Its SHA-256, in hex, which is computed only once.
     pub(crate) fn sha256(&self) -> Result<&str> {
         if let Some(known) = self.sha256.get() {
             return Ok(known);
@@ -131,7 +131,7 @@ impl Source {
     /// Nothing writes or truncates the file while the result lives.
     pub(super) unsafe fn map(&self, offset: u64, length: usize) -> Result<Mmap> {
         self.check_within(offset, length as u64)?;
-        // SAFETY: the caller's promise, and the range is within the file.
+        // SAFETY: the range is in the file, which the caller keeps unchanged while it is mapped.
         Ok(unsafe { MmapOptions::new().offset(offset).len(length).map(&self.file) }?)
     }
 }

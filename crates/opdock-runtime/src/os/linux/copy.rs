@@ -1,4 +1,4 @@
-//! Loading a copy of a library, so that it takes itself for the original.
+//! Loads a copy of a library, so that it still sees the original's path and `$ORIGIN`.
 
 use super::image::{loaded_as, new_spelling};
 use super::{original, statics, unnamed};
@@ -12,12 +12,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-/// The loader would expand `$LIB` and the like.
+/// Whether `path` has no `$`, since the system's loader would expand `$LIB` and the like.
 fn is_literal(path: &Path) -> bool {
     !path.as_os_str().as_bytes().contains(&b'$')
 }
 
-/// Whether only a copy would run as this file should.
+/// Whether it must run from a copy: its path has a `$`, or it would share another build's statics.
 pub(crate) fn must_copy(file: &LibraryFile, dependencies: &[Dependency]) -> bool {
     !is_literal(file.path()) || statics::would_share(file, dependencies)
 }
@@ -34,8 +34,8 @@ pub(crate) fn can_copy(file: &LibraryFile) -> Result<bool> {
         || !asks_for_origin(file)?)
 }
 
-/// Whether the library depends on `$ORIGIN` in a way that a stub cannot serve for it. The loader
-/// takes that from the name that it opens.
+/// Whether the library uses `$ORIGIN` in a way that a stub's run path cannot replace. The system's
+/// loader derives that from the path that it opens, so the copy then needs a link beside the file.
 fn asks_for_origin(file: &LibraryFile) -> Result<bool> {
     let has_origin =
         || Ok(file.source.contains(b"$ORIGIN")? || file.source.contains(b"${ORIGIN}")?);
@@ -97,7 +97,7 @@ impl PrivateCopy {
         self.link.is_some()
     }
 
-    /// From now on it answers to the original's path, and the folder need not keep its name.
+    /// Makes `dladdr` report the original's path for it, and removes the temporary link.
     pub(super) fn set_mapped(&mut self, original: &Path) {
         original::remember(&self.name, original);
         self.link = None;

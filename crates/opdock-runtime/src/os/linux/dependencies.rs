@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 pub(crate) const SEARCH_ADVICE: &str =
     "put each missing library in a folder of the run path or of LD_LIBRARY_PATH, or load it first";
 
-/// Whether the process has a symbol for a library, whatever else that library needs.
+/// Whether the program, or a library with global symbols, defines `symbol`.
 pub(crate) fn host_provides(symbol: Symbol<'_>) -> bool {
     global_symbol(symbol.name).is_some()
 }
@@ -128,7 +128,7 @@ pub(crate) fn find_dependency(
     Ok(loaded_as(&path).map_or(Place::File(path), |name| Place::Provided(Some(name))))
 }
 
-/// The file that `library` expects for a dependency, unless it leaves that to the system.
+/// Where the run path or `LD_LIBRARY_PATH` finds a dependency, unless that is a runtime library.
 pub(crate) fn find_own_dependency(
     name: &[u8],
     library: &LibraryFile,

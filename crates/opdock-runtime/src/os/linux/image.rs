@@ -84,8 +84,8 @@ impl Image {
         self.name.clone()
     }
 
-    /// Has the system's loader answer `name` with this library, unless it has an answer already.
-    /// That takes a stub, whose own name is returned. The caller holds the loader's lock.
+    /// Makes the system's loader resolve `name` to this library, unless `name` is loaded already.
+    /// Returns the path of the stub that does this. The caller holds the loader's lock.
     pub(crate) fn alias(&self, name: &Path) -> Result<Option<PathBuf>> {
         let [name, own] = [name, &self.name].map(|path| path.as_os_str().as_bytes());
         if Handle::if_loaded(name, libc::RTLD_LOCAL, |_| ()).is_some() {
@@ -111,7 +111,7 @@ impl Image {
     pub(crate) unsafe fn unmap(&self) -> Result<bool> {
         lock(&self.copy).take();
         for handle in lock(&self.aliases).iter().chain([&self.handle]) {
-            // SAFETY: the caller vouches that nothing uses the library.
+            // SAFETY: the caller no longer uses the library's code or data, or these handles.
             unsafe { handle.close() }?;
         }
         Ok(Handle::if_loaded(self.name.as_os_str().as_bytes(), 0, |_| ()).is_none())

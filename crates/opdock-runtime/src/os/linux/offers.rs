@@ -1,4 +1,4 @@
-//! Libraries that only those who ask for them by name can use.
+//! Opens libraries and stubs for PyTorch's extensions, which find them by name.
 
 use super::stub::Stub;
 use super::unnamed::Door;
@@ -17,7 +17,7 @@ pub(crate) fn is_loaded(name: &str) -> bool {
 /// # Safety
 /// This runs the library's initialisers.
 pub(crate) unsafe fn open_for_good(path: &Path, global: bool) -> Result<()> {
-    // SAFETY: this function's contract is the same.
+    // SAFETY: the caller trusts the library's initialisers.
     unsafe { Handle::open(path, Binding { global, ..Binding::default() }) }.map(drop)
 }
 
@@ -25,7 +25,7 @@ pub(crate) unsafe fn open_for_good(path: &Path, global: bool) -> Result<()> {
 pub(crate) fn symbols_of(
     name: &str,
 ) -> Option<impl Fn(&str) -> Option<*mut c_void> + Send + Sync + use<>> {
-    // SAFETY: it is initialised already.
+    // SAFETY: the library is loaded already, so opening it runs no initialiser.
     let handle = is_loaded(name)
         .then(|| unsafe {
             Handle::open(name.as_ref(), Binding { lazy: true, ..Binding::default() })
@@ -34,11 +34,11 @@ pub(crate) fn symbols_of(
     Some(move |symbol: &str| handle.symbol(symbol.as_bytes()))
 }
 
-/// Loads a stub with these symbols for good, under a name or else a new one, which it gives.
+/// Loads a stub with these symbols for good, and returns its SONAME: `name`, or else a unique one.
 /// The caller holds the loader's lock.
 ///
 /// # Safety
-/// Each address is what its name stands for.
+/// Each address is a function with the signature that importers of its name expect.
 pub(crate) unsafe fn offer(
     name: Option<&str>,
     symbols: Vec<(&str, *mut c_void)>,
@@ -49,6 +49,6 @@ pub(crate) unsafe fn offer(
         str::to_owned,
     );
     let stub = Stub { texts: vec![(DT_SONAME, name.clone().into())], symbols, ..Stub::default() };
-    // SAFETY: it brings in no code.
+    // SAFETY: the stub has no initialiser and no dependency, so no code runs.
     unsafe { open_for_good(&Door::open_to(&stub.write(&name)?)?.name, false) }.map(|()| name.into())
 }

@@ -1,8 +1,8 @@
-//! One call of `dlopen`, with two moments inside it.
+//! One call of `dlopen`, with two callbacks inside it.
 //!
-//! The library is loaded as what a stub needs. The loader relocates the stub last and asks one of
-//! its symbols for an address, so we are called when all is mapped and nothing has run. A second
-//! stub needs what the library needs, so its initialiser runs after theirs and before the library's.
+//! The library is loaded as a dependency of a stub. The loader relocates that stub last and calls
+//! its IFUNC resolver, which is ours, when all is mapped and nothing has run. A second stub has the
+//! library's dependencies, so its initialiser runs after theirs and before the library's.
 
 use super::copy::PrivateCopy;
 use super::dependencies::expand;
@@ -21,13 +21,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-/// What is to happen at the two moments.
+/// The two callbacks of a load.
 struct Moments<'a> {
     relocated: &'a mut dyn FnMut(),
     dependencies_initialised: &'a mut dyn FnMut(),
 }
 
-/// Those of the innermost load. Only the thread that holds the loader's lock uses this.
+/// The innermost load's `Moments`. Only the thread that holds the loader's lock uses this.
 static MOMENTS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
 fn reach(moment: fn(&mut Moments<'_>)) {
@@ -70,7 +70,7 @@ fn mapped_after(first: &Path) -> Vec<Mapping> {
 }
 
 impl Opening<'_> {
-    /// Readies what is newly mapped. The library itself is mapped under `name`.
+    /// Redirects each new mapping's imports and detaches its data. The library itself is `name`.
     ///
     /// # Safety
     /// All of `mappings` have just been relocated, and none of their code has run.
@@ -86,7 +86,7 @@ impl Opening<'_> {
             };
             let Some((dependency, file, may_change)) = found else { continue };
             let slots = self.redirected_slots(file)?;
-            // SAFETY: the caller vouches for the moment, and the slots are from the relocations.
+            // SAFETY: it is relocated, none of its code has run, and `slots` are its relocations.
             let detached = unsafe {
                 if !slots.is_empty() {
                     mapping.rebind(&slots)?;
@@ -149,13 +149,13 @@ impl Opening<'_> {
 
         let mut mapped = Err(error!(OSError, "the system's loader did not relocate it"));
         let relocated = &mut || {
-            // SAFETY: this is the moment after relocation.
+            // SAFETY: the resolver calls this when all is relocated and no initialiser has run.
             mapped = unsafe { self.prepare(mapped_after(&root_name), &name) };
             copy.iter_mut().for_each(|copy| copy.set_mapped(file.path()));
         };
         let surroundings = Surroundings::save();
         let moments = Moments { relocated, dependencies_initialised: between };
-        // SAFETY: the caller vouches for the initialisers.
+        // SAFETY: the caller trusts the initialisers of the library and its dependencies.
         let root = moments.during(|| unsafe { Handle::open(&root_name, self.binding) });
         drop(surroundings);
         let root = root.map_err(|error| {

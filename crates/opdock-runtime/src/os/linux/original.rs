@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-/// A link of a list that only grows, so that a signal handler may read it too.
+/// A node of a list that only grows, so that a signal handler may read it too.
 struct Copied {
     name: CString,
     original: CString,
@@ -17,11 +17,11 @@ struct Copied {
 static LATEST: AtomicPtr<Copied> = AtomicPtr::new(std::ptr::null_mut());
 
 fn latest() -> Option<&'static Copied> {
-    // SAFETY: a link is never changed or freed once it is in the list.
+    // SAFETY: a node is never changed or freed once it is in the list.
     unsafe { LATEST.load(Ordering::Acquire).as_ref() }
 }
 
-/// Notes what the copy that is loaded under `name` is of. The caller holds the loader's lock.
+/// Records the original's path for the copy loaded as `name`. The caller holds the loader's lock.
 pub(super) fn remember(name: &Path, original: &Path) {
     let [name, original] =
         [name, original].map(|path| CString::new(path.as_os_str().as_bytes()).unwrap_or_default());
@@ -46,7 +46,7 @@ unsafe fn corrected(is_found: c_int, info: *mut Dl_info) -> c_int {
 }
 
 unsafe extern "C" fn dladdr(address: *const c_void, info: *mut Dl_info) -> c_int {
-    // SAFETY: the arguments are those of the function that they are passed to.
+    // SAFETY: the C caller passes a writable `info`, which `dladdr` fills if it returns non-zero.
     unsafe { corrected(libc::dladdr(address, info), info) }
 }
 
@@ -56,7 +56,7 @@ unsafe extern "C" fn dladdr1(
     extra: *mut *mut c_void,
     flags: c_int,
 ) -> c_int {
-    // SAFETY: the arguments are those of the function that they are passed to.
+    // SAFETY: the C caller passes a writable `info` and `extra`, and success fills `info`.
     unsafe { corrected(libc::dladdr1(address, info, extra, flags), info) }
 }
 

@@ -1,8 +1,8 @@
-//! Freeing a loaded library's pages from its file.
+//! Moves a loaded library's pages off its file.
 //!
 //! Overwriting a file empties every page that is mapped from it, changed ones too. So pages are
 //! swapped for others with the same contents. That loses a write that is made meanwhile, and so the
-//! writable ones go before any of the library's code has run. The read-only ones can go at any time.
+//! writable ones move before any of the library's code has run. The others can move at any time.
 
 use crate::os::Source;
 use libc::{
@@ -27,7 +27,7 @@ pub(super) fn find_image<T, F: FnMut(&libc::dl_phdr_info, &[Elf64_Phdr]) -> Opti
         _: usize,
         state: *mut c_void,
     ) -> c_int {
-        // SAFETY: the loader passes a valid record, and `state` is the pair below.
+        // SAFETY: the loader passes a valid record, and `state` is the pair in `find_image`.
         unsafe {
             let (visit, answer) = &mut *state.cast::<(F, Option<T>)>();
             *answer = visit(
@@ -56,25 +56,25 @@ pub(crate) fn bytes_in_segment_from(address: *mut c_void) -> Option<usize> {
 
 /// The name by which the system's loader knows a library.
 pub(super) fn name_of(info: &libc::dl_phdr_info) -> &OsStr {
-    // SAFETY: the loader's record has a name that ends in NUL, if an empty one.
+    // SAFETY: the loader's record always has a name that ends in NUL, though it may be empty.
     OsStr::from_bytes(unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes())
 }
 
 fn page_size() -> usize {
-    // SAFETY: any name may be asked for.
+    // SAFETY: `sysconf` takes a plain number, and touches no memory of ours.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 /// # Safety
-/// The pages are mapped, and whatever uses them can do with `protection`.
+/// The pages are mapped, and nothing accesses them in a way that `protection` forbids.
 unsafe fn protect(pages: &Range<usize>, protection: c_int) -> Result<()> {
     let start = std::ptr::with_exposed_provenance_mut(pages.start);
-    // SAFETY: the caller vouches for the pages and their users.
+    // SAFETY: the caller passes mapped pages, which nothing uses beyond what `protection` allows.
     let status = unsafe { libc::mprotect(start, pages.len(), protection) };
     if status == 0 { Ok(()) } else { Err(Error::last_os_error().into()) }
 }
 
-/// The kernel copies, as a sanitizer would object to reading the gaps between variables.
+/// Copies through the kernel, as a sanitizer would object to reading the gaps between variables.
 ///
 /// # Safety
 /// As many bytes as `to` has can be read at `from`.
@@ -113,7 +113,7 @@ impl Spare {
     /// These pages are writable, and as many can be read at `original`.
     unsafe fn fill(&mut self, part: Range<usize>, original: usize) {
         let start = std::ptr::with_exposed_provenance_mut(self.0.start + part.start);
-        // SAFETY: nothing else knows of these pages, and the caller vouches for the others.
+        // SAFETY: only `self` has these writable pages, and as many are readable at `original`.
         unsafe {
             read_memory(original + part.start, std::slice::from_raw_parts_mut(start, part.len()))
         }
@@ -126,7 +126,7 @@ impl Spare {
     unsafe fn replace(self, start: usize, protection: c_int) -> Result<()> {
         let [from, to] = [self.0.start, start].map(std::ptr::with_exposed_provenance_mut::<c_void>);
         let (size, flags) = (self.0.len(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
-        // SAFETY: nothing uses these pages yet, and nothing can tell them from those that go.
+        // SAFETY: nothing uses these pages yet, and those they replace have the same contents.
         let moved = unsafe {
             protect(&self.0, protection)?;
             libc::mremap(from, size, size, flags, to)
@@ -151,7 +151,7 @@ unsafe fn move_to_memory(pages: &Range<usize>, protection: c_int) -> Result<()> 
         return Ok(());
     }
     let mut spare = Spare::map(pages.len(), WRITABLE, None)?;
-    // SAFETY: the new pages are writable, and the caller vouches for the old.
+    // SAFETY: the new pages are writable, and the old are readable and not written meanwhile.
     unsafe {
         spare.fill(0..pages.len(), pages.start);
         spare.replace(pages.start, protection)
@@ -183,7 +183,7 @@ unsafe fn move_to_file(
             }
         }
     }
-    // SAFETY: the contents have been made the same, and the caller vouches for the rest.
+    // SAFETY: the new pages now have the old ones' contents, which nothing writes meanwhile.
     unsafe { spare.replace(pages.start, protection) }
 }
 
@@ -257,7 +257,7 @@ impl Mapping {
         })
     }
 
-    /// Writes addresses into slots, each given by where it was linked.
+    /// Writes addresses into import slots, each given as its offset from the library's base.
     ///
     /// # Safety
     /// As for `detach_data`, and each slot is one in which the loader has put an import's address.

@@ -1,10 +1,10 @@
-//! Each build stays for good, so loading must stop while the program still has what it needs.
+//! Libraries stay mapped for good, so loads are refused before the process runs out of resources.
 
 use opdock_core::{Result, ensure};
 use std::io::{BufRead, BufReader};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-/// Fails if one more library would leave the process short.
+/// Fails if the process is nearly out of thread-local keys or memory mappings.
 pub(crate) fn check_room() -> Result<()> {
     static HAS_LOADED: AtomicBool = AtomicBool::new(false);
     match HAS_LOADED.swap(true, Ordering::Relaxed) {
@@ -19,7 +19,7 @@ fn check_keys() -> Result<()> {
     const SPARE_KEYS: usize = 32;
     let create = |_| {
         let mut key = 0;
-        // SAFETY: `key` is a place for the result.
+        // SAFETY: `key` is writable, and there is no destructor.
         (unsafe { libc::pthread_key_create(&mut key, None) } == 0).then_some(key)
     };
     let keys: Vec<_> = (0..SPARE_KEYS).map_while(create).collect();
@@ -35,10 +35,10 @@ fn check_keys() -> Result<()> {
     Ok(())
 }
 
-/// Without a mapping to spare, no thread starts and no large allocation succeeds.
+/// Fails near `vm.max_map_count`, at which no thread starts and no large allocation succeeds.
 ///
-/// Counting takes time for each mapping, so a count stands until the process's size has changed by
-/// enough pages to matter: a new mapping takes at least one.
+/// Counting the mappings is slow. Each takes at least a page, so the last count is reused until the
+/// process's size has changed by as many pages as there were mappings to spare.
 fn check_mappings() -> Result<()> {
     const SPARE_MAPPINGS: usize = 2048;
     static COUNTED_AT: AtomicUsize = AtomicUsize::new(0);

@@ -24,7 +24,7 @@ fn install_runtime() -> Result<()> {
     install(&Stub { texts, symbols: exported_symbols().collect(), ..Stub::default() }, RUNTIME_NAME)
 }
 
-/// A Rust plugin looks the entry points up by name, and prefers these to the runtime's own.
+/// Exports the redirects under prefixed names, which a Rust plugin looks up before the plain ones.
 fn install_redirects(redirects: &[(&str, *mut c_void)]) -> Result<()> {
     let names: Vec<_> = redirects.iter().map(|(name, _)| format!("{REDIRECTED}{name}")).collect();
     let symbols = names.iter().zip(redirects).map(|(name, (_, to))| (&**name, *to)).collect();
@@ -35,7 +35,7 @@ fn install_redirects(redirects: &[(&str, *mut c_void)]) -> Result<()> {
 fn reaches_us() -> bool {
     // A loader that ignores `SHN_ABS` would give an address that is not mapped.
     let probe = global_symbol(RUNTIME_PROBE).filter(|it| bytes_in_segment_from(*it).is_some());
-    // SAFETY: the ABI owns the name.
+    // SAFETY: any symbol named `TVMFFIGetTypeInfo` is that function of some runtime.
     probe.is_some_and(|probe| unsafe { is_runtime_in_use(probe) })
 }
 

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
-/// The unique names of what has been loaded, each with whether some copy has one of its own.
+/// The `STB_GNU_UNIQUE` names that have been loaded, each with whether a copy has its own variable.
 static CLAIMED: Mutex<BTreeMap<Vec<u8>, bool>> = Mutex::new(BTreeMap::new());
 
 fn unique_names(file: &LibraryFile) -> impl Iterator<Item = &[u8]> {
@@ -23,7 +23,7 @@ fn unique_names(file: &LibraryFile) -> impl Iterator<Item = &[u8]> {
     symbols.map(|raw| file.tables.name(raw))
 }
 
-/// Those of the standard library's headers are no build's own.
+/// The unique names outside `std::`, whose statics may be shared between builds.
 fn own_names(file: &LibraryFile) -> impl Iterator<Item = &[u8]> {
     let is_standard = |name: &&[u8]| {
         let scope = name.get(2..).unwrap_or_default();
@@ -64,7 +64,7 @@ fn shared_with<'a>(
     shared
 }
 
-/// Whether the file itself would get another build's variable, or not get its dependency's.
+/// Whether, loaded in place, it would bind to another build's static, or miss its dependency's.
 pub(super) fn would_share(file: &LibraryFile, dependencies: &[Dependency]) -> bool {
     let claimed = lock(&CLAIMED);
     let taken = || own_names(file).filter(|name| claimed.contains_key(*name));
@@ -72,7 +72,7 @@ pub(super) fn would_share(file: &LibraryFile, dependencies: &[Dependency]) -> bo
     taken().any(|name| claimed[name] || shared.get(name) != Some(&Provider::Loaded))
 }
 
-/// The symbol table for a copy.
+/// The symbol table for a copy, with each unique symbol made weak or imported from a dependency.
 pub(super) fn patch(opening: &Opening<'_>) -> Result<Patch> {
     let (tables, claimed) = (&opening.file.tables, lock(&CLAIMED));
     let shared = shared_with(opening.dependencies, unique_names(opening.file));
@@ -113,8 +113,8 @@ pub(super) fn claim(opening: &Opening<'_>) {
     }
 }
 
-/// What `dependency` would take from `library` if they were loaded together now, and so would not
-/// take from a later build. Inline functions are left out, as all builds must agree on those.
+/// The symbols of `library` that `dependency` would bind to if both were loaded now, and would keep
+/// using after a rebuild. Inline functions are left out, as all builds must agree on those.
 pub(crate) fn borrowed_symbols(
     dependency: &LibraryFile,
     library: &LibraryFile,

@@ -1,4 +1,4 @@
-//! Writes a shared library that has no code: only a name, needs, and addresses of ours.
+//! Writes a shared library with no code: only a name, dependencies, and symbols at our addresses.
 
 use super::unnamed;
 use crate::os::Binding;
@@ -175,10 +175,10 @@ impl Stub<'_> {
     /// Loads it for good, and makes its symbols global. The caller holds the loader's lock.
     ///
     /// # Safety
-    /// It needs no library, and each of its addresses is what its name stands for.
+    /// It has no dependency, and each address is what importers of its name expect.
     pub(super) unsafe fn install(&self, label: &str) -> Result<()> {
         let door = unnamed::Door::open_to(&self.write(label)?)?;
-        // SAFETY: it brings in no code.
+        // SAFETY: the stub has no dependency, so the only code that could run is our own.
         unsafe { Handle::open(&door.name, Binding { global: true, ..Binding::default() }) }
             .map(drop)
     }

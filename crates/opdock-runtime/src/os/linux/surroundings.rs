@@ -1,4 +1,4 @@
-//! What a library's initialisers may change in passing, and must leave as it was.
+//! The thread's state that a library's initialisers may change, and that a load restores.
 
 use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
@@ -49,11 +49,11 @@ impl Surroundings {
 
 impl Drop for Surroundings {
     fn drop(&mut self) {
-        // SAFETY: each call gets back what this thread had.
+        // SAFETY: each call is given the record that `save` filled on this thread.
         unsafe {
             fesetenv((&raw const self.floats).cast());
             libc::pthread_sigmask(libc::SIG_SETMASK, &self.signals, std::ptr::null_mut());
-            // A thread that has never been pinned follows its cpuset as that grows.
+            // Only if it changed: a thread that was never pinned follows its cpuset as that grows.
             if !cores().iter().zip(&self.cores).all(|(now, before)| libc::CPU_EQUAL(now, before)) {
                 libc::sched_setaffinity(0, size_of::<Cores>(), self.cores.as_ptr());
             }

@@ -28,18 +28,18 @@ pub(crate) fn unnamed_file(label: &str) -> Result<File> {
     in_memory.map_or_else(unnamed, Ok).context(|| "cannot create a private file")
 }
 
-/// The door's descriptor, and the identity of the file that it leads to.
+/// The one descriptor that every `Door` reuses, and the identity of the file that is open on it.
 static DOOR: Mutex<Option<(RawFd, (u64, u64))>> = Mutex::new(None);
 
 fn identity(descriptor: RawFd) -> Option<(u64, u64)> {
-    // SAFETY: zeros are a valid record, and any number may be asked about.
+    // SAFETY: zeros are a valid `stat`, and `fstat` only fails for a descriptor that is not open.
     unsafe {
         let mut file: libc::stat = std::mem::zeroed();
         (libc::fstat(descriptor, &mut file) == 0).then_some((file.st_dev, file.st_ino))
     }
 }
 
-/// Makes the door lead to `file`, and returns its descriptor.
+/// Opens `file` on the descriptor in `DOOR`, and returns that descriptor.
 fn open_door_to(file: &File) -> Result<RawFd> {
     let mut door = lock(&DOOR);
     // A daemon closes every descriptor as it starts, and the numbers then go to other files.
@@ -65,10 +65,10 @@ pub(super) fn name_of(file: &impl AsRawFd) -> Result<PathBuf> {
     Ok(new_spelling(&Path::new("/proc").join(process).join(format!("fd/{}", file.as_raw_fd()))))
 }
 
-/// The name for a file that stays loaded.
+/// A `/proc/PID/fd/N` path by which to load an unnamed file that will stay loaded.
 ///
-/// The loader remembers a name, and debuggers open it later. So it names one descriptor that is
-/// ours for good, and that leads to a blank file once this is dropped.
+/// The loader remembers that path, and debuggers open it later. So `N` is one descriptor that we
+/// keep for good, and that refers to a blank file once this is dropped.
 pub(super) struct Door {
     pub(super) name: PathBuf,
     blank: File,
@@ -78,7 +78,7 @@ impl Door {
     /// The caller holds the loader's lock.
     pub(super) fn open_to(file: &File) -> Result<Self> {
         let blank = unnamed_file("nothing")?;
-        // A backtrace library maps a header without looking at the size, and an empty file would fault.
+        // A backtrace library reads a header without checking the size, and would fault on none.
         blank.set_len(size_of::<libc::Elf64_Ehdr>() as u64)?;
         Ok(Self { name: name_of(&open_door_to(file)?)?, blank })
     }

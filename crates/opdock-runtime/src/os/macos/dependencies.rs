@@ -81,7 +81,7 @@ pub(crate) fn find_dependency(
     Ok(Place::File(found))
 }
 
-/// Whether the process has a symbol for a library, whatever else that library needs.
+/// Whether `symbol` comes from a system library, a loaded library or the program.
 pub(crate) fn host_provides(symbol: Symbol<'_>) -> bool {
     let is_in = |library| {
         is_part_of_system(library)
@@ -95,7 +95,7 @@ pub(crate) fn host_provides(symbol: Symbol<'_>) -> bool {
 /// without a signature, so the program or another runtime has to export the symbols.
 pub(crate) fn provide_abi(_: &Opening<'_>) -> Result<()> {
     is_loaded(RUNTIME_INSTALL_NAME, libc::RTLD_GLOBAL);
-    // SAFETY: the ABI owns the name.
+    // SAFETY: any symbol named `TVMFFIGetTypeInfo` is that function of some runtime.
     let is_ours = |probe| unsafe { is_runtime_in_use(probe) };
     ensure!(
         global_symbol(RUNTIME_PROBE).is_some_and(is_ours),

@@ -27,7 +27,7 @@ impl Image {
     /// # Safety
     /// This runs the library's initialisers.
     pub(crate) unsafe fn open(file: &LibraryFile, binding: Binding) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller trusts the library's initialisers.
         let handle = unsafe { Handle::open(file.path(), binding) }?;
         named_copy::mark_used(file.path());
         Ok(Self { handle, path: file.path().to_owned() })
@@ -48,7 +48,7 @@ impl Image {
         }
         (&file.source.file).rewind()?;
         let copy = NamedCopy::new(file.path().file_name().unwrap_or_default(), &file.source.file)?;
-        // SAFETY: the caller vouches for the initialisers.
+        // SAFETY: the caller trusts the library's initialisers, and the copy has the same ones.
         let handle = unsafe { Handle::open(&copy.path, binding) }?;
         Ok(Self { handle, path: copy.path })
     }
@@ -71,7 +71,7 @@ impl Image {
     /// # Safety
     /// Nothing uses the library's code or data any more, and this image is not used again.
     pub(crate) unsafe fn unmap(&self) -> Result<bool> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller no longer uses the library's code or data, or this handle.
         unsafe { self.handle.close() }.map(|()| true)
     }
 }
@@ -81,7 +81,7 @@ impl Image {
 /// # Safety
 /// This runs its initialisers.
 pub(crate) unsafe fn preload(path: &Path, lazy: bool) -> Result<()> {
-    // SAFETY: the caller vouches for the initialisers.
+    // SAFETY: the caller trusts the dependency's initialisers.
     unsafe { Handle::open(path, Binding { lazy, ..Binding::default() }) }.map(drop)
 }
 

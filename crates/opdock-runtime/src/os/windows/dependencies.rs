@@ -54,7 +54,7 @@ pub(crate) fn find_dependency(
     Ok(own.map(Place::File).or_else(of_system).unwrap_or(Place::Missing))
 }
 
-/// Whether the process has a symbol for a library, whatever else that library needs.
+/// Whether `symbol` comes from an API set or from a library that is loaded.
 pub(crate) fn host_provides(symbol: Symbol<'_>) -> bool {
     let library = String::from_utf8_lossy(symbol.library.unwrap_or_default());
     is_api_set(&library)
@@ -72,7 +72,7 @@ pub(crate) fn provide_abi(_: &Opening<'_>) -> Result<()> {
         // SAFETY: a stub has no initialiser.
         unsafe { copy.load() }.context(|| "cannot provide the ABI to libraries")?;
     }
-    // SAFETY: the ABI owns the name, and the library is held during the call.
+    // SAFETY: the symbol `TVMFFIGetTypeInfo` is that function, and its library is held open.
     let is_ours = |probe| unsafe { is_runtime_in_use(probe) };
     ensure!(
         Image::if_loaded(RUNTIME_NAME, |image| image.symbol(RUNTIME_PROBE).is_some_and(is_ours))

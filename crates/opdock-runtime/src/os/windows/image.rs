@@ -59,7 +59,7 @@ impl Image {
     pub(super) unsafe fn open_path(path: &Path) -> Result<Self> {
         let path = with_room(path);
         let search = LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller trusts the library's initialisers.
         Ok(Self(
             unsafe { Library::load_with_flags(path, search) }.map_err(system_error)?.into_raw(),
         ))
@@ -68,7 +68,7 @@ impl Image {
     /// # Safety
     /// This runs the library's initialisers.
     pub(crate) unsafe fn open(file: &LibraryFile, _: Binding) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller trusts the library's initialisers.
         unsafe { Self::open_path(file.path()) }.inspect(|_| named_copy::mark_used(file.path()))
     }
 
@@ -79,11 +79,11 @@ impl Image {
         let name = if path.extension().is_some() { path } else { &path.with_extension("dll") };
         contents.rewind()?;
         let (copy, _held) = PrivateCopy::named(name.file_name().unwrap_or_default(), contents)?;
-        // SAFETY: the caller vouches for the initialisers.
+        // SAFETY: the caller trusts the library's initialisers, and the copy has the same ones.
         unsafe { copy.load() }
     }
 
-    /// Shows `look` the loaded library that has this file name.
+    /// Calls `look` on the loaded library that has this file name.
     pub(super) fn if_loaded<T>(name: &str, look: impl FnOnce(&Self) -> T) -> Option<T> {
         let image = Self(Library::open_already_loaded(name).ok()?.into_raw());
         let answer = look(&image);
@@ -112,13 +112,13 @@ impl Image {
         OsString::from_wide(&path[..length as usize]).into()
     }
 
-    /// Each import names its library, and a loaded library answers to its name already.
+    /// Does nothing: on Windows each import names its library, so there is no global scope.
     pub(crate) fn make_global(&self) {}
 
     /// # Safety
     /// Nothing uses the library's code or data any more, and this image is not used again.
     pub(crate) unsafe fn unmap(&self) -> Result<bool> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the handle is open, and neither it nor the library's code or data is used again.
         unsafe { Library::from_raw(self.0) }.close().map(|()| true).map_err(system_error)
     }
 }
@@ -137,7 +137,7 @@ impl PrivateCopy {
     /// # Safety
     /// This runs the library's initialisers.
     pub(super) unsafe fn load(self) -> Result<Image> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller trusts the initialisers of the library that was copied.
         unsafe { Image::open_path(&self.0.path) }
     }
 }
@@ -147,7 +147,7 @@ impl PrivateCopy {
 /// # Safety
 /// This runs its initialisers.
 pub(crate) unsafe fn preload(path: &Path, _lazy: bool) -> Result<()> {
-    // SAFETY: the caller vouches for the initialisers.
+    // SAFETY: the caller trusts the dependency's initialisers.
     unsafe { Image::open_path(path) }.map(drop)
 }
 

@@ -28,7 +28,7 @@ use windows_sys::Win32::Storage::FileSystem::{
 
 pub(crate) const HAS_LAZY_BINDING: bool = false;
 
-/// What two paths to one file have in common.
+/// The volume and the file index, which are the same by any path to the file.
 pub(crate) fn file_identity(file: &File, _: &Metadata) -> Result<(u64, u64)> {
     let mut facts = BY_HANDLE_FILE_INFORMATION::default();
     // SAFETY: the handle is open, and `facts` is a place for the result.
@@ -39,7 +39,7 @@ pub(crate) fn file_identity(file: &File, _: &Metadata) -> Result<(u64, u64)> {
     Ok((facts.dwVolumeSerialNumber.into(), index))
 }
 
-/// Windows has no time that a program cannot set.
+/// A constant: Windows has no ctime, since a program can set each of a file's times.
 pub(crate) fn change_time(_: &Metadata) -> (i64, i64) {
     (0, 0)
 }
