@@ -1,4 +1,4 @@
-//! Gradients by an op's backward op. Any that it does not give is an error, and never zero.
+//! Gradients through an op's backward op. A gradient that it does not give is an error, never zero.
 
 use crate::argument::{Argument, Kind};
 use crate::graph::{Backward, attach, untracked};
@@ -48,7 +48,7 @@ fn call_tracked(op: &Op, arguments: &[(usize, Argument<'_>)]) -> Result<Outputs<
     attach(&tracked, results.into_iter(), formula).map(Outputs::from_vec)
 }
 
-/// That of the op's own build.
+/// The op's backward op. Fails if the op's build was replaced, as the name would find another's.
 fn backward_of(op: &Op) -> opdock::Result<Op> {
     let (name, backward) = (op.name(), op.backward());
     let is_current = op.declaration().backward.is_none() || ops::find(op.id()).is_some();

@@ -1,9 +1,9 @@
 //! A node of candle's graph with any number of inputs and outputs.
 //!
-//! candle's own have at most three inputs and one output. So each input gets a link, the links are
-//! joined in a hub, and each output hangs from the hub. The links and the hub hold a few numbers, and
-//! their gradients are tickets for the real ones, which wait in the node. So backward passes may run
-//! at once, and one that fails leaves nothing behind for the next to find.
+//! candle's own nodes have at most three inputs and one output. So each input gets a link node, the
+//! links are joined in a hub node, and each output is a node on the hub. The gradients of the links
+//! and the hub are only tickets: numbers under which the real gradients wait in the `Node`. So
+//! backward passes may run at once, and one that fails leaves nothing for the next to find.
 
 use candle_core::{CpuStorage, CustomOp1, Device, Layout, Result, Shape, Tensor};
 use opdock::internal::lock;
@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 /// What a node computes in a backward pass.
 pub(crate) trait Backward: Send + Sync + 'static {
-    /// From each output and its gradient, if it has one, each input's gradient. An error counts only
-    /// if the pass needs that gradient.
+    /// Each input's gradient, from each output and its gradient, if it has one. An error counts
+    /// only if the pass needs that gradient.
     fn gradients(
         &self,
         outputs: &[Option<Tensor>],

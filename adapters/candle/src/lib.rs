@@ -1,4 +1,4 @@
-//! Calls opdock's ops on candle's tensors, with no copy and with gradients. It is for the CPU alone.
+//! Calls opdock's ops on candle's CPU tensors, with no copy and with gradients.
 //!
 //! ```no_run
 //! use candle_core::{Device, Tensor, Var};
@@ -86,7 +86,8 @@ impl<'a> Call<'a> {
         self
     }
 
-    /// Runs an op that has one output.
+    /// Runs an op that has one output. Fails as [`Call::outputs`] does, and if the op has another
+    /// number of outputs, or this call leaves its output out.
     #[inline]
     pub fn call(mut self) -> Result<Tensor> {
         let (op, count) = (self.op, self.op.schema().outputs().len());
@@ -100,6 +101,9 @@ impl<'a> Call<'a> {
 
     /// Runs the op, and gives each output. An optional one that the call leaves out is `None`.
     /// A `mut` input is written in place, as by `Tensor::slice_set`.
+    ///
+    /// Fails if the op's call does, if a tensor is not on the CPU or has a dtype that one side
+    /// lacks, or if the op has a `mut` input while any input is tracked for gradients.
     #[inline]
     pub fn outputs(mut self) -> Result<Vec<Option<Tensor>>> {
         self.run().map(smallvec::SmallVec::into_vec)

@@ -1,5 +1,5 @@
 //! Holds the storage of a call's tensors. candle's locks deadlock if a thread takes one twice, so
-//! each is taken once, however many tensors are views of it, and all in the order of their addresses.
+//! each is taken once, however many tensors are views of it, and in the order of their addresses.
 
 use crate::storage::Elements;
 use candle_core::{CpuStorage, InplaceOp1, Layout, Storage, Tensor};

@@ -1,4 +1,4 @@
-//! One call, as if nothing had a gradient.
+//! Runs one call, without tracking gradients.
 
 use crate::argument::{Argument, Kind};
 use crate::locks::with_locks;
@@ -54,7 +54,7 @@ pub(crate) fn run(
                 outputs[index] = Some((storage, shape));
                 Ok(first)
             };
-            // SAFETY: each output is a new vector's room.
+            // SAFETY: each output is the capacity of a new vector, which outlives the loans.
             unsafe { loans.run(op, &mut invocation, None, allocate) }
         })
     })?;
@@ -65,7 +65,7 @@ pub(crate) fn run(
     Ok(outputs)
 }
 
-/// The elements are the tensor's storage.
+/// Describes a tensor whose storage is `elements`.
 #[inline(always)]
 fn memory(tensor: &Tensor, elements: Option<Elements>) -> Result<Memory<'_>> {
     let Elements { first, count, dtype } =

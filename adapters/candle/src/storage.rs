@@ -4,7 +4,7 @@ use candle_core::{CpuStorage, DType as Theirs, WithDType};
 use opdock::{DType, Error, Result, fail};
 use std::ffi::c_void;
 
-/// A vector of elements that all bits are valid for.
+/// The start and length of a storage's vector. Any bits are valid for its elements.
 #[derive(Clone, Copy)]
 pub(crate) struct Elements {
     pub(crate) first: *mut c_void,
@@ -12,7 +12,7 @@ pub(crate) struct Elements {
     pub(crate) dtype: DType,
 }
 
-/// candle's others are placeholders that it cannot compute with.
+/// Defines the conversions for these dtypes. candle cannot compute with its others.
 macro_rules! dtypes {
     ($($variant:ident = $dtype:path),*) => {
         impl Elements {

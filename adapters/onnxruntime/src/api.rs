@@ -9,10 +9,10 @@ use ort_sys::{
 use std::ffi::{CStr, CString};
 use std::ptr::{null, null_mut};
 
-/// The first that reads lists of strings.
+/// The first version of the API that reads attributes that are lists of strings.
 pub(crate) const VERSION: u32 = 25;
 
-/// It has no complex tensors, and packs those of under a byte in a way of its own.
+/// ONNX Runtime has no complex tensors, and packs dtypes of under a byte in a way of its own.
 pub(crate) const DTYPES: [(DType, ElementType); 17] = {
     use ElementType::*;
     [
@@ -104,20 +104,20 @@ impl Api {
 
     #[inline(always)]
     pub(crate) fn table(&self) -> &OrtApi {
-        // SAFETY: the table has all of `VERSION`, and lasts.
+        // SAFETY: only a table from `new` comes here, which has all of `VERSION` and is static.
         unsafe { &*self.0 }
     }
 
     /// # Safety
-    /// The status is the caller's to give.
+    /// The caller owns the status, and gives it up.
     #[inline(always)]
     pub(crate) unsafe fn check(self, status: OrtStatusPtr) -> Result<()> {
-        // SAFETY: it is not null, and is ours.
+        // SAFETY: the status is not null, and the caller has given it up.
         if status.0.is_null() { Ok(()) } else { Err(unsafe { self.take(status) }) }
     }
 
     /// # Safety
-    /// The status is not null, and is the caller's to give.
+    /// The status is not null. The caller owns it, and gives it up.
     #[cold]
     unsafe fn take(self, status: OrtStatusPtr) -> Error {
         // SAFETY: the message is a C string, and is copied before its status is released.
@@ -171,7 +171,7 @@ impl Api {
         options: *mut OrtSessionOptions,
         key: &CStr,
     ) -> Result<Option<String>> {
-        // SAFETY: the options and the key are valid, and the entry is read as any string is.
+        // SAFETY: the options and the key are valid, and a null buffer gets the entry's size.
         unsafe {
             let is_set = ask!(self, HasSessionConfigEntry(options, key.as_ptr()))? != 0;
             let read = |text, size| {

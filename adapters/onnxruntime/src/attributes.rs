@@ -18,7 +18,7 @@ pub(crate) unsafe fn read(
     name: &str,
     declared: &Scalar,
 ) -> Result<Option<Value>> {
-    // SAFETY: `info` is a node's.
+    // SAFETY: the caller passes a node's live `info`, and the name outlives the call.
     let Some(value) = unsafe { find(api, info, c_text(name).as_ptr()) }? else { return Ok(None) };
     Ok(Some(match value.items() {
         Some(items) => {
@@ -28,7 +28,7 @@ pub(crate) unsafe fn read(
     }))
 }
 
-/// ONNX has no bools and no dtypes but integers, and its floats have only 32 bits.
+/// ONNX gives bools and dtypes as integers. A float may be a string, as ONNX's have only 32 bits.
 fn convert(value: &Value, to: ScalarType) -> Result<Value> {
     let number = (value.type_index() == kTVMFFIInt).then(|| value.get::<i64>()).transpose()?;
     Ok(match (to, number, value.to_str()) {
@@ -42,14 +42,14 @@ fn convert(value: &Value, to: ScalarType) -> Result<Value> {
     })
 }
 
-/// Asking for the wrong type fails as asking for what is not there does. So each type is tried, or
-/// a parameter would take its default in silence.
+/// ONNX Runtime gives the same error for an attribute of another type as for a missing one. So each
+/// type is tried, or a parameter of the wrong type would silently take its default.
 ///
 /// # Safety
 /// `info` is a node's, and `name` is a C string.
 unsafe fn find(api: Api, info: *const OrtKernelInfo, name: *const c_char) -> Result<Option<Value>> {
     let table = api.table();
-    // SAFETY: the arguments are valid, and what the allocator gave is freed once it has been copied.
+    // SAFETY: `info` and `name` are valid, and what the allocator gives is copied, then freed.
     unsafe {
         if let Ok(number) = ask!(api, KernelInfoGetAttribute_int64(info, name)) {
             return Ok(Some(number.into()));

@@ -116,7 +116,7 @@ unsafe extern "system" fn compute(
     kernel: *mut c_void,
     context: *mut OrtKernelContext,
 ) -> OrtStatusPtr {
-    // SAFETY: the kernel is from `create`.
+    // SAFETY: ONNX Runtime passes a box that `create` made, and that `destroy` has not freed.
     let kernel = unsafe { &*kernel.cast::<Kernel>() };
     // SAFETY: the context is of a run of that kernel's node.
     kernel.definition.api.status(without_panics(|| unsafe { kernel.compute(context) }))

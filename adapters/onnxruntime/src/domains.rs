@@ -1,4 +1,5 @@
-//! A domain must outlive its sessions, of which we hear nothing. So each is made once, and kept.
+//! Domains of custom ops. One must outlive its sessions, whose end we are not told of, so each is
+//! made once and never freed.
 
 use crate::api::{Api, ask, c_text, call};
 use crate::definition::Definition;

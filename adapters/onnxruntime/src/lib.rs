@@ -1,8 +1,8 @@
 //! Ops as custom ops of ONNX Runtime, on the CPU. The manual's `frameworks.md` describes them.
 //!
 //! As a shared library, this is a custom-op library that installs the plugins whose paths are in
-//! the session's config entry `opdock.plugins`. A program that links it registers plugins of its own
-//! with [`register`].
+//! the session's config entry `opdock.plugins`. A program that links it registers plugins of its
+//! own with [`register`].
 
 mod api;
 mod attributes;
@@ -25,6 +25,8 @@ use std::path::Path;
 use std::sync::Mutex;
 
 /// Adds the ops of one plugin to a session's options, under the plugin's name as their domain.
+/// Fails with an `ImportError` if ONNX Runtime is too old, with a `ValueError` if there are no ops
+/// or they are of several plugins, and if ONNX Runtime refuses them.
 ///
 /// # Safety
 /// The pointers are to ONNX Runtime's `OrtSessionOptions` and `OrtApiBase`.
@@ -33,7 +35,7 @@ pub unsafe fn register(
     base: *const OrtApiBase,
     ops: &[Op],
 ) -> Result<()> {
-    // SAFETY: the pointers are ONNX Runtime's.
+    // SAFETY: the caller passes the live options and API base of one ONNX Runtime.
     unsafe { domains::add(Api::new(base)?, options, ops) }
 }
 
@@ -41,7 +43,7 @@ thread_local! {
     static OFFERED: Cell<Option<Vec<Op>>> = const { Cell::new(None) };
 }
 
-/// Makes `RegisterCustomOps` add these ops while `body` runs, for a binding that hides its pointers.
+/// Makes `RegisterCustomOps` add these ops while `body` runs, for bindings that hide the pointers.
 pub fn offering<T>(ops: Vec<Op>, body: impl FnOnce() -> T) -> T {
     OFFERED.set(Some(ops));
     let result = body();
@@ -56,7 +58,7 @@ unsafe fn installed(path: &Path) -> Result<Plugin> {
     let _alone = opdock::internal::lock(&ONE_AT_A_TIME);
     let file = path.canonicalize().ok();
     let is_it = |plugin: &Plugin| file.is_some() && plugin.path().canonicalize().ok() == file;
-    // SAFETY: the plugin is trusted.
+    // SAFETY: the caller trusts the code of the plugin at `path`.
     plugins::list()?.into_iter().find(is_it).map_or_else(|| unsafe { plugins::install(path) }, Ok)
 }
 
@@ -69,7 +71,7 @@ pub unsafe extern "system" fn RegisterCustomOps(
     options: *mut OrtSessionOptions,
     base: *const OrtApiBase,
 ) -> OrtStatusPtr {
-    // SAFETY: the pointers are ONNX Runtime's, and whoever set the entry vouches for its plugins.
+    // SAFETY: the pointers are ONNX Runtime's, and whoever set `opdock.plugins` trusts their code.
     unsafe {
         let outcome = without_panics(|| {
             if let Some(ops) = OFFERED.take() {

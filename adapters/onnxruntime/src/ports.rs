@@ -5,7 +5,7 @@ use opdock::DType;
 use opdock::ops::Schema;
 use opdock::ops::schema::{Arity, DTypeRule, Param, ScalarType, TensorType};
 
-/// No op has more overloads. Past it, the outputs' types are left to shape inference.
+/// The most overloads for one op. Past it, the outputs' types are left to shape inference.
 const MOST_OVERLOADS: usize = 512;
 
 fn tensors(params: &[Param]) -> impl Iterator<Item = (usize, &TensorType)> {
@@ -55,8 +55,8 @@ fn choices(schema: &Schema, tensor: &TensorType) -> Vec<DType> {
     }
 }
 
-/// ONNX Runtime learns the outputs' types from the overload that fits the inputs. Each of these has a
-/// dtype for each position in the schema, or none where any will do or the inputs do not decide.
+/// ONNX Runtime learns the outputs' types from the overload that fits the inputs. Each has a dtype
+/// for each position in the schema, or none where any will do or the inputs do not decide.
 pub(crate) fn overloads(schema: &Schema) -> Vec<Vec<Option<DType>>> {
     let mut all = vec![vec![None; schema.params().len()]];
     for (at, output) in outputs(schema) {

@@ -9,7 +9,7 @@ use ort_sys::{OrtOpAttrType, OrtShapeInferContext};
 use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// ONNX Runtime takes sizes with one name for equal, so each that is unknown gets its own.
+/// ONNX Runtime takes sizes with the same symbol to be equal, so each unknown size gets its own.
 fn new_symbol() -> String {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     format!("opdock_{}", COUNT.fetch_add(1, Ordering::Relaxed))

@@ -87,7 +87,7 @@ unsafe fn pass<'a>(
             invocation.set(at, value);
         }
         Item::Tensor(tensor) => match memory_of(tensor, is_written)? {
-            // SAFETY: the memory is the item's.
+            // SAFETY: the item owns this memory, and the caller keeps it until the loans end.
             Some(memory) => invocation.set(
                 at,
                 place.enter(memory.device).and_then(|()| unsafe { loans.lend(at, memory) })?,
@@ -100,7 +100,7 @@ unsafe fn pass<'a>(
                 tensors.iter().map(|it| memory_of(it, is_written)?.ok_or_else(undefined));
             let memories = memories.collect::<Result<Vec<_>>>()?;
             memories.iter().try_for_each(|it| place.enter(it.device))?;
-            // SAFETY: each memory is the item's.
+            // SAFETY: the item owns each memory, and the caller keeps it until the loans end.
             invocation.set(at, unsafe { loans.lend_all(at, &memories) }?);
         }
     }

@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 static TORCH: OnceLock<Torch> = OnceLock::new();
 
 /// Finds the ABI through a library that links PyTorch. Only the first call that succeeds counts.
+/// Fails if the library cannot be opened, or lacks a function of the stable ABI.
 ///
 /// # Safety
 /// The library is one of PyTorch's.

@@ -15,7 +15,7 @@ struct DeviceGuard(&'static Torch, Handle);
 
 impl Drop for DeviceGuard {
     fn drop(&mut self) {
-        // SAFETY: the guard is ours.
+        // SAFETY: `enter_first` created this guard, and only this deletes it.
         unsafe { (self.0.functions.aoti_torch_delete_device_guard)(self.1) };
     }
 }

@@ -116,7 +116,8 @@ impl Signature {
         })
     }
 
-    /// In PyTorch's language, from the opening parenthesis on, with these names for the arguments.
+    /// The schema in PyTorch's language, from the opening parenthesis on, with these names for the
+    /// arguments. Fails with a `ValueError` unless there is one name for each.
     pub fn text(&self, names: &[String]) -> Result<String> {
         ensure!(names.len() == self.arguments.len(), ValueError, "each argument needs one name");
         // Only the last arguments may have defaults.

@@ -1,4 +1,4 @@
-//! A kernel gets no data of its own from PyTorch, so each operator has one of a table of functions.
+//! PyTorch passes a kernel no user data, so each operator gets its own function from a table.
 
 use crate::connection::torch;
 use crate::signature::Signature;
@@ -15,7 +15,7 @@ pub trait Owner: Send + Sync + 'static {
     /// no longer is what PyTorch has been told.
     fn op(&self) -> Result<Op>;
 
-    /// Learns of an error, of which PyTorch's exception carries only the text.
+    /// Receives each error of a call, since PyTorch's exception carries only its text.
     fn failed(&self, error: &Error);
 }
 
@@ -31,7 +31,7 @@ const SLOT_COUNT: usize = 16 * 16 * 16;
 static NAMES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static SLOTS: [Mutex<Option<Arc<Operator>>>; SLOT_COUNT] = [const { Mutex::new(None) }; SLOT_COUNT];
 
-/// An array of 16 to the power of the number of `x`, nested as deeply.
+/// An array of `kernel::<SLOT>` for each slot, with one level of 16 for each `x`.
 macro_rules! kernels {
     ([] $slot:expr) => { kernel::<{ $slot }> };
     ([x $($depth:tt)*] $high:expr) => { kernels!(@ [$($depth)*] $high; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15) };
@@ -67,12 +67,12 @@ unsafe fn enter(stack: *mut u64, arguments: usize, results: usize, slot: usize) 
     });
     if let Err(error) = outcome {
         owner.failed(&error);
-        // SAFETY: only this frame and the kernel's lie between here and PyTorch.
+        // SAFETY: only this frame and the `C-unwind` kernel lie before PyTorch's. Both can unwind.
         unsafe { torch.throw(&error) };
     }
 }
 
-/// Fails unless this many more operators can be given kernels.
+/// Fails with a `RuntimeError` unless this many more operators can be given kernels.
 pub fn check_room(more: usize) -> Result<()> {
     let fits = lock(&NAMES).len() + more <= SLOT_COUNT;
     ensure!(fits, RuntimeError, "a process can register at most {SLOT_COUNT} operators");
@@ -81,6 +81,7 @@ pub fn check_room(more: usize) -> Result<()> {
 
 /// Gives `namespace::name` a kernel for every backend, or gives that kernel a new owner. The kernel
 /// is never taken away, which keeps PyTorch's handles to the operator valid while it is redefined.
+/// Fails if PyTorch is not connected or refuses the kernel, or there are too many operators.
 ///
 /// # Safety
 /// Whenever the operator is called, PyTorch has it defined by this signature.

@@ -58,7 +58,7 @@ struct Extension {
     size: usize,
     kind: i32,
     next: *const c_void,
-    /// Only that kind has this.
+    /// Only an extension of the kind `METADATA_EXTENSION` has this field.
     metadata: *mut Metadata,
 }
 
@@ -139,7 +139,7 @@ pub struct CallFrame {
 /// Unless `count` is zero, that many items at `first` last for `'a`.
 #[inline(always)]
 unsafe fn slice<'a, T>(first: *const T, count: usize) -> &'a [T] {
-    // SAFETY: there are that many items.
+    // SAFETY: `count` is not zero, so the caller guarantees that many items at `first` for `'a`.
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
 }
 
@@ -151,10 +151,10 @@ impl Buffer {
 }
 
 impl CallFrame {
-    /// XLA first calls a handler only to ask what it is. Says whether this is that call.
+    /// Answers XLA's first call of a handler, which only asks for metadata. False for any other.
     #[inline(always)]
     pub(crate) fn answer_about_handler(&self) -> bool {
-        // SAFETY: an extension starts with its kind, and one of this kind points to what it asks for.
+        // SAFETY: an extension starts with its kind, and this kind points to metadata to fill in.
         unsafe {
             let is_asked =
                 !self.extension.is_null() && (*self.extension).kind == METADATA_EXTENSION;
@@ -213,7 +213,7 @@ impl CallFrame {
     }
 
     /// # Safety
-    /// The error is the caller's to give.
+    /// The caller owns the error, and gives it up.
     #[cold]
     unsafe fn take(&self, failure: *mut Failure) -> Error {
         let mut asked = Versioned::new(Pair(failure, Pair(c"".as_ptr(), 0)));

@@ -33,7 +33,7 @@ fn dtype_of(buffer: &Buffer) -> Result<DType> {
         28 => DType::F8_E4M3,
         29 => DType::F8_E3M4,
         33 => DType::F8_E8M0FNU,
-        // XLA does not say how it packs those.
+        // XLA does not say how it packs dtypes narrower than a byte.
         _ => fail!(TypeError, "a dtype narrower than a byte cannot come from XLA"),
     })
 }

@@ -7,7 +7,8 @@ use opdock_ops::Executor;
 use std::cell::RefCell;
 use std::ffi::c_void;
 
-/// What `body` allocates lasts until it returns. XLA reuses it only behind the work on its stream.
+/// Runs `body` on XLA's stream, with XLA's allocator. What it allocates is freed when it returns,
+/// and XLA reuses that only after the work on the stream.
 pub(crate) fn on_gpu<T>(
     call: &CallFrame,
     device: Device,

@@ -1,4 +1,4 @@
-//! Ops as custom calls of XLA, through its foreign function interface. Python's `opdock.jax` uses this.
+//! Ops as custom calls of XLA, through its foreign function interface, for Python's `opdock.jax`.
 //!
 //! One handler serves every op on a platform. A call has one attribute, `call`, which is JSON:
 //!
@@ -10,8 +10,8 @@
 //! | `tensors` | For each tensor input and each output that is there, how many buffers it has. |
 //!
 //! The operands are the inputs' tensors in order. The results are the tensors that are written, in
-//! order, and then one `int64` or `int32` vector of the sizes that the data decides, if there is room.
-//! A written input's results must alias its operands.
+//! order, and then one `int64` or `int32` vector of the sizes that the data decides, if there are
+//! any. A written input's results must alias its operands.
 
 mod abi;
 mod buffers;
@@ -53,7 +53,7 @@ unsafe extern "C" fn handle<const IS_CUDA: bool>(frame: *mut CallFrame) -> *mut 
     }
     let outcome = without_panics(|| match frame.stage {
         abi::INSTANTIATE => instantiate(frame),
-        // SAFETY: the state is the site that `instantiate` set, which outlives its executable's runs.
+        // SAFETY: the state is the site from `instantiate`, which outlives its executable's runs.
         abi::EXECUTE => unsafe { &*frame.state()?.cast::<Site>() }.execute(frame, IS_CUDA),
         stage => fail!(RuntimeError, "opdock has no handler for XLA's stage {stage}"),
     });

@@ -34,7 +34,7 @@ unsafe impl Sync for Context {}
 /// Every device. There is at least one.
 pub(crate) fn devices() -> Result<&'static [Found]> {
     static DEVICES: LazyLock<Result<Vec<Found>>> = LazyLock::new(find_devices);
-    // Without a driver, the reason is the same in the child of a `fork`.
+    // A missing driver is reported first, as that is also the reason in the child of a `fork`.
     driver()?;
     claim_driver(Device::cuda(0))?;
     DEVICES.as_deref().map_err(Clone::clone)
@@ -156,7 +156,7 @@ impl Context {
 
     #[inline]
     pub(crate) fn is_capturing(&self) -> Result<bool> {
-        // SAFETY: whoever made the stream current vouched for it.
+        // SAFETY: `StreamGuard::new` requires the current stream to be a live one of this device.
         unsafe { self.is_captured(self.current_stream()) }
     }
 
@@ -172,7 +172,7 @@ impl Context {
         Ok(status != CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
-    /// The driver would refuse too, but would spoil the capture, and not say why.
+    /// Fails during a capture. The driver would too, but would spoil the capture, and not say why.
     pub(crate) fn refuse_capture(&self, what: &str) -> Result<()> {
         ensure!(!self.is_capturing()?, RuntimeError, "a graph cannot capture {what}");
         Ok(())

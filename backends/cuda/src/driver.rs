@@ -153,7 +153,7 @@ pub(crate) fn driver() -> Result<&'static Driver> {
 }
 
 impl Driver {
-    /// That of the newest CUDA that it supports.
+    /// The major version of the newest CUDA that it supports.
     pub(crate) fn major_version(&self) -> c_int {
         let mut version = 0;
         // SAFETY: it writes only the version, and needs no `cuInit`.

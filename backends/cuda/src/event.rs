@@ -36,7 +36,7 @@ impl Event {
     /// Makes the current stream wait for it.
     pub(crate) fn wait(&self) -> Result<()> {
         let stream = self.0.current_stream();
-        // SAFETY: the event is live, and whoever made the stream current vouched for it.
+        // SAFETY: the event is live, and `StreamGuard::new` requires the current stream to be.
         self.0.run(|| unsafe { call!(self.0.driver, cuStreamWaitEvent(stream, self.1, 0)) })
     }
 

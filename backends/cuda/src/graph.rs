@@ -18,7 +18,7 @@ pub(crate) struct Graph {
 
 // SAFETY: any thread may use a graph.
 unsafe impl Send for Graph {}
-// SAFETY: it is behind a lock.
+// SAFETY: the executable graph is used only under its lock.
 unsafe impl Sync for Graph {}
 
 /// # Safety

@@ -36,7 +36,8 @@ opdock_backend::export_backend!(opdock_backend_cuda, Cuda::new);
 pub struct Cuda(&'static Context);
 
 impl Cuda {
-    /// The one option is the device's index, which is 0 by default.
+    /// The one option is the device's index, which is 0 by default. Fails if the options are wrong,
+    /// the device or a driver for CUDA 12 or later is missing, or a parent process had used CUDA.
     pub fn new(options: &str) -> Result<Self> {
         let options = Options::parse(options, &["device"])?;
         let devices = context::devices()?;
@@ -93,7 +94,8 @@ unsafe impl Backend for Cuda {
         if waits {
             self.0.refuse_capture("a copy to or from main memory, as that waits for the device")?;
         }
-        // SAFETY: the contract is the same, and a copy of main memory is waited for.
+        // SAFETY: the caller passes packed tensors of one size that lie apart, and may write `to`.
+        // A copy that uses main memory is waited for below.
         unsafe { self.start_copy(from, to) }?;
         if waits { self.synchronize() } else { Ok(()) }
     }
@@ -142,7 +144,7 @@ unsafe impl Backend for Cuda {
         self.0.refuse_capture("a wait for the device")?;
         let stream = self.0.current_stream();
         lock(&self.0.memory).pool.publish(Some(stream.addr()));
-        // SAFETY: whoever made the stream current vouched for it.
+        // SAFETY: `StreamGuard::new` requires the current stream to be a live one of this device.
         self.0.run_beside_captures(|| unsafe { call!(self.0.driver, cuStreamSynchronize(stream)) })
     }
 
@@ -177,12 +179,12 @@ unsafe impl Backend for Cuda {
     fn record_event(&self) -> Result<*mut c_void> {
         let stream = self.0.stream_for_work();
         lock(&self.0.memory).pool.publish(Some(stream.addr()));
-        // SAFETY: whoever made the stream current vouched for it.
+        // SAFETY: `StreamGuard::new` requires the current stream to be a live one of this device.
         unsafe { Event::record(self.0, stream) }.map(Event::into_raw)
     }
 
     unsafe fn wait_event(&self, event: *mut c_void) -> Result<()> {
-        // The wait may make the stream join a capture, so the pool must not be asking it meanwhile.
+        // The wait may make the stream join a capture, so the lock keeps the pool from querying it.
         let (stream, pool) = (self.0.current_stream(), &mut lock(&self.0.memory).pool);
         pool.note_use(stream.addr());
         // SAFETY: the event is from `record_event`, and is live.
@@ -209,12 +211,12 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn begin_capture(&self) -> Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller has made one of our streams current, and no other thread uses it.
         unsafe { graph::begin(self.0) }
     }
 
     unsafe fn end_capture(&self) -> Result<Replay> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller has begun a capture on this thread, on the stream that is current.
         let graph = unsafe { graph::end(self.0) }?;
         Ok(Box::new(move || graph.replay()))
     }
@@ -239,7 +241,7 @@ unsafe impl Backend for Cuda {
             "cuda" => &nvrtc::compile_for(&String::from_utf8_lossy(code), self.0.capability)?,
             _ => code,
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the image is NVRTC's output, or the caller guarantees that it is well formed.
         Ok(Box::new(unsafe { program::Loaded::new(self.0, image) }?))
     }
 }

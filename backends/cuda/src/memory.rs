@@ -1,4 +1,5 @@
-//! Takes memory from the driver, and gives it back. Freeing never waits: that is put off.
+//! Takes memory from the driver, and gives it back. Freeing never waits for the device: a block
+//! goes to the pool, and a later allocation waits if it must.
 
 use crate::context::Context;
 use crate::driver::*;
@@ -12,7 +13,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 
-/// Past any of these, an allocation waits for the device to get back what has been put off.
+/// Past any of these, an allocation waits for the device, to reclaim freed blocks and modules.
 const MAX_EXPOSED_BLOCKS: usize = 1024;
 const MAX_EXPOSED_BYTES: usize = 256 << 20;
 const MAX_RETIRED_MODULES: usize = 64;
@@ -20,7 +21,7 @@ const MAX_RETIRED_MODULES: usize = 64;
 #[derive(Default)]
 pub(crate) struct Memory {
     pub(crate) pool: Pool,
-    /// An event on each of the pool's streams, from that time.
+    /// An event on each of the pool's streams, and the pool's time when they were recorded.
     fence: Option<(Time, Vec<Event>)>,
     /// Idle pinned blocks, with their sizes.
     pinned: Vec<(usize, usize)>,
@@ -84,7 +85,7 @@ impl Context {
             (Some(_), true) if pool.is_capturing() => {
                 return Ok(Queue::Capturing { handle, since: 0 });
             }
-            // The pool cannot know how long that graph will last.
+            // Fails, as the pool cannot know how long another library's graph will use the block.
             (_, true) => fail!(
                 RuntimeError,
                 "another library's graph cannot have memory from opdock's pool: pass the outputs and the workspace, or let that library allocate them"
@@ -92,7 +93,7 @@ impl Context {
             (None, false) => {}
         }
         let mut id = 0;
-        // SAFETY: whoever made the stream current vouched for it.
+        // SAFETY: `StreamGuard::new` requires the current stream to be a live one of this device.
         self.run(|| unsafe { call!(self.driver, cuStreamGetId(stream, &mut id)) })?;
         Ok(Queue::Foreign { handle, id })
     }
@@ -117,7 +118,7 @@ impl Context {
                 }
                 return Ok(memory.pool.take(bytes, queue, true));
             }
-            // Waiting for other threads' streams would make them take turns, so they are only asked.
+            // Waiting for other threads' streams would serialise them, so they are only polled.
             self.check_fence(memory)?;
         }
         let (blocks, bytes_exposed) = memory.pool.exposed();
@@ -130,7 +131,7 @@ impl Context {
         Ok(memory.pool.take(bytes, queue, false))
     }
 
-    /// A stream that is capturing has no work that runs, and can be neither asked nor waited for.
+    /// The pool's streams, without capturing ones, which can be neither polled nor awaited.
     fn running_streams(&self, pool: &Pool) -> Result<SmallVec<[CUstream; 4]>> {
         let mut running = SmallVec::new();
         for stream in pool.streams().map(with_exposed_provenance_mut) {
@@ -151,7 +152,7 @@ impl Context {
         ))
     }
 
-    /// A fence that has been passed is replaced at once, so that the next has time to be passed too.
+    /// Once the fence's events are done, marks earlier work as finished and records a new fence.
     fn check_fence(&'static self, memory: &mut Memory) -> Result<()> {
         if let Some((time, events)) = &memory.fence {
             if !events.iter().try_fold(true, |all, it| Ok::<_, Error>(all && it.is_done()?))? {
@@ -188,7 +189,7 @@ impl Context {
         })
     }
 
-    /// During a capture, what only a wait for the whole device could bring back stays.
+    /// Frees idle memory. During a capture, it keeps blocks that need a wait for the whole device.
     pub(crate) fn release_idle(&'static self, memory: &mut Memory) -> Result<()> {
         if memory.pool.is_capturing() {
             self.settle(&mut memory.pool)

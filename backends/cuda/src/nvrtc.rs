@@ -42,7 +42,7 @@ struct Compiler {
     includes: Vec<PathBuf>,
 }
 
-/// The newest NVRTC whose code the driver can load. A failure is not kept, so one may be installed later.
+/// The newest NVRTC whose code the driver can load. After a failure, the next call searches again.
 fn compiler() -> Result<&'static Compiler> {
     static FOUND: OnceLock<Compiler> = OnceLock::new();
     if let Some(compiler) = FOUND.get() {
@@ -126,9 +126,10 @@ impl Compilation {
 }
 
 /// Compiles CUDA C++ to a cubin for an architecture such as `sm_90`. This needs NVRTC, but no GPU.
+/// Fails if NVRTC is missing, the architecture is not a real one, or the source does not compile.
 pub fn compile(source: &str, architecture: &str) -> Result<Vec<u8>> {
     let program = Compilation::new(source, architecture)?;
-    // SAFETY: the two are a pair.
+    // SAFETY: `nvrtcGetCUBIN` writes as many bytes as `nvrtcGetCUBINSize` says.
     let cubin = unsafe { program.read(program.0.nvrtcGetCUBINSize, program.0.nvrtcGetCUBIN) }?;
     ensure!(
         !cubin.is_empty(),
@@ -151,7 +152,7 @@ pub(crate) fn compile_for(source: &str, capability: i32) -> Result<Vec<u8>> {
         // The device is newer than NVRTC, so the driver must finish the work.
         Some(older) if older < capability => {
             let program = Compilation::new(source, &format!("compute_{older}"))?;
-            // SAFETY: the two are a pair.
+            // SAFETY: `nvrtcGetPTX` writes as many bytes as `nvrtcGetPTXSize` says.
             unsafe { program.read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX) }
         }
         // Unlike PTX, a cubin also loads in a driver that is older than NVRTC. The `a` adds the

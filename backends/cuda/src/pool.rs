@@ -5,10 +5,10 @@
 //!
 //! | The block | May serve |
 //! | --- | --- |
-//! | Was made on a stream that has told no other of its progress since | That stream, at once |
-//! | Has been within reach of our other streams | Any stream, once they are past the time when it was freed |
-//! | Has been within reach of another library's stream, which may be gone by now | Any stream, after a wait for the whole device |
-//! | Has been within reach of a graph | None, while the graph lasts |
+//! | Was made on a stream that no other can have waited for since | That stream, at once |
+//! | May have been used by our other streams | Any stream, once those have passed its freeing |
+//! | May have been used by another library's stream | Any, after a wait for the whole device |
+//! | May be used by a graph | None, while the graph lasts |
 
 use crate::driver::CU_STREAM_PER_THREAD;
 use std::collections::BTreeMap;
@@ -45,7 +45,7 @@ struct Block {
 struct Open {
     stream: usize,
     scopes: usize,
-    /// When another stream could last have learnt of its progress.
+    /// When another stream could last have been made to wait for it.
     published: Time,
 }
 
@@ -64,11 +64,11 @@ pub(crate) struct Pool {
     in_use: BTreeMap<u64, Block>,
     /// By size.
     idle: BTreeMap<usize, Vec<Block>>,
-    /// Freed, but within reach of a graph.
+    /// Freed, but a graph may still use them.
     held: Vec<Block>,
     open: Vec<Open>,
     captures: Vec<Capture>,
-    /// When another stream could last have learnt of the legacy one's progress.
+    /// When another stream could last have been made to wait for the legacy one.
     legacy_published: Time,
     /// When another library's stream was last used.
     last_foreign: Time,
@@ -141,7 +141,7 @@ impl Pool {
         }
     }
 
-    /// For a stream whose work has finished.
+    /// Drops a stream whose work has finished from those that the pool tracks.
     pub(crate) fn forget(&mut self, stream: usize) {
         self.open.retain(|it| it.stream != stream);
     }
@@ -155,14 +155,15 @@ impl Pool {
         self.settled = self.settled.max(time);
     }
 
-    /// For when the whole device has been waited for.
+    /// Notes that all work has finished, after a wait for the whole device.
     pub(crate) fn settle_all(&mut self) {
         self.publish(None);
         self.settled = self.tick();
         self.idle.values_mut().flatten().for_each(|it| it.is_exposed = false);
     }
 
-    /// A block that the stream may use at once. With `is_last`, it will wait for all the others.
+    /// A block that the stream may use at once. `is_last` says that the stream has been made to
+    /// wait for all our others.
     pub(crate) fn take(&mut self, bytes: usize, queue: Queue, is_last: bool) -> Option<u64> {
         let is_ready = |it: &Block| {
             it.queue == Some(queue) || !it.is_exposed && (is_last || it.freed < self.settled)
@@ -206,7 +207,7 @@ impl Pool {
                 self.last_foreign < block.born
                     && self.open.iter().any(|it| it.stream == handle && it.published < block.born)
             }
-            // That handle stands for another stream on each thread.
+            // `CU_STREAM_PER_THREAD` is a different stream on each thread.
             Some(Queue::Foreign { handle, .. }) => {
                 handle != CU_STREAM_PER_THREAD
                     && self.last_used.0 == handle
@@ -226,12 +227,12 @@ impl Pool {
         block.queue = alone;
         match alone {
             Some(Queue::Own(_)) => {}
-            // No other stream may have it, until `end_capture` takes it away.
+            // Only this capture may reuse it, until `end_capture` moves it to `held`.
             Some(queue @ Queue::Capturing { handle, .. }) if self.own(handle) == Some(queue) => {
                 block.is_exposed = true
             }
             Some(Queue::Foreign { .. }) => block.is_exposed = true,
-            // No graph has it. Other libraries wait for that stream unseen, so it is never private.
+            // No graph uses it. It is not private, as other libraries wait for that stream unseen.
             None if is_legacys_alone => return self.release(block),
             _ => return self.hold_or_release(block),
         }

@@ -18,7 +18,7 @@ pub(crate) struct Loaded {
     context: &'static Context,
     module: CUmodule,
     kernels: Mutex<BTreeMap<String, Kernel>>,
-    /// Another library's graph may then run its kernels at any time, so it is never unloaded.
+    /// Whether a graph has captured a launch. It may replay later, so the module stays loaded.
     was_captured: AtomicBool,
 }
 

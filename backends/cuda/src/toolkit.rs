@@ -82,7 +82,7 @@ pub(crate) fn include_folders(major: i32, nvrtc: &Path) -> Vec<PathBuf> {
         .map(|it| if it.ends_with("cuda_nvrtc") { it.with_file_name("") } else { it.to_owned() });
     roots.sort_by_key(|root| !home.as_ref().is_some_and(|home| root.starts_with(home)));
     let folders = roots.iter().flat_map(|root| ["include", "include/cccl"].map(|it| root.join(it)));
-    // Any other is some program's own, such as `/usr/include`.
+    // Any other folder is not CUDA's, such as `/usr/include`.
     let is_of_cuda = |it: &PathBuf| {
         ["cuda_fp16.h", "cuda/std", "crt/host_defines.h"].iter().any(|sign| it.join(sign).exists())
     };

@@ -42,7 +42,7 @@ pub(crate) fn as_lack_of_memory(code: i32) -> i32 {
 /// # Safety
 /// The caller owns the event.
 pub(crate) unsafe fn release(event: cl_event) -> Result<(), i32> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller owns one reference to the event, and gives it up.
     unsafe { cl3::event::release_event(event) }
 }
 
@@ -64,15 +64,15 @@ pub(crate) struct Context {
 
 // SAFETY: OpenCL's devices, contexts and queues may be used from any thread.
 unsafe impl Send for Found {}
-// SAFETY: as above.
+// SAFETY: any thread may query a device's id, and the context is behind a lock.
 unsafe impl Sync for Found {}
-// SAFETY: as above.
+// SAFETY: no field changes once it is shared, and OpenCL's contexts and queues are thread-safe.
 unsafe impl Sync for Context {}
 
 /// Every device of every platform. There is at least one.
 pub(crate) fn devices() -> Result<&'static [Found]> {
     static DEVICES: LazyLock<Result<Vec<Found>>> = LazyLock::new(find_devices);
-    // Without a driver, the reason is the same in the child of a `fork`.
+    // A missing driver is reported first, as that is also the reason in the child of a `fork`.
     if !LazyLock::get(&DEVICES).is_some_and(Result::is_err) {
         claim_driver(Device::opencl(0))?;
     }

@@ -23,7 +23,8 @@ pub struct OpenCl(&'static Context);
 
 impl OpenCl {
     /// The one option is the device's index. The default is the first that can compile code, and if
-    /// possible is not a processor.
+    /// possible is not a processor. Fails if the options are wrong, there is no driver or no such
+    /// device, or a parent process had used OpenCL.
     pub fn new(options: &str) -> Result<Self> {
         let options = Options::parse(options, &["device"])?;
         let devices = context::devices()?;
@@ -89,7 +90,7 @@ unsafe impl Backend for OpenCl {
     }
 
     unsafe fn free(&self, data: *mut c_void, _bytes: usize) {
-        // SAFETY: the caller's promise. Queued commands hold references of their own.
+        // SAFETY: `allocate` made the buffer, and its tensor has gone. Queued commands retain it.
         _ = unsafe { release_mem_object(data) };
     }
 
@@ -105,7 +106,8 @@ unsafe impl Backend for OpenCl {
     }
 
     unsafe fn start_copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()> {
-        // SAFETY: the contract is the same, and the event is ours.
+        // SAFETY: the caller passes packed tensors of one size that lie apart, may write `to`, and
+        // leaves main memory alone until the work is done. The event is ours.
         unsafe { self.queue_copy(from, to).and_then(|event| release(event)) }.of("a copy")
     }
 
@@ -153,7 +155,7 @@ unsafe impl Backend for OpenCl {
     }
 
     unsafe fn destroy_stream(&self, stream: *mut c_void) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes a queue from `create_stream`, and does not use it again.
         _ = unsafe { queue::release_command_queue(stream) };
     }
 

@@ -22,7 +22,7 @@ pub(crate) struct Built {
 
 // SAFETY: a program may be used from any thread, and the kernels are behind a lock.
 unsafe impl Send for Built {}
-// SAFETY: as above.
+// SAFETY: the program never changes, and a kernel's arguments are set only under the lock.
 unsafe impl Sync for Built {}
 
 impl Built {
@@ -65,7 +65,7 @@ unsafe fn set_argument(kernel: *mut c_void, index: u32, arg: &KernelArg<'_>) -> 
         KernelArg::Bytes(bytes) => bytes,
         _ => fail!(NotImplementedError, "OpenCL cannot take {arg:?}"),
     };
-    // SAFETY: the caller's promise, and the driver copies the bytes.
+    // SAFETY: the caller alone uses the kernel, and passes the right type. The bytes are copied.
     unsafe { set_kernel_arg(kernel, index, bytes.len(), bytes.as_ptr().cast()) }
         .of("clSetKernelArg")
 }
@@ -85,7 +85,8 @@ impl Program for Built {
         ensure!(given == wanted as usize, TypeError, "expected {wanted} arguments, got {given}");
         let global = [0, 1, 2].map(|axis| grid[axis].saturating_mul(block[axis]));
         let queue = self.context.current_queue();
-        // SAFETY: the caller's promise, and the lock is held.
+        // SAFETY: the kernels' lock is held. The caller guarantees the arguments' types, and which
+        // memory the kernel uses.
         unsafe {
             for (arg, index) in args.iter().zip(0..) {
                 set_argument(kernel, index, arg).context(|| format!("argument {index}"))?;

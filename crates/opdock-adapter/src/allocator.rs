@@ -15,12 +15,14 @@ use std::ffi::{c_int, c_void};
 pub struct AllocatorGuard(Option<DLPackManagedTensorAllocator>);
 
 impl AllocatorGuard {
+    /// Fails if the runtime cannot set the thread's allocator.
+    ///
     /// # Safety
     /// The allocator keeps to DLPack's contract.
     #[inline]
     pub unsafe fn new(allocator: Option<DLPackManagedTensorAllocator>) -> Result<Self> {
         let mut earlier = None;
-        // SAFETY: the allocator keeps to the contract, and `earlier` is a place for another.
+        // SAFETY: the caller's allocator keeps DLPack's contract, and `earlier` is valid to write.
         status(unsafe {
             calls::TVMFFIEnvSetDLPackManagedTensorAllocator(allocator, 0, &mut earlier)
         }?)?;
@@ -31,7 +33,7 @@ impl AllocatorGuard {
 impl Drop for AllocatorGuard {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the runtime gave us this allocator.
+        // SAFETY: this allocator was the thread's before, so it keeps DLPack's contract.
         _ = unsafe {
             calls::TVMFFIEnvSetDLPackManagedTensorAllocator(self.0, 0, std::ptr::null_mut())
         };
@@ -39,7 +41,7 @@ impl Drop for AllocatorGuard {
 }
 
 thread_local! {
-    /// Points to the `&dyn Executor` of the innermost `with_allocator`, as C's has no user data.
+    /// Points to the innermost `with_allocator`'s `&dyn Executor`: a C allocator has no user data.
     static LENT: Cell<*const c_void> = const { Cell::new(std::ptr::null()) };
 }
 
@@ -57,11 +59,11 @@ unsafe extern "C" fn allocate(
     context: *mut c_void,
     set_error: DLPackSetError,
 ) -> c_int {
-    // SAFETY: `with_allocator` takes its pointer away before that ends.
+    // SAFETY: `with_allocator` restores `LENT` before its executor's borrow ends.
     let executor = unsafe { LENT.get().cast::<&dyn Executor>().as_ref() };
     let executor =
         executor.ok_or_else(|| error!(RuntimeError, "the allocator is lent only to the op's call"));
-    // SAFETY: these are the arguments of a DLPack allocator.
+    // SAFETY: DLPack's caller passes a valid prototype, result slot and error callback.
     unsafe {
         answer_allocation(prototype, out, context, set_error, |dtype, shape, device| {
             executor?.allocate(dtype, shape, device)
@@ -69,7 +71,8 @@ unsafe extern "C" fn allocate(
     }
 }
 
-/// Runs `body` with `TVMFFIEnvTensorAlloc` served by an executor, which has an `allocate` of its own.
+/// Runs `body` with `TVMFFIEnvTensorAlloc` served by an executor. That must override `allocate`, as
+/// the default would call itself through it. Fails if `body` or [`AllocatorGuard::new`] does.
 pub fn with_allocator<T>(executor: &dyn Executor, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let _restore = Restore(LENT.replace((&raw const executor).cast()));
     // SAFETY: `answer_allocation` keeps to DLPack's contract.

@@ -22,7 +22,8 @@ impl<T> Default for Following<T> {
 }
 
 impl<T> Following<T> {
-    /// Calls `find` only if some name has changed, and `make` only if the op has.
+    /// The value for the op's current build. Calls `find` only if the registry has changed, and
+    /// `make` only if the op has. Fails if either does.
     #[inline]
     pub fn get(
         &self,

@@ -13,7 +13,7 @@ pub use memory::Memory;
 use opdock::Result;
 use opdock::internal::{guard, status};
 
-/// Runs what a framework's C code has called. A panic becomes an error.
+/// Runs the body of a callback from a framework's C code. Fails if it fails or panics.
 #[inline]
 pub fn without_panics(body: impl FnOnce() -> Result<()>) -> Result<()> {
     status(guard(body))

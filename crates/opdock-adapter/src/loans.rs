@@ -6,16 +6,16 @@ use opdock::{Arg, DType, Device, Error, Result, TensorViewMut, Value, error};
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 
-/// See [`lending`].
+/// The tensors that are lent to one call. See [`lending`].
 #[derive(Default)]
 pub struct Loans(RefCell<Lent>);
 
 #[derive(Default)]
 struct Lent {
-    /// Each with the position in the schema that it was last lent for. The first `count` are in use.
+    /// Each with the schema position that it was last lent for. The first `count` are in use.
     pointers: Vec<(Pointer, usize)>,
     count: usize,
-    /// Those of variadic inputs.
+    /// The arrays that hold the tensors of variadic inputs.
     arrays: Vec<Value>,
 }
 
@@ -25,8 +25,8 @@ thread_local! {
 
 /// Lets `body` lend tensors to `op`.
 ///
-/// A framework reuses its memory without asking. So the tensors are then taken back, and a kernel
-/// that has kept one makes its call fail.
+/// A framework reuses its memory without asking, so the tensors are taken back afterwards. Fails if
+/// `body` does, and with a `RuntimeError` if a kernel has kept a tensor.
 #[inline(always)]
 pub fn lending<T>(op: &Op, body: impl FnOnce(&Loans) -> Result<T>) -> Result<T> {
     let mut loans = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
@@ -89,27 +89,28 @@ impl Drop for Lent {
 }
 
 impl Loans {
-    /// A tensor for the input or output at a position in the schema.
+    /// A tensor for the input or output at a position in the schema. Fails with a `ValueError` if
+    /// the strides and the shape differ in length.
     ///
     /// # Safety
     /// The memory lasts until [`lending`] returns. The tensor goes only to that op, and if the op
     /// writes it, nothing else uses it meanwhile.
     #[inline(always)]
     pub unsafe fn lend(&self, at: usize, memory: Memory<'_>) -> Result<Arg<'_>> {
-        // SAFETY: the memory lasts, and an op writes only what its schema says. An `Arg` borrows only
-        // the object, which stays until the loans are taken back.
+        // SAFETY: the caller keeps the memory alive, and an op writes only what its schema says. An
+        // `Arg` borrows only the object, which stays until the loans are taken back.
         unsafe {
             self.0.borrow_mut().next(at, &memory).map(|it| Arg::writable(&*std::ptr::from_ref(it)))
         }
     }
 
-    /// The tensors of a variadic input.
+    /// The tensors of a variadic input. Fails as [`Loans::lend`] does.
     ///
     /// # Safety
     /// As for [`Loans::lend`], of each.
     pub unsafe fn lend_all(&self, at: usize, memories: &[Memory<'_>]) -> Result<Arg<'_>> {
         let lent = &mut *self.0.borrow_mut();
-        // SAFETY: each memory lasts.
+        // SAFETY: the caller keeps each memory alive until `lending` takes the tensors back.
         let tensors = memories.iter().map(|memory| unsafe { lent.next(at, memory) }.cloned());
         let array = Value::from(tensors.collect::<Result<Vec<_>>>()?);
         // SAFETY: an op writes only what its schema says, and the array is kept below.
@@ -119,7 +120,8 @@ impl Loans {
     }
 
     /// An output, which is cleared if it is in main memory. Kernels get zeros from opdock's own
-    /// allocator, and safe Rust may read what it gets.
+    /// allocator, and safe Rust may read what it gets. Fails as [`Loans::lend`] does, and with a
+    /// `ValueError` if it is too large to address.
     ///
     /// # Safety
     /// As for [`Loans::lend`], and it is packed.
@@ -135,8 +137,9 @@ impl Loans {
         }
     }
 
-    /// Runs a call of the op that has its inputs, and is on `executor` if there is one. `allocate` gives
-    /// the address of each output, from its index, dtype, final shape and device.
+    /// Runs an invocation that has its inputs, and is on `executor` if there is one. `allocate`
+    /// gives the address of each output, from its index, dtype, final shape and device. Fails if
+    /// the call or `allocate` does.
     ///
     /// # Safety
     /// Each address is of packed memory for that output, which nothing else uses until [`lending`]

@@ -30,7 +30,7 @@ pub(crate) fn packed_bytes(dtype: DType, shape: &[usize]) -> Result<usize> {
     })
 }
 
-/// A tensor whose description is rewritten for each call. It is an object, as a kernel may ask for one.
+/// A tensor whose description is rewritten for each call. It is an object, as kernels may need one.
 pub(crate) struct Pointer {
     tensor: Value,
     description: *mut DLTensor,
@@ -57,7 +57,7 @@ impl Pointer {
         &self.tensor
     }
 
-    /// An op checks the description before it uses it.
+    /// Points the tensor at a framework's memory. The op checks the description before using it.
     ///
     /// # Safety
     /// Nothing else refers to the tensor, and the memory lasts until `take_back`.
@@ -92,7 +92,7 @@ impl Pointer {
         self.tensor.as_object().is_some_and(|it| !it.is_unique())
     }
 
-    /// A kernel may have marked it.
+    /// Whether a kernel has marked the tensor read-only, after which it cannot be reused.
     #[inline(always)]
     pub(crate) fn is_read_only(&self) -> bool {
         self.tensor.downcast_ref().is_some_and(Tensor::is_read_only)

@@ -46,7 +46,9 @@ impl Code {
         Self { format, bytes, launchers: Mutex::default() }
     }
 
-    /// Queues a kernel on the device's current stream. A grid without blocks does nothing.
+    /// Queues a kernel on the device's current stream. A grid without blocks does nothing. Fails if
+    /// no backend serves the device, the code does not load, it has no such kernel, or the backend
+    /// refuses the sizes or the arguments.
     ///
     /// # Safety
     /// The arguments have the types of the kernel's parameters. The kernel stays within its
@@ -59,12 +61,12 @@ impl Code {
         args: &[KernelArg<'_>],
     ) -> Result<()> {
         let run = || {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that binary code is well formed.
             let launcher = unsafe { self.launcher(device) }?;
             if launch.grid.contains(&0) {
                 return Ok(());
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees the arguments' types, and which memory the kernel uses.
             unsafe { call_launcher(&launcher, kernel, launch, args) }
         };
         run().context(|| format!("cannot launch `{kernel}` on {device}"))
@@ -79,7 +81,7 @@ impl Code {
         if let Some((_, launcher)) = launchers.iter().find(|(known, _)| *known == device) {
             return Ok(launcher.clone());
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that binary code is well formed.
         let launcher = unsafe { globals::load_code(device, &self.format, &self.bytes) }?;
         launchers.push((device, launcher.clone()));
         Ok(launcher)
@@ -112,8 +114,8 @@ pub(crate) unsafe fn call_launcher(
     all.push(*name.value().as_raw());
     all.extend_from_slice(&sizes.each_ref().map(|it| *it.as_raw()));
     own.iter().for_each(|it| all.push(*it.value().as_raw()));
-    // SAFETY: a `Value` has that layout, and each is borrowed from one that outlives the call. They
-    // are the kernel's arguments, as this function's contract says.
+    // SAFETY: a `Value` has a `TVMFFIAny`'s layout, and each is borrowed from one that outlives the
+    // call. The caller guarantees the arguments' types, and which memory the kernel uses.
     unsafe {
         launcher.call_unchecked(std::slice::from_raw_parts(all.as_ptr().cast::<Value>(), all.len()))
     }

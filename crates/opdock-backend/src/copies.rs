@@ -7,6 +7,8 @@ use std::sync::Mutex;
 
 impl Handle {
     /// Copies between main memory and the device, or within either, in the current stream's order.
+    /// Fails with a `ValueError` if the two differ in dtype or shape, or one is on another device,
+    /// and if the backend fails.
     pub fn copy(&self, from: &TensorRef, to: &mut TensorViewMut<'_>) -> Result<()> {
         self.check_copy(from, to)?;
         // The target may be a Rust slice of bools, and `copy_from` checks each byte for that.
@@ -16,12 +18,12 @@ impl Handle {
         self.copy_bytes(from, to)
     }
 
-    /// A packed copy of a tensor, on the device.
+    /// A packed copy on the device. Fails as [`Handle::copy`] does, or if there is no room.
     pub fn upload(&self, tensor: &TensorRef) -> Result<Tensor> {
         self.copy_into(self.empty(tensor.dtype(), tensor.shape())?, tensor)
     }
 
-    /// A packed copy of a tensor, in main memory.
+    /// A packed copy in main memory. Fails as [`Handle::copy`] does, or if there is no room.
     pub fn download(&self, tensor: &TensorRef) -> Result<Tensor> {
         self.copy_into(Tensor::zeros_of(tensor.dtype(), tensor.shape())?, tensor)
     }
@@ -90,7 +92,8 @@ impl Handle {
     }
 
     /// Starts to copy a packed tensor in main memory to the device. The thread goes on meanwhile if
-    /// that tensor is [pinned](Handle::pinned).
+    /// that tensor is [pinned](Handle::pinned). Fails as [`Handle::copy`] does, if either tensor is
+    /// not packed, and during a capture.
     pub fn start_upload(&self, host: Tensor, to: &mut TensorViewMut<'_>) -> Result<Transfer> {
         // SAFETY: the transfer keeps the host's tensor, and the view may be written.
         let event = unsafe { self.start_copy(&host, to, &host) }?;
@@ -98,7 +101,8 @@ impl Handle {
     }
 
     /// Starts to copy from the device into a packed tensor in main memory, which nothing else uses.
-    /// The thread goes on meanwhile if that tensor is [pinned](Handle::pinned).
+    /// The thread goes on meanwhile if that tensor is [pinned](Handle::pinned). Fails as
+    /// [`Handle::start_upload`] does, and if `host` is shared or read-only.
     pub fn start_download(&self, from: &TensorRef, mut host: Tensor) -> Result<Transfer> {
         host.view_mut()?;
         // SAFETY: the transfer keeps the host's tensor, which is exclusive.
@@ -120,7 +124,7 @@ impl Handle {
         ensure!(!self.is_capturing()?, RuntimeError, "a transfer cannot be captured in a graph");
         let methods = self.methods()?;
         if !from.is_empty() {
-            // SAFETY: both have been checked, and a target that may be written is apart from the source.
+            // SAFETY: both have been checked, and a writable target is apart from the source.
             unsafe {
                 methods.start_copy.as_ref().unwrap_or(&methods.copy).call_unchecked((from, to))
             }?;
@@ -143,7 +147,7 @@ impl Transfer {
         &self.event
     }
 
-    /// Waits for the copy, and gives back the tensor in main memory.
+    /// Waits for the copy, and gives back the tensor in main memory. Fails if the backend does.
     pub fn finish(mut self) -> Result<Tensor> {
         self.event.synchronize()?;
         self.host.take().ok_or_else(|| "the transfer has finished already".into())
@@ -153,7 +157,7 @@ impl Transfer {
 impl Drop for Transfer {
     fn drop(&mut self) {
         if self.host.is_some() && self.event.synchronize().is_err() {
-            // Nobody can say that the device has finished with it.
+            // The device may still be using the memory, so it is leaked.
             std::mem::forget(self.host.take());
         }
     }

@@ -57,7 +57,8 @@ impl ModuleKind for DeviceModule {
             let (launch, args) = unpack(&kernel, &call).context(|| &kernel.name)?;
             let current = Some(CURRENT.get()).filter(|device| device.kind() == kind);
             let device = current.unwrap_or(Device::new(kind, 0));
-            // SAFETY: the caller is not safe code, and vouches for the kernel and its arguments.
+            // SAFETY: safe callers are refused. Others guarantee well-formed code, the arguments'
+            // types, and which memory the kernel uses.
             unsafe { code.launch(device, &kernel.name, launch, &args) }.map(Value::from)
         })))
     }

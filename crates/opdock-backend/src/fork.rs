@@ -14,7 +14,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockW
 static USED: AtomicU64 = AtomicU64::new(0);
 /// The same, for the ancestors alone.
 static INHERITED: AtomicU64 = AtomicU64::new(0);
-/// Shared by all who hold a [`lock`], and taken whole by a thread that forks.
+/// Each holder of a [`lock`] has this for reading, and a thread that forks for writing.
 static GATE: RwLock<()> = RwLock::new(());
 
 fn bit(device: Device) -> u64 {
@@ -25,10 +25,8 @@ fn is_inherited(device: Device) -> bool {
     INHERITED.load(SeqCst) & bit(device) != 0
 }
 
-/// Notes that this process is about to use the driver for the kind of `device`.
-///
-/// # Errors
-/// If a process from which this one was forked had used it.
+/// Notes that this process is about to use the driver for the kind of `device`. Fails with a
+/// `RuntimeError` if a process from which this one was forked had used it.
 pub fn claim_driver(device: Device) -> Result<()> {
     ensure!(
         !is_inherited(device),
@@ -44,7 +42,7 @@ pub fn claim_driver(device: Device) -> Result<()> {
     Ok(())
 }
 
-/// Something of a driver's, which the child of a `fork` neither uses nor drops.
+/// A value that belongs to a driver, which the child of a `fork` neither uses nor drops.
 #[derive(Debug)]
 pub(crate) struct Unforked<T> {
     pub(crate) device: Device,
@@ -126,7 +124,7 @@ fn watch_forks() {
         static IS_WATCHING: std::sync::atomic::AtomicBool =
             std::sync::atomic::AtomicBool::new(false);
         if !IS_WATCHING.load(SeqCst) && !IS_WATCHING.swap(true, SeqCst) {
-            // SAFETY: the handlers live as long as this binary, which the C library knows to watch.
+            // SAFETY: the handlers are this binary's, and the C library forgets them at its unload.
             unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
         }
     }

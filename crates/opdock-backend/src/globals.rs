@@ -43,7 +43,7 @@ pub fn serving(device: Device) -> Result<Option<Handle>> {
 }
 
 fn offer(name: &str, function: Function) -> Result<()> {
-    // Another runtime knows no fallbacks, and would report a clash.
+    // Another runtime ignores `FALLBACK`, and would report a name that is taken as a clash.
     if registry::find(name).is_some() {
         return Ok(());
     }
@@ -75,7 +75,7 @@ pub unsafe fn serve_devices(device: Device, constructor: &Function) -> Result<()
         if let Some(handle) = opened.get(&device) {
             return Ok(handle.clone());
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the constructor's tables keep `Backend`'s contract.
         let handle = unsafe { Handle::create(&constructor, &device.index().to_string()) }?;
         let chosen = handle.device();
         ensure!(chosen == device, RuntimeError, "asked for {device}, the backend opened {chosen}");
@@ -85,7 +85,7 @@ pub unsafe fn serve_devices(device: Device, constructor: &Function) -> Result<()
     let open_to_load = open.clone();
     let load_code = unsafe_function(move |call| {
         let (format, code) = (call.arg::<String>(1)?, call.arg::<Bytes>(2)?);
-        // SAFETY: the caller is not safe code, and vouches for what it loads.
+        // SAFETY: safe callers are refused, and others guarantee that binary code is well formed.
         unsafe { open_to_load(call.arg(0)?)?.load_code(&format, &code) }.map(Value::from)
     });
     offer(&format!("opdock.load_code.{name}"), load_code)?;
@@ -137,7 +137,7 @@ pub fn create_exported<B: Backend>(create: fn(&str) -> Result<B>, options: &str)
     let constructor = constructor(create);
     let table: Map = constructor.call_as((options,))?;
     if let Some(device) = table.get("device")? {
-        // SAFETY: the contract of `Backend`.
+        // SAFETY: the table holds `B`'s methods, and its `unsafe impl` guarantees their behaviour.
         unsafe { serve_devices(device.get()?, &constructor) }?;
     }
     Ok(table)

@@ -10,7 +10,8 @@ use opdock_core::{Function, Result, ensure, fail};
 pub struct Graph(Unforked<Function>);
 
 impl Graph {
-    /// Queues the work on the current stream, with the same addresses and parameters.
+    /// Queues the work on the current stream, with the same addresses and parameters. Fails if the
+    /// driver refuses, as CUDA's does during another capture.
     pub fn replay(&self) -> Result<()> {
         // SAFETY: the backend keeps the memory and the code that its graph uses.
         unsafe { self.0.get()?.call_unchecked(()) }.map(drop)
@@ -32,6 +33,9 @@ impl Handle {
     /// makes get their values at each replay. Run it once beforehand, to load its code.
     ///
     /// While the graph lasts, the backend reuses none of its memory that `body` could have used.
+    ///
+    /// Fails with a `NotImplementedError` if the backend has no graphs, with a `RuntimeError`
+    /// during another capture, and if `body` or the driver fails.
     pub fn capture<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Graph)> {
         let methods = self.methods()?;
         let (Some(begin), Some(end)) = (&methods.begin_capture, &methods.end_capture) else {
@@ -51,8 +55,9 @@ impl Handle {
     }
 
     /// Whether work on the current stream goes into a graph, this backend's or another library's.
+    /// Fails if the backend does.
     pub fn is_capturing(&self) -> Result<bool> {
-        // SAFETY: the method has no contract.
+        // SAFETY: `Backend::is_capturing` is a safe method.
         let answer: Option<bool> = unsafe { optional(&self.methods()?.is_capturing, ()) }?.get()?;
         Ok(answer.unwrap_or(false))
     }

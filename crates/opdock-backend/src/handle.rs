@@ -9,6 +9,8 @@ use opdock_core::{ensure, error};
 use std::sync::{Arc, Mutex};
 
 /// A backend that drives one device. Clones share it, and its tensors keep it alive.
+///
+/// In the child of a `fork`, each method that needs the driver fails with a `RuntimeError`.
 #[derive(Clone, Debug)]
 pub struct Handle {
     methods: Arc<Unforked<Methods>>,
@@ -81,11 +83,11 @@ fn entry<T: FromValue>(table: &Map, key: &str) -> Result<T> {
 /// # Safety
 /// The method's contract is met.
 pub(crate) unsafe fn optional(method: &Option<Function>, args: impl Args) -> Result<Value> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller meets the `# Safety` section of the `Backend` method that this is.
     method.as_ref().map_or(Ok(Value::NONE), |method| unsafe { method.call_unchecked(args) })
 }
 
-/// Leaves the backend, even after a panic.
+/// Calls the backend's `leave` when it is dropped, even after a panic.
 pub struct Entered<'a>(&'a Handle);
 
 impl Drop for Entered<'_> {
@@ -99,20 +101,22 @@ impl Drop for Entered<'_> {
 
 impl Handle {
     /// Creates a backend that is written in Rust, and reaches it through the ABI like any other.
+    /// Fails if `create` does, or as [`claim_driver`](crate::claim_driver) does.
     pub fn new<B: Backend>(
         create: impl Fn(&str) -> Result<B> + Send + Sync + 'static,
         options: &str,
     ) -> Result<Self> {
-        // SAFETY: the contract of `Backend`.
+        // SAFETY: the table holds `B`'s methods, and its `unsafe impl` guarantees their behaviour.
         unsafe { Self::create(&constructor(create), options) }
     }
 
-    /// Calls a constructor in its ABI form, and checks the table that it returns.
+    /// Calls a constructor in its ABI form, and checks the table that it returns. Fails if the
+    /// constructor does, if the table lacks an entry, or if it needs a newer interface.
     ///
     /// # Safety
     /// The functions in that table keep to the contract of [`Backend`].
     pub unsafe fn create(constructor: &Function, options: &str) -> Result<Self> {
-        // SAFETY: this function's contract is the same.
+        // SAFETY: the caller guarantees that the table's functions keep `Backend`'s contract.
         unsafe { Self::from_table(&constructor.call_as((options,))?) }
     }
 
@@ -145,29 +149,29 @@ impl Handle {
         self.methods.device
     }
 
-    /// Every device that a backend of this name could drive.
+    /// Every device that a backend of this name could drive. Fails if the backend does.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
-        // SAFETY: the method has no contract.
+        // SAFETY: `Backend::devices` is a safe method.
         unsafe { self.methods()?.devices.call_unchecked(()) }?.get()
     }
 
-    /// The properties of the device that it drives.
+    /// The properties of the device that it drives. Fails if the backend cannot list it.
     pub fn info(&self) -> Result<DeviceInfo> {
         let own = self.devices()?.into_iter().find(|info| info.device == self.device());
         own.ok_or_else(|| error!(RuntimeError, "the backend does not list {}", self.device()))
     }
 
-    /// Whether the backend is willing to run the op of this name.
+    /// Whether the backend is willing to run the op of this name. Fails if the backend does.
     pub fn accepts(&self, op: &str) -> Result<bool> {
-        // SAFETY: the method has no contract.
+        // SAFETY: `Backend::accepts` is a safe method.
         let answer: Option<bool> = unsafe { optional(&self.methods()?.accepts, (op,)) }?.get()?;
         Ok(answer.unwrap_or(true))
     }
 
     /// Runs `body` with the backend's settings in force on this thread, such as a limit on threads
-    /// or a current context. Call kernels inside it.
+    /// or a current context. Call kernels inside it. Fails if the backend's `enter` or `body` does.
     pub fn scope<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        // SAFETY: all that `body` enters, it leaves first.
+        // SAFETY: this thread drops the guard on return, after any that `body` has made.
         let _entered = unsafe { self.enter() }?;
         body()
     }
@@ -178,7 +182,7 @@ impl Handle {
     /// This thread drops such results, in the reverse of their order.
     #[doc(hidden)]
     pub unsafe fn enter(&self) -> Result<Entered<'_>> {
-        // SAFETY: the method has no contract.
+        // SAFETY: `Backend::enter` is a safe method.
         unsafe { optional(&self.methods()?.enter, ()) }.map(|_| Entered(self))
     }
 
@@ -199,10 +203,10 @@ impl Handle {
             self.device(),
             listing(self.code_formats())
         );
-        // SAFETY: the caller's promise, and the format was checked.
+        // SAFETY: the format was checked, and the caller guarantees that a binary is well formed.
         let launcher = unsafe { optional(&self.methods()?.load_code, (format, Bytes::new(code))) }?;
         let launcher = Unforked::new(self.device(), launcher.get::<Function>()?)?;
-        // SAFETY: the caller is not safe code, and vouches for the launch.
+        // SAFETY: safe callers are refused, and others guarantee the kernel's types and memory use.
         Ok(unsafe_function(move |call| unsafe { launcher.get()?.call_unchecked(call.args()) }))
     }
 }

@@ -14,6 +14,8 @@ pub const INTERFACE_VERSION: i64 = 1;
 
 /// Drives one device. Work goes on the calling thread's [`Device::current_stream`].
 ///
+/// A method fails if the driver does, and the [`Handle`](crate::Handle) passes its error on.
+///
 /// # Safety
 /// Each method does what it says, and all instances for one device share its memory and streams.
 pub unsafe trait Backend: Send + Sync + 'static {
@@ -23,8 +25,8 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// Every device that the backend could drive.
     fn devices(&self) -> Result<Vec<DeviceInfo>>;
 
-    /// New memory, full of zeros and aligned to 64 bytes, as a tensor's `data`. `bytes` is not zero.
-    /// If there is no room, the error is a `MemoryError`.
+    /// New memory, full of zeros and aligned to 64 bytes, as a tensor's `data`. `bytes` is not
+    /// zero. Fails with a `MemoryError` if there is no room.
     fn allocate(&self, bytes: usize) -> Result<*mut c_void>;
 
     /// Like [`Backend::allocate`], but ready only in the current stream's order. Unless it is
@@ -43,7 +45,7 @@ pub unsafe trait Backend: Send + Sync + 'static {
     ///
     /// # Safety
     /// Both are contiguous, not empty, equal in size, and on this device or the CPU, but not both
-    /// on the CPU unless that is this device. The caller may write `to`, which is apart from `from`.
+    /// on the CPU unless that is this device. `to` may be written, and is apart from `from`.
     unsafe fn copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()>;
 
     /// Like [`Backend::copy`], but main memory may be used until the stream's work is done.
@@ -51,11 +53,12 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// # Safety
     /// As for `copy`, and the caller leaves that memory alone until then.
     unsafe fn start_copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()> {
-        // SAFETY: that contract is part of this one.
+        // SAFETY: the caller passes packed tensors of one size that lie apart, and may write `to`.
         unsafe { self.copy(from, to) }
     }
 
-    /// Main memory for `start_copy`, full of zeros and aligned to 64 bytes. Null means that any will do.
+    /// Page-locked main memory for `start_copy`, full of zeros and aligned to 64 bytes. Null means
+    /// that ordinary memory will do.
     fn allocate_pinned(&self, _bytes: usize) -> Result<*mut c_void> {
         Ok(std::ptr::null_mut())
     }
@@ -74,7 +77,7 @@ pub unsafe trait Backend: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Learns that other libraries may use the memory at `data`, on any stream. It may not be its own.
+    /// Notes that other libraries may use `data` on any stream. It may be another's memory.
     fn share(&self, _data: *mut c_void) {}
 
     /// Waits for the work on the current stream.
@@ -96,16 +99,16 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// `stream` came from `create_stream`, is not null, and is not used again.
     unsafe fn destroy_stream(&self, _stream: *mut c_void) {}
 
-    /// Learns that one of its streams will get work, until `close_scope` or `destroy_stream`.
+    /// Notes that one of its streams will get work, until `close_scope` or `destroy_stream`.
     ///
     /// # Safety
     /// `stream` came from `create_stream`, and has not been destroyed.
     unsafe fn open_scope(&self, _stream: *mut c_void) {}
 
-    /// Learns that the current stream now waits for all the work of a scope.
+    /// Notes that the current stream now waits for all the work of a scope on another stream.
     ///
     /// # Safety
-    /// That is so, and the scope was opened and has not been closed.
+    /// The current stream does wait for it, and the scope was opened and has not been closed.
     unsafe fn close_scope(&self, _stream: *mut c_void) {}
 
     /// An event after the work that is on the current stream. Null means that the work is done.
@@ -118,11 +121,11 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// # Safety
     /// `event` came from `record_event`, is not null, and has not been destroyed.
     unsafe fn wait_event(&self, event: *mut c_void) -> Result<()> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller passes an event from `record_event` that has not been destroyed.
         unsafe { self.synchronize_event(event) }
     }
 
-    /// Makes the calling thread wait for an event.
+    /// Makes the calling thread wait for an event. The default fails with a `NotImplementedError`.
     ///
     /// # Safety
     /// As for [`Backend::wait_event`].
@@ -135,7 +138,7 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// # Safety
     /// As for [`Backend::wait_event`].
     unsafe fn is_event_done(&self, event: *mut c_void) -> Result<bool> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller passes an event from `record_event` that has not been destroyed.
         unsafe { self.synchronize_event(event) }.map(|()| true)
     }
 
@@ -148,7 +151,8 @@ pub unsafe trait Backend: Send + Sync + 'static {
         Ok(false)
     }
 
-    /// Starts to record the current stream's work, in place of running it.
+    /// Starts to record the current stream's work, in place of running it. The default fails with a
+    /// `NotImplementedError`.
     ///
     /// # Safety
     /// The stream came from `create_stream`, and is the calling thread's alone.
@@ -186,7 +190,7 @@ pub unsafe trait Backend: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// Compiles or loads device code. A compiler's log goes in the error.
+    /// Compiles or loads device code. Fails if the driver refuses it, with any compiler's log.
     ///
     /// # Safety
     /// `format` is one of `code_formats`, and code in a binary format is well formed.
@@ -200,7 +204,7 @@ pub type Replay = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
 /// Code that is ready to run on one device.
 pub trait Program: Send + Sync + 'static {
-    /// Queues a kernel on the current stream.
+    /// Queues a kernel on the current stream. Fails if it is missing, or the driver refuses it.
     ///
     /// # Safety
     /// As for [`Code::launch`](crate::Code::launch). Tensors are on the program's device.

@@ -27,7 +27,7 @@ impl Drop for Allocation {
 
 impl Handle {
     /// A tensor of zeros on the device, which any stream may use at once. It may wait for the
-    /// current stream.
+    /// current stream. Fails with a `MemoryError` if there is no room.
     pub fn zeros(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let allocate = &self.methods()?.allocate;
         // SAFETY: the size is not zero.
@@ -35,17 +35,19 @@ impl Handle {
     }
 
     /// A tensor of zeros for work that comes later in the current stream's order. It does not wait.
+    /// Fails with a `MemoryError` if there is no room.
     pub fn queued_zeros(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         self.queued(dtype, shape, true)
     }
 
-    /// Like [`Handle::queued_zeros`], but it may hold what earlier tensors did, and costs less.
+    /// Like [`Handle::queued_zeros`], and fails as that does, but costs less: the memory may hold
+    /// what earlier tensors did.
     pub fn empty(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         self.queued(dtype, shape, false)
     }
 
     fn queued(&self, dtype: DType, shape: &[usize], cleared: bool) -> Result<Tensor> {
-        // Rust may read main memory as soon as it has it.
+        // Main memory is always cleared at once, as Rust may read it without waiting for a stream.
         match self.methods()?.allocate_queued.as_ref().filter(|_| !self.device().is_cpu()) {
             // SAFETY: the size is not zero.
             Some(allocate) => self.on_device(dtype, shape, |bytes| unsafe {
@@ -55,7 +57,8 @@ impl Handle {
         }
     }
 
-    /// A tensor of zeros in main memory that the device can copy while the host goes on.
+    /// A tensor of zeros in main memory that the device can copy while the host goes on. Fails with
+    /// a `MemoryError` if there is no room.
     pub fn pinned(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let method = &self.methods()?.allocate_pinned;
         // SAFETY: the size is not zero.
@@ -101,25 +104,26 @@ impl Handle {
         unsafe { Tensor::from_raw_parts(data, shape, None, dtype, device, owner) }.map(Some)
     }
 
-    /// What the backend's pool holds and has done, by name. It is empty if there is no pool.
+    /// The statistics of the backend's pool by name, if it has one. Fails if the backend does.
     pub fn memory(&self) -> Result<BTreeMap<String, u64>> {
-        // SAFETY: the method has no contract.
+        // SAFETY: `Backend::memory` is a safe method.
         let stats: Option<_> = unsafe { optional(&self.methods()?.memory, ()) }?.get()?;
         Ok(stats.unwrap_or_default())
     }
 
-    /// Waits for the device, and gives the pool's idle memory back to the driver.
+    /// Waits for the device, and frees the pool's idle memory. Fails if the backend does.
     pub fn empty_cache(&self) -> Result<()> {
-        // SAFETY: the method has no contract.
+        // SAFETY: `Backend::empty_cache` is a safe method.
         unsafe { optional(&self.methods()?.empty_cache, ()) }.map(drop)
     }
 
     /// Says that another library may use a tensor on streams that the backend never sees. Its
-    /// memory is then reused only after a wait for the whole device.
+    /// memory is then reused only after a wait for the whole device. Fails with a `ValueError` if
+    /// the tensor is on another device.
     pub fn share(&self, tensor: &TensorRef) -> Result<()> {
         let device = self.device();
         ensure!(tensor.device() == device, ValueError, "{tensor:?} is not on {device}");
-        // SAFETY: the method has no contract.
+        // SAFETY: `Backend::share` is a safe method.
         unsafe { optional(&self.methods()?.share, (tensor.as_raw().data,)) }.map(drop)
     }
 }

@@ -20,7 +20,7 @@ use std::str::FromStr;
 pub struct Options<'a>(BTreeMap<&'a str, &'a str>);
 
 impl<'a> Options<'a> {
-    /// Refuses a key that is not `known`, or that comes twice.
+    /// Fails with a `ValueError` if a key is not `known`, comes twice or has no value.
     pub fn parse(text: &'a str, known: &[&str]) -> Result<Self> {
         let mut options = BTreeMap::new();
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
@@ -42,7 +42,7 @@ impl<'a> Options<'a> {
         Ok(Self(options))
     }
 
-    /// An option's value, if it was given.
+    /// An option's value, if it was given. Fails with a `ValueError` if it is not a `T`.
     pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>> {
         let parse = |text: &&str| {
             text.parse().map_err(|why| error!(ValueError, "bad option `{key}={text}`: {why}"))
@@ -50,7 +50,7 @@ impl<'a> Options<'a> {
         self.0.get(key).map(parse).transpose()
     }
 
-    /// The `device` option, if it was given. It must be below `count`.
+    /// The `device` option, if given. Fails with a `ValueError` unless it is in `0..count`.
     pub fn device(&self, count: usize) -> Result<Option<usize>> {
         match self.get("device")? {
             Some(index) if index >= count => {

@@ -7,31 +7,33 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 impl Handle {
-    /// A new stream. On a backend that has none, it stands for the default stream.
+    /// A new stream, or the default one on a backend that has no others. Fails if the backend does.
     pub fn stream(&self) -> Result<Stream> {
-        // SAFETY: the method has no contract.
+        // SAFETY: `Backend::create_stream` is a safe method.
         let raw = unsafe { optional(&self.methods()?.create_stream, ()) }?.get()?;
         Ok(Stream { backend: self.clone(), raw })
     }
 
-    /// Waits for the work on this thread's current stream.
+    /// Waits for the work on this thread's current stream. Fails if it did, or during a capture.
     pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the method has no contract.
+        // SAFETY: `Backend::synchronize` is a safe method.
         unsafe { optional(&self.methods()?.synchronize, ()) }.map(drop)
     }
 
-    /// Waits for the work on every stream, those of other libraries too if the driver can.
+    /// Waits for the work on every stream, those of other libraries too if the driver can. Fails if
+    /// that work did, or during a capture.
     pub fn synchronize_device(&self) -> Result<()> {
         let methods = self.methods()?;
         let method = methods.synchronize_device.as_ref().or(methods.synchronize.as_ref());
-        // SAFETY: neither method has a contract.
+        // SAFETY: `Backend::synchronize_device` and `Backend::synchronize` are safe methods.
         unsafe { optional(&method.cloned(), ()) }.map(drop)
     }
 
-    /// Marks the work that is on the current stream now. A backend without events waits for it.
+    /// An event after the work that is on the current stream now. A backend without events waits
+    /// for that work. Fails if the backend does.
     pub fn record(&self) -> Result<Event> {
         let raw = match &self.methods()?.record_event {
-            // SAFETY: the method has no contract.
+            // SAFETY: `Backend::record_event` is a safe method.
             Some(record) => unsafe { record.call_unchecked(()) }?.get()?,
             None => self.synchronize().map(|()| null_mut())?,
         };
@@ -39,12 +41,13 @@ impl Handle {
     }
 
     /// Makes another library's stream current, in order with the stream that is current now: see
-    /// [`Stream::scope`].
+    /// [`Stream::scope`]. Fails if the backend cannot order the two.
     ///
     /// # Safety
     /// As for [`StreamGuard::new`].
     pub unsafe fn enter_stream(&self, stream: *mut c_void) -> Result<Scope> {
-        // SAFETY: this function's contract is the same.
+        // SAFETY: the caller passes a stream of this device that outlives the scope, and ends
+        // scopes in reverse order.
         unsafe { Scope::enter(self, stream, false) }
     }
 }
@@ -72,7 +75,8 @@ impl Event {
     }
 
     /// Makes later work on the current stream wait for it. The calling thread does not wait, unless
-    /// the stream is being captured: a graph cannot wait for work outside it.
+    /// the stream is being captured: a graph cannot wait for work outside it. Fails if the backend
+    /// does, as it may when the event is in a graph and the stream is not part of that capture.
     pub fn wait(&self) -> Result<()> {
         if self.is_captured {
             let what = || "the event is in a graph, so only that capture's streams can wait for it";
@@ -85,13 +89,13 @@ impl Event {
         }
     }
 
-    /// Makes the calling thread wait for it.
+    /// Makes the calling thread wait for it. Fails if the work did, or the event is in a graph.
     pub fn synchronize(&self) -> Result<()> {
         self.check_runs()?;
         self.call(|it| &it.synchronize_event).map(drop)
     }
 
-    /// Whether the work before it has finished.
+    /// Whether the work before it has finished. Fails if it failed, or the event is in a graph.
     pub fn is_done(&self) -> Result<bool> {
         self.check_runs()?;
         Ok(self.call(|it| &it.is_event_done)?.get::<Option<bool>>()?.unwrap_or(true))
@@ -143,12 +147,12 @@ impl Scope {
                 optional(&backend.methods()?.open_scope, (stream,))?;
             }
         }
-        // Work outside a graph cannot wait for it.
+        // If the outer stream is not being captured, it cannot wait for one that is.
         scope.joins = earlier.is_captured || !backend.is_capturing()?;
         earlier.wait().map(|()| scope)
     }
 
-    /// Like dropping it, but gives any error.
+    /// Like dropping it, but fails if the outer stream cannot be made to wait for this one.
     pub fn leave(mut self) -> Result<()> {
         self.end()
     }
@@ -196,7 +200,8 @@ impl Stream {
     }
 
     /// Makes this the thread's current stream while `body` runs. Its work comes after what is on
-    /// the outer stream, and before what is put there next. The thread waits for neither.
+    /// the outer stream, and before what is put there next. The thread waits for neither. Fails if
+    /// `body` does, or the backend cannot order the two streams.
     pub fn scope<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the scope ends here.
         let scope = unsafe { self.enter() }?;
@@ -205,7 +210,7 @@ impl Stream {
     }
 
     /// Like [`Stream::scope`], but the outer stream goes on meanwhile. Wait for the event before
-    /// using what `body` writes, or writing what it reads.
+    /// using what `body` writes, or writing what it reads. Fails as `scope` does.
     pub fn spawn<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Event)> {
         // SAFETY: the scope ends here.
         let scope = unsafe { self.enter() }?;
@@ -214,16 +219,16 @@ impl Stream {
         Ok(spawned)
     }
 
-    /// Starts a [`Stream::scope`] that no closure can hold.
+    /// Like [`Stream::scope`], until the result is dropped. Fails if the backend does.
     ///
     /// # Safety
     /// The stream outlives the scope, and a thread's scopes end in the reverse of their order.
     pub unsafe fn enter(&self) -> Result<Scope> {
-        // SAFETY: the stream is the backend's own, and the rest is this function's contract.
+        // SAFETY: the stream is this device's. The caller keeps it alive, and ends scopes in order.
         unsafe { Scope::enter(&self.backend, self.raw, !self.raw.is_null()) }
     }
 
-    /// Waits for the work on this stream.
+    /// Waits for the work on this stream. Fails as [`Handle::synchronize`] does.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is this device's, and outlives the guard.
         let _current = unsafe { StreamGuard::new(self.backend.device(), self.raw) }?;

@@ -32,7 +32,8 @@ fn tensor<'a>(call: &Call<'a>, index: usize) -> Result<&'a TensorRef> {
 fn launcher(program: Box<dyn Program>, device: Device) -> Function {
     unsafe_function(move |call| {
         let (kernel, launch, args) = decode_launch(call.args(), device)?;
-        // SAFETY: the caller vouches for the launch, and the tensors' device was checked.
+        // SAFETY: the tensors' device was checked. Safe callers are refused, and others guarantee
+        // the arguments' types, and which memory the kernel uses.
         unsafe { program.launch(kernel, launch, &args) }.map(Value::from)
     })
 }
@@ -55,7 +56,7 @@ fn table<B: Backend>(backend: B) -> Map {
             }))),*]
         };
     }
-    // SAFETY: each function has the contract of its method, and refuses safe callers.
+    // SAFETY: each function refuses safe callers, and others meet its method's `# Safety` section.
     let methods = unsafe {
         entries! { |it, call|
             "devices": it.devices()?,

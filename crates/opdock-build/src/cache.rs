@@ -24,19 +24,21 @@ const FAULTS: &str = "faults-v1";
 /// The file whose time says when a folder's contents were last wanted.
 pub(crate) const USED: &str = "used";
 
-/// Where opdock keeps builds and other files. They get loaded, so nobody else may have a way in.
+/// Where opdock keeps builds and other files. They get loaded, so it is private to the user.
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
 }
 
 impl Cache {
-    /// The cache in `OPDOCK_CACHE_DIR`, or else `opdock` in `XDG_CACHE_HOME` or `~/.cache`.
+    /// The cache in `OPDOCK_CACHE_DIR`, or else `opdock` in `XDG_CACHE_HOME` or `~/.cache`. Fails
+    /// if there is no such place, or as [`Cache::open_in`] does.
     pub fn open() -> Result<Self> {
         Self::open_in(opdock_cache::root().map_err(|error| Error(error.to_string()))?)
     }
 
     /// The cache in `folder`, which is made if it is missing. Other files there are left alone.
+    /// Fails if its folder of builds cannot be made, or is not private to the user.
     pub fn open_in(folder: impl AsRef<Path>) -> Result<Self> {
         let builds = opdock_cache::folder_in(folder.as_ref(), BUILDS);
         let mut root = builds.map_err(|error| Error(error.to_string()))?;
@@ -49,7 +51,7 @@ impl Cache {
         &self.root
     }
 
-    /// A folder with `opdock.h`.
+    /// A folder with `opdock.h`. Fails if the header cannot be written to the cache.
     pub fn include_dir(&self) -> Result<PathBuf> {
         self.keep("opdock.h", opdock_abi::C_HEADER).map(|file| file.with_file_name(""))
     }
@@ -63,7 +65,7 @@ impl Cache {
 
     /// Removes what nobody has asked for in this long, and returns how many bytes that was.
     /// It waits for builds that are running, and unless the time is zero it keeps the libraries
-    /// that processes run.
+    /// that processes run. Fails if the cache cannot be locked, or a file cannot be removed.
     pub fn prune(&self, unused_for: Duration) -> Result<u64> {
         let folders = [BUILDS, OLD_BUILDS].map(|name| self.root.join(name));
         let existing = folders.iter().filter(|folder| is_folder(folder));

@@ -16,7 +16,7 @@ const WORK: &str = "work-";
 /// The folder of one recipe.
 pub(crate) struct Entry(pub(crate) PathBuf);
 
-/// A record's text. It vouches for itself, so a damaged one names no other result.
+/// A record's text. It ends in a checksum, so a damaged one names no other result.
 fn record(key: &str, digest: &str) -> String {
     format!("{digest} {}", files::digest([key, digest].concat()))
 }
@@ -60,12 +60,12 @@ impl Entry {
                 _ = files::remove(&old.path());
             }
         }
-        // On a read-only disk, the work may turn out to give a result that is there.
+        // On a read-only disk, build in a temporary folder: the result may be in the cache already.
         let folder = TempDir::with_prefix_in(WORK, &self.0);
         folder.or_else(|error| TempDir::new().map_err(|_| error)).cannot_store(&self.0)
     }
 
-    /// Moves a finished file into the entry, unless its like is there.
+    /// Moves a finished file into the entry, unless one with the same contents is there.
     pub(crate) fn store(&self, finished: &Path, name: &str) -> Result<PathBuf> {
         let Some(digest) = files::contents(finished) else {
             fail!("the compiler did not write {name}: check its flags");

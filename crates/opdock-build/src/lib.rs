@@ -123,17 +123,20 @@ impl Build {
 
     /// Builds what is not up to date, and returns the result's absolute path.
     ///
-    /// The error of a failed build has all that the compiler said. Warnings go to stderr.
+    /// Fails if an input or a compiler is missing, the cache cannot be used, or the compiler or the
+    /// linker fails. The error has all that they said. Warnings go to stderr.
     pub fn run(&self) -> Result<PathBuf> {
         self.run_with(progress::print_warnings)
     }
 
     /// Like [`run`](Self::run), but tells `observer` of each step and warning, and prints nothing.
+    /// Fails as that does.
     pub fn run_with(&self, observer: impl Fn(Progress<'_>)) -> Result<PathBuf> {
         self.run_with_inputs(observer).map(|built| built.path)
     }
 
-    /// Like [`run_with`](Self::run_with), and also says which files the result is made from.
+    /// Like [`run_with`](Self::run_with), and also says which files the result is made from. Fails
+    /// as that does.
     pub fn run_with_inputs(&self, observer: impl Fn(Progress<'_>)) -> Result<Built> {
         if let Some((name, text)) = &self.source {
             let (cache, _held) = self.hold_cache()?;

@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 /// Links an object file, an archive, or a `.tar` of object files such as TVM exports, into the
 /// package that is being built. The linker keeps all of it, although nothing refers to it.
 ///
-/// Call it from `build.rs`, and put `opdock::link_symbols!();` beside the program's `main`.
+/// Call it from `build.rs`, and put `opdock::link_symbols!();` beside the program's `main`. Fails
+/// outside a build script, if the file cannot be read or is of another kind, or if `ar` fails.
 ///
 /// ```no_run
 /// opdock_build::link("syslib.tar")?;

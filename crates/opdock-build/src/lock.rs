@@ -49,8 +49,7 @@ impl Lock {
     }
 }
 
-/// A program that another thread is starting shares the file for a moment, so closing it is not
-/// enough.
+/// Unlocks explicitly, as a child that another thread is spawning may still hold the descriptor.
 impl Drop for Lock {
     fn drop(&mut self) {
         _ = self.0.unlock();

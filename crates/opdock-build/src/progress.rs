@@ -1,6 +1,6 @@
 //! What a build tells its caller while it runs.
 
-/// News of a build, for [`Build::run_with`](crate::Build::run_with). A step that is cached has none.
+/// News of a build, for [`Build::run_with`](crate::Build::run_with). A cached step has none.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Progress<'a> {

@@ -65,7 +65,7 @@ impl Tool {
     }
 }
 
-/// Runs a command, which may fail.
+/// Runs a command, and gives its output whatever its exit status.
 pub(crate) fn output(command: &mut Command) -> Result<Output> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let output = os::spawn(command).and_then(|child| child.wait_with_output());

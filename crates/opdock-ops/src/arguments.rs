@@ -1,4 +1,4 @@
-//! The arguments of one call, in the one form that they keep from the caller to the kernel.
+//! The arguments of one call, which keep the same layout from the caller to the kernel.
 
 use opdock_core::abi::{TVMFFIAny, kTVMFFIObjectRValueRef, kTVMFFIStaticObjectBegin};
 use opdock_core::{Arg, Args, Call, Object, Result, Tensor, Value};
@@ -20,7 +20,7 @@ pub(crate) struct Arguments<'a> {
     _borrow: PhantomData<&'a Value>,
 }
 
-/// Unlike a `SmallVec`, this is built in place, which is much of the time of a call.
+/// Unlike a `SmallVec`, this is built in place. Moving it would be much of a call's time.
 #[derive(Clone)]
 struct Slots {
     count: usize,
@@ -91,7 +91,7 @@ impl<'a> Arguments<'a> {
         self.given >> at & 1 == 1
     }
 
-    /// A bit for each place before `end` that has no value.
+    /// A mask of the places before `end` that have no value yet.
     #[inline(always)]
     pub(crate) fn free_before(&self, end: usize) -> u64 {
         !self.given & ((1 << end) - 1)
@@ -122,7 +122,8 @@ impl<'a> Arguments<'a> {
         self.owned |= u64::from(is_owned) << at;
     }
 
-    /// Fills `free` places in order with some of a call's arguments. Says whether all had one.
+    /// Fills the places in the mask `free`, in order, with the call's arguments at `indices`.
+    /// `written` is the mask of those that the kernel writes. False if there are too few places.
     #[inline(always)]
     pub(crate) fn pass_from(
         &mut self,
@@ -136,7 +137,7 @@ impl<'a> Arguments<'a> {
             let Some(slot) = slots.get_mut(left.trailing_zeros() as usize) else { return false };
             *slot = borrowed(&call.args()[index]);
             let place = left & left.wrapping_neg();
-            // Asking can be slow for a caller in C.
+            // Only for written places, as `may_write` can be slow when the caller is C.
             if written & place != 0 && call.may_write(index) {
                 writable |= place;
             }
@@ -187,7 +188,7 @@ impl<'a> Arguments<'a> {
         self.owned |= u64::from(is_owned) << at;
     }
 
-    /// The value at a place, as the caller gets it back. A borrowed tensor is none.
+    /// The value at a place, as the caller gets it back. A view is no object, so it gives `None`.
     #[inline(always)]
     pub(crate) fn take(&mut self, at: usize) -> Value {
         self.take_owned(at).or_else(|| self.values()[at].as_object().cloned()).into()
@@ -243,13 +244,13 @@ pub(crate) struct ForKernel<'a> {
 }
 
 impl<'a> ForKernel<'a> {
-    /// One of them, for a kernel that takes them in another order.
+    /// The argument at one place, for a kernel that takes them in another order.
     pub(crate) fn arg(self, at: usize) -> Result<Arg<'a>> {
-        // SAFETY: the slots are valid for `'a`.
+        // SAFETY: the slots are borrowed for `'a` from an `Arguments`, which keeps them valid.
         let value = &unsafe { Value::borrow_raw(self.slots) }[at];
         match self.writable >> at & 1 {
             0 => Arg::new(value),
-            // SAFETY: the caller lets it be written, and it overlaps no other argument.
+            // SAFETY: a set bit means that the caller allows writes, and that nothing overlaps it.
             _ => Ok(unsafe { Arg::writable(value) }),
         }
     }

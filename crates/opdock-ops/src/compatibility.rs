@@ -5,8 +5,8 @@ use crate::{Manifest, Op, Schema};
 use semver::{Version, VersionReq};
 use std::collections::BTreeMap;
 
-/// What would break a caller of `saved`. New parameters with defaults, new dtypes and new strings
-/// in a set do not. Nor does what only describes the kernels or refuses a call that was wrong.
+/// What would break a caller of `saved`. New parameters with defaults and new dtypes do not.
+/// Layouts, ranges, `sorted` and the sets of allowed strings are not compared.
 pub(crate) fn differences(saved: &Schema, now: &Schema) -> Vec<String> {
     let describe = |schema: &Schema, param: &Param| {
         let is_input = schema.inputs().iter().any(|input| input.name == param.name);
@@ -93,7 +93,8 @@ pub(crate) fn are_compatible(a: &str, b: &str) -> bool {
     a == b || accepts(a, b) || accepts(b, a)
 }
 
-/// A saved op has all of its parameters by name. A running caller may rely on order and defaults.
+/// Adds what breaks only a running caller, who may pass inputs by position and leave out defaults.
+/// A saved op has all of its parameters by name.
 fn differences_for_calls(old: &Schema, new: &Schema) -> Vec<String> {
     let mut found = differences(old, new);
     let is_moved = old.inputs().iter().zip(new.inputs()).any(|(was, is)| was.name != is.name);

@@ -1,4 +1,4 @@
-//! All that is said of an op, however it was declared.
+//! An op's declaration, whether it comes from an attribute, a manifest or code.
 
 use crate::rules::Rules;
 use crate::schema::{KernelArg, Layout, Param};
@@ -14,14 +14,14 @@ pub struct Declaration<F> {
     pub schema: Schema,
     /// What it does.
     pub doc: String,
-    /// Its kernels. Of those for one place, the first whose `when` holds is taken.
+    /// Its kernels. Among equal targets, the first whose `when` holds is taken.
     pub kernels: Vec<(Target, F)>,
     /// The names of a kernel's arguments, if they are not `state`, the inputs, the outputs and
     /// `workspace`, in that order. The name of a size passes its value.
     pub args: Option<Vec<String>>,
     /// Whether the kernels make the outputs themselves, and return them.
     pub returns: bool,
-    /// Whether the kernels take any strides, for the tensors of which the schema does not say.
+    /// Whether the kernels take any strides, for the tensors that have no layout in the schema.
     pub strided: bool,
     /// The bytes to which the kernels need their tensors aligned. They always are to an element.
     pub alignment: Option<usize>,
@@ -29,7 +29,7 @@ pub struct Declaration<F> {
     pub workspace: Option<String>,
     /// False if it is random or has an effect, so that a compiler may neither drop nor merge calls.
     pub pure: bool,
-    /// Gives each output as `(shape, dtype, device)`. It gets the inputs, with tensors in that form.
+    /// Maps the inputs to the outputs, with each tensor as `(shape, dtype, device)`.
     pub infer: Option<F>,
     /// Makes an instance's `state` from its parameters.
     pub setup: Option<F>,
@@ -49,7 +49,7 @@ pub struct Declaration<F> {
 pub(crate) const MAX_ALIGNMENT: usize = 64;
 
 impl<F> Declaration<F> {
-    /// An op with no kernels yet.
+    /// An op with no kernels yet. Fails if the schema does not parse.
     pub fn new(schema: &str) -> Result<Self> {
         Ok(Self {
             schema: schema.parse::<Schema>().context(|| "in the schema")?,
@@ -71,14 +71,14 @@ impl<F> Declaration<F> {
         })
     }
 
-    /// Adds a kernel for a [`Target`].
+    /// Adds a kernel for a [`Target`]. Fails with a `ValueError` if `target` does not parse.
     pub fn kernel(mut self, target: &str, function: F) -> Result<Self> {
         self.kernels.push((target.parse().context(|| format!("the kernel `{target}`"))?, function));
         Ok(self)
     }
 
     /// Replaces each function with what `resolve` makes of it. A kernel that this processor
-    /// cannot run is left out, and is not resolved.
+    /// cannot run is left out, and is not resolved. Fails if `resolve` does.
     pub fn resolve<G>(self, mut resolve: impl FnMut(F) -> Result<G>) -> Result<Declaration<G>> {
         let Self {
             schema, doc, kernels, args, strided, alignment, workspace, pure, backward, ..
@@ -117,12 +117,13 @@ impl<F> Declaration<F> {
         self.pure && self.schema.params().iter().any(Param::is_written)
     }
 
-    /// The layout of the tensors of which the schema does not say.
+    /// The layout of the tensors that have none in the schema.
     pub fn usual_layout(&self) -> Layout {
         if self.strided { Layout::Strided } else { Layout::Packed }
     }
 
-    /// What its kernels take, in order.
+    /// What its kernels take, in order. Fails if `args` has a name that is unknown or repeated, or
+    /// leaves out a tensor that the kernel must write.
     pub fn kernel_args(&self) -> Result<Vec<KernelArg>> {
         let (has_state, has_workspace) = (self.setup.is_some(), self.workspace.is_some());
         Ok(self.schema.kernel_args(self.args.as_deref(), has_state, has_workspace, self.returns)?)
@@ -185,7 +186,8 @@ impl<F> Declaration<F> {
         Ok(())
     }
 
-    /// Checks that `backward` takes only what is at hand, and gives gradients of this op's inputs.
+    /// Checks that `backward` takes only this op's inputs, outputs and outputs' gradients, and
+    /// gives only gradients of its inputs.
     pub(crate) fn check_backward(&self, backward: &Schema) -> Result<()> {
         let is_gradient_of = |params: &[Param], name: &str| {
             params.iter().any(|param| {

@@ -16,8 +16,8 @@ fn service(name: &str, device: Device) -> Result<Function> {
 
 /// The place where ops run, and the source of their outputs. A backend is one.
 ///
-/// A plan asks the methods up to [`Executor::admits`], and a run the others. The defaults run an op
-/// wherever its inputs are.
+/// Planning calls the methods up to [`Executor::admits`], and running calls the others. The
+/// defaults run an op wherever its inputs are. An error from any method fails the op's call.
 pub trait Executor {
     /// The device that inputs must be on, if there is only one.
     fn device(&self) -> Option<Device> {
@@ -29,7 +29,7 @@ pub trait Executor {
         Isa::best()
     }
 
-    /// That of a CUDA device, as 90 for 9.0.
+    /// A CUDA device's compute capability, as 90 for 9.0. Fails if no backend can tell it.
     fn compute_capability(&self, device: Device) -> Result<u32> {
         let ask = service("architecture", device);
         let name: String = ask.and_then(|ask| ask.call_as((device,))).context(|| {
@@ -44,7 +44,7 @@ pub trait Executor {
         false
     }
 
-    /// Whether the op's kernels for the device may be used.
+    /// Whether the op's kernels for the device may be used. The default never fails.
     fn admits(&self, _op: &Op) -> Result<bool> {
         Ok(true)
     }
@@ -54,7 +54,8 @@ pub trait Executor {
         false
     }
 
-    /// A contiguous tensor, aligned to 64 bytes, that nothing else uses.
+    /// A contiguous tensor, aligned to 64 bytes, that nothing else uses. Fails if there is no room,
+    /// or if no backend or allocator serves the device.
     fn allocate(&self, dtype: DType, shape: &[usize], device: Device) -> Result<Tensor> {
         if device.is_cpu() {
             return Tensor::zeros_of(dtype, shape);
@@ -76,7 +77,8 @@ pub trait Executor {
         }
     }
 
-    /// Copies between tensors of one dtype and shape.
+    /// Copies between tensors of one dtype and shape. Fails if they differ in those, or if no
+    /// backend serves their device.
     fn copy(&self, source: &TensorRef, target: &mut TensorViewMut<'_>) -> Result<()> {
         match [source.device(), target.device()].into_iter().find(|it| !it.is_cpu()) {
             Some(device) => service("copy", device)?.call_as((source, target)),
@@ -84,7 +86,8 @@ pub trait Executor {
         }
     }
 
-    /// Writes each element of `after` that differs from `before`, and leaves the others.
+    /// Writes to `target` each element of `after` that differs from `before`, and leaves the
+    /// others. Fails as [`Executor::copy`] does.
     fn write_changes(
         &self,
         before: &TensorRef,
@@ -97,12 +100,12 @@ pub trait Executor {
         }
     }
 
-    /// Whether the work on a device's current stream goes into a graph.
+    /// Whether the work on a device's current stream goes into a graph. Fails if its backend does.
     fn is_capturing(&self, device: Device) -> Result<bool> {
         service("is_capturing", device).map_or(Ok(false), |ask| ask.call_as((device,)))
     }
 
-    /// Calls `kernel` once, which runs one of `op`'s kernels on its arguments.
+    /// Calls `kernel` once, which runs one of `op`'s kernels on its arguments. Fails if it does.
     fn launch(&self, _op: &Op, kernel: &mut dyn FnMut() -> Result<Value>) -> Result<Value> {
         kernel()
     }

@@ -41,7 +41,7 @@ pub struct Instance {
     op: Op,
     /// Each parameter, by position.
     params: Vec<(usize, Value)>,
-    /// Its plans share this.
+    /// Shared with the plans that are made from the instance.
     state: Option<Arc<State>>,
 }
 
@@ -77,7 +77,7 @@ impl Instance {
         self.params.iter().map(|(at, value)| (self.op.schema().inputs()[*at].name.as_str(), value))
     }
 
-    /// Like [`Op::call`], with only the tensors.
+    /// Like [`Op::call`], with only the tensors. Fails as that does.
     #[inline]
     pub fn call(&self, tensors: impl Args) -> Result<Value> {
         self.call_in_order(tensors)

@@ -30,7 +30,7 @@ pub struct Invocation<'a> {
     plan: Option<&'a Plan>,
     executor: Option<&'a dyn Executor>,
     arguments: Arguments<'a>,
-    /// Why the first argument that could not be passed was not.
+    /// The error of the first argument that could not be passed.
     failure: Option<Error>,
 }
 
@@ -105,7 +105,8 @@ impl<'a> Invocation<'a> {
         if self.arguments.is_given(at) { Err(self.op.given_twice(at)) } else { Ok(at) }
     }
 
-    /// Takes a call's first `positional` arguments, skips a marker, and takes names and values.
+    /// Takes a call's first `positional` arguments. Any others are the marker of keyword arguments,
+    /// and then names and values in turn.
     #[inline(always)]
     pub(crate) fn pass_call(&mut self, call: &Call<'a>, positional: usize) {
         let rules = self.op.rules();
@@ -142,7 +143,8 @@ impl<'a> Invocation<'a> {
         Ok(())
     }
 
-    /// Runs the op. The result is its one output, an array of its outputs, or none.
+    /// Runs the op. The result is its one output, an array of its outputs, or none. Fails as
+    /// [`Op::call`] does, and if an argument could not be passed.
     #[inline(always)]
     pub fn call(mut self) -> Result<Value> {
         self.call_in_place()
@@ -158,13 +160,15 @@ impl<'a> Invocation<'a> {
         }
     }
 
-    /// Runs the op, and gives each output. One that was passed as a view is none.
+    /// Runs the op, and gives each output, or `None` for one that was passed as a view. Fails as
+    /// [`Invocation::call`] does.
     pub fn outputs(mut self) -> Result<Vec<Value>> {
         self.run(None)?;
         Ok(self.op.rules().outputs().iter().map(|it| self.arguments.take(it.at)).collect())
     }
 
     /// Runs the op on outputs that were all passed, and gives the sizes that the data decided.
+    /// Fails as [`Invocation::call`] does, and with a `TypeError` if an output is missing.
     pub fn sizes(mut self) -> Result<Vec<usize>> {
         let mut sizes = Vec::new();
         self.run(Some(&mut sizes)).map(|()| sizes)
@@ -172,6 +176,7 @@ impl<'a> Invocation<'a> {
 
     /// Like [`Invocation::sizes`], with each output that was not passed coming from `source`. That
     /// gets the output's index, dtype, shape and device, and answers with `&mut` of such a tensor.
+    /// Fails also if `source` does, or gives another tensor than it was asked for.
     #[inline(always)]
     pub fn sizes_with(
         &mut self,
@@ -235,7 +240,8 @@ impl<'a> Invocation<'a> {
     }
 
     /// Checks the call and picks its kernel, for many runs on tensors of the same layouts.
-    /// A [`TensorMeta`] may stand for any tensor.
+    /// A [`TensorMeta`] may stand for any tensor. Fails as [`Op::call`] does before it looks at any
+    /// data, and if the op's set-up fails.
     pub fn plan(mut self) -> Result<Plan> {
         let Self { op, executor, state, .. } = self;
         let plan =
@@ -244,12 +250,14 @@ impl<'a> Invocation<'a> {
     }
 
     /// Checks the call and describes the outputs that it would give, without needing a kernel.
-    /// A [`TensorMeta`] may stand for any tensor.
+    /// A [`TensorMeta`] may stand for any tensor. Fails if the arguments do not fit the schema, and
+    /// with a `NotImplementedError` if only a run of the kernel tells the outputs.
     pub fn infer(self) -> Result<Vec<TensorMeta>> {
         Ok(self.infer_each()?.into_iter().flatten().collect())
     }
 
     /// Like [`Invocation::infer`], with `None` for each optional output that the call leaves out.
+    /// Fails as that does.
     pub fn infer_each(mut self) -> Result<Vec<Option<TensorMeta>>> {
         let (op, mut decisions) = (self.op, Decisions::new());
         (op.declaration().check_outputs_are_known().and_then(|()| self.drop_data()))
@@ -286,7 +294,7 @@ fn too_many() -> Error {
 pub(crate) trait Callee {
     fn op(&self) -> &Op;
 
-    /// Passes what it has fixed.
+    /// Passes the parameters, the state and the plan that it holds.
     fn fix<'a>(&'a self, _invocation: &mut Invocation<'a>) {}
 
     #[inline(always)]
@@ -296,7 +304,7 @@ pub(crate) trait Callee {
         invocation
     }
 
-    /// Lends `body` an invocation, which is large enough that moving it would show.
+    /// Lends `body` an invocation in place, as one is large enough that moving it slows a call.
     #[inline(always)]
     fn with_invocation<'a, R>(&'a self, body: impl FnOnce(&mut Invocation<'a>) -> R) -> R {
         let mut invocation = Invocation::new(self.op());

@@ -20,7 +20,7 @@ pub enum Isa {
     Avx512,
     /// AVX-512 with VNNI and bfloat16 products.
     Avx512Bf16,
-    /// That, and the AMX tiles with their bfloat16 and int8 products.
+    /// `Avx512Bf16`, and the AMX tiles with their bfloat16 and int8 products.
     Amx,
 }
 
@@ -81,7 +81,7 @@ impl Isa {
         DETECTED.includes(self) && (self != Self::Amx || amx::is_permitted())
     }
 
-    /// Fails unless this processor has it.
+    /// Fails with a `ValueError` unless this processor has it.
     pub fn checked(self) -> Result<Self> {
         ensure!(
             self.is_supported(),
@@ -100,6 +100,7 @@ impl Isa {
 impl std::str::FromStr for Isa {
     type Err = Error;
 
+    /// Fails with a `ValueError` if the name is unknown.
     fn from_str(text: &str) -> Result<Self> {
         let found =
             NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, isa)| *isa);
@@ -124,7 +125,7 @@ mod amx {
         use std::arch::x86_64::{__cpuid_count, _xgetbv};
         const BF16_TILE_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
         const TILE_STATE: u64 = 1 << 17 | 1 << 18;
-        // SAFETY: the caller has found AVX2, which the system enables through `xgetbv`'s register.
+        // SAFETY: `detect` found AVX2 before calling this, so the system has enabled `xgetbv`.
         let saved = || unsafe { _xgetbv(0) };
         __cpuid_count(7, 0).edx & BF16_TILE_INT8 == BF16_TILE_INT8
             && saved() & TILE_STATE == TILE_STATE

@@ -34,7 +34,7 @@ pub struct Plan {
     copies: Vec<usize>,
 }
 
-/// What the plan was made for, in the place of one of the schema's tensors.
+/// The layout that the plan was made for, at one of the schema's tensors.
 struct Prototype {
     at: usize,
     /// A tensor without data, an array of them, or none.
@@ -118,13 +118,15 @@ impl Plan {
         self.copies.iter().map(|at| self.op.schema().params()[*at].name.as_str()).collect()
     }
 
-    /// Like [`Op::call`], with only the tensors.
+    /// Like [`Op::call`], with only the tensors. Fails as that does, and with a `ValueError` if
+    /// they differ from the planned ones, or if the plan was made on a backend.
     #[inline]
     pub fn run(&self, tensors: impl Args) -> Result<Value> {
         self.call_in_order(tensors)
     }
 
     /// Like [`Op::call_into`], with only the tensors. It gives the sizes that the data decided.
+    /// Fails as [`Plan::run`] does, and with a `TypeError` if an output is missing.
     #[inline]
     pub fn run_into(&self, inputs: impl Args, outputs: impl Args) -> Result<Vec<usize>> {
         let mut sizes = Vec::new();
@@ -132,13 +134,13 @@ impl Plan {
     }
 
     /// Like [`Op::invoke`], with the parameters already given. A plan that was made on a backend
-    /// runs this way, on that backend.
+    /// must run this way, with [`Invocation::on`].
     #[inline]
     pub fn invoke(&self) -> Invocation<'_> {
         self.invocation()
     }
 
-    /// What was decided, if these are the arguments that it was decided for.
+    /// The plan's decisions. Fails unless the arguments and the backend are like the planned ones.
     #[inline(always)]
     pub(crate) fn decisions_for(
         &self,
@@ -174,7 +176,7 @@ impl Plan {
         }
     }
 
-    /// Compares an argument that is no tensor, or whose description is not the very same.
+    /// The slow comparison, for an argument that is not one tensor with the planned fingerprint.
     #[inline(never)]
     fn check_unlike(&self, at: usize, planned: &Value, arguments: &Arguments<'_>) -> Result<()> {
         let (schema, value) = (self.op.schema(), &arguments.values()[at]);

@@ -32,7 +32,7 @@ pub(crate) fn packed_bytes(tensor: &TensorRef) -> Result<Option<usize>> {
 
 #[inline(never)]
 fn unusual_packed_bytes(tensor: &TensorRef) -> Result<Option<usize>> {
-    // SAFETY: `tensor` vouches for the pointers, and no element is read.
+    // SAFETY: a `TensorRef`'s pointers are valid while it is borrowed, and no element is read.
     unsafe { TensorRef::borrow_raw(tensor.as_raw()) }?;
     Ok(Some(tensor.byte_len()).filter(|bytes| *bytes > 0 && tensor.is_contiguous()))
 }
@@ -68,8 +68,8 @@ impl Fingerprint {
     }
 }
 
-/// Whether two descriptions are the same, but for the address and for strides that lead nowhere,
-/// such as that of an axis of one.
+/// Whether two descriptions are the same, but for the address and for strides that no index uses,
+/// such as that of an axis of size one.
 pub(crate) fn is_equivalent(tensor: &TensorRef, planned: &TensorRef) -> bool {
     let form = |it: &TensorRef| (it.dtype(), it.device());
     let has_same_steps = || {
@@ -107,7 +107,8 @@ impl TensorRule {
         }
     }
 
-    /// Many kernels ignore the byte offset, so only one that takes any strides is given any.
+    /// Whether the tensor has a byte offset that the kernel may not get. Many kernels ignore the
+    /// offset, so only those that take any strides get one.
     pub(crate) fn minds_offset(&self, tensor: &TensorRef) -> bool {
         self.layout != Layout::Strided && tensor.as_raw().byte_offset != 0
     }

@@ -1,9 +1,9 @@
 //! Operators: kernels that know their own signature. Use this crate through `opdock::ops`.
 //!
 //! A [`Schema`] says what an op takes and gives. A [`Declaration`] adds its kernels, and comes from
-//! a [`Manifest`] or from code. An [`Op`] reaches a kernel in two steps. Planning checks all that is
-//! known without data, and picks the kernel. Running checks addresses and elements, and launches.
-//! A call does both, and a [`Plan`] keeps the first for many runs.
+//! a [`Manifest`] or from code. An [`Op`] reaches a kernel in two steps. Planning checks all that
+//! is known without data, and picks the kernel. Running checks addresses and elements, and
+//! launches. A call does both, and a [`Plan`] keeps the first for many runs.
 
 mod arguments;
 mod compatibility;

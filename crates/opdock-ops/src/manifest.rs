@@ -200,12 +200,14 @@ impl Manifest {
     /// A library declares ops in symbols whose names start with this. Each holds a manifest's text.
     pub const SYMBOL_PREFIX: &str = "__opdock_manifest";
 
-    /// Reads and checks a manifest.
+    /// Reads and checks a manifest. Fails if it is not valid TOML, is too long, has a newer format,
+    /// has a key that is missing, unknown or wrong, or declares an op that is not valid.
     pub fn parse(text: impl AsRef<[u8]>) -> Result<Self> {
         Self::read(text.as_ref())?.checked()
     }
 
-    /// Reads the parts of a manifest that a library spreads over several symbols.
+    /// Reads the parts of a manifest that a library spreads over several symbols. Fails as
+    /// [`Manifest::parse`] does, and with a `ValueError` if they differ in name or version.
     pub fn merge(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Option<Self>> {
         let mut parts = parts.into_iter().map(|part| Self::read(part.as_ref()));
         let Some(mut whole) = parts.next().transpose()? else { return Ok(None) };
@@ -223,7 +225,7 @@ impl Manifest {
         whole.checked().map(Some)
     }
 
-    /// Fails unless `name` can be a plugin's.
+    /// Fails with a `ValueError` unless `name` is one or more letters, digits, `_` and `-`.
     pub fn check_name(name: &str) -> Result<()> {
         let is_valid =
             !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));

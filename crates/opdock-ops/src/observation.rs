@@ -12,7 +12,7 @@ const ERRORS: &str = "opdock_op_errors_total";
 const SECONDS: &str = "opdock_op_seconds";
 static METADATA: Metadata<'_> = Metadata::new("opdock", metrics::Level::INFO, None);
 
-/// The names of one op's numbers, which are slow to make.
+/// The keys of one op's metrics, which are slow to make.
 pub(crate) struct Keys {
     calls: Key,
     errors: Key,

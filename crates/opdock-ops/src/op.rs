@@ -19,7 +19,7 @@ pub struct OpId(pub u64);
 ///
 /// It stays usable after it is removed or its plugin is uninstalled.
 ///
-/// It cannot be given the arguments of another call, which their receiver may be reading:
+/// It is no `Callable`, as code that passed on its own `Call` could be reading what the op writes:
 ///
 /// ```compile_fail,E0277
 /// # use opdock_core::{Call, Callable};
@@ -46,7 +46,7 @@ struct Inner {
 impl OpId {
     fn next() -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(1);
-        // Each binary counts for itself, so all but the host's start from their own address.
+        // Each binary has its own counter, so a plugin's ids start from that counter's address.
         let is_host = !opdock_core::internal::HOST.is_empty();
         let start = if is_host { 0 } else { ((&raw const COUNT).addr() as u64 >> 12) << 27 };
         Self(start + COUNT.fetch_add(1, Ordering::Relaxed))
@@ -55,6 +55,8 @@ impl OpId {
 
 impl Op {
     /// Makes an op of a plugin, or of any other name and semantic version. It is not registered.
+    /// Fails with a `ValueError` if the name, the version or `OPDOCK_CPU` is not valid, and if the
+    /// declaration contradicts itself, as with two kernels for one target.
     pub fn new(plugin: &str, version: &str, declared: Declaration<Function>) -> Result<Self> {
         Self::with_id(OpId::next(), plugin, version, declared)
     }
@@ -87,7 +89,8 @@ impl Op {
         self.may_copy
     }
 
-    /// The same op with only the kernel for one of its [`targets`](Self::targets).
+    /// The same op with only the kernel for one of its [`targets`](Self::targets). Any other target
+    /// leaves it with no kernel. Fails as [`Op::new`] does.
     pub fn with_only(&self, target: &Target) -> Result<Self> {
         let mut declared = self.declaration().clone();
         declared.kernels.retain(|(own, _)| own == target);
@@ -152,7 +155,8 @@ impl Op {
         self.rules().conditions[at].as_ref()
     }
 
-    /// The registered op that computes its gradients, if it declares one.
+    /// The registered op that computes its gradients, if it declares one. Fails with a
+    /// `LookupError` if that op is not registered.
     pub fn backward(&self) -> Result<Option<Op>> {
         self.inner
             .declared
@@ -164,12 +168,17 @@ impl Op {
 
     /// Calls it with its inputs in order. The result is its one output, an array of its outputs,
     /// or none. Pass as `&mut` each input that the schema marks `mut`.
+    ///
+    /// Fails with a `TypeError` or a `ValueError` if the arguments do not fit the schema, with a
+    /// `NotImplementedError` if no kernel applies, and with any error of the kernel or its hooks.
     #[inline]
     pub fn call(&self, inputs: impl Args) -> Result<Value> {
         self.call_in_order(inputs)
     }
 
     /// Calls it with outputs of the caller's own, each as `&mut`. The workspace may follow them.
+    /// Fails as [`Op::call`] does, and with a `TypeError` if an output is missing or the data
+    /// decides the outputs' sizes.
     ///
     /// This allocates nothing, unless a tensor must be copied, or the op has a list or a long
     /// string as a parameter, a state, an `infer` function, or over twelve arguments.
@@ -194,7 +203,7 @@ impl Op {
     }
 
     /// Plans a call with these arguments in order, to run on others like them.
-    /// See [`Invocation::plan`].
+    /// Fails as [`Invocation::plan`] does.
     pub fn plan(&self, args: impl Args) -> Result<Plan> {
         opdock_core::Call::with(args, |call| {
             let mut invocation = self.invocation();
@@ -203,7 +212,8 @@ impl Op {
         })
     }
 
-    /// Fixes the parameters, and runs the op's set-up. Those left out take their defaults.
+    /// Fixes the parameters, and runs the op's set-up. Those left out take their defaults. Fails if
+    /// a parameter is unknown, repeated, missing or wrong, or if the set-up fails.
     pub fn instance<'a>(
         &self,
         params: impl IntoIterator<Item = (&'a str, Value)>,

@@ -52,7 +52,7 @@ impl Parameter {
 
     fn convert_item(&self, value: &Value) -> Result<Value> {
         Ok(match self.declared.item {
-            // It is most likely a flag that was passed one place too early.
+            // A bool here is most likely a flag that was passed one place too early.
             item @ (ScalarType::Int | ScalarType::Float | ScalarType::Seed)
                 if value.type_index() == kTVMFFIBool =>
             {

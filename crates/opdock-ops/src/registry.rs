@@ -52,7 +52,7 @@ pub fn find<'a>(key: impl Into<OpKey<'a>>) -> Option<Op> {
     Op::try_from(&registry::find(&name).or_else(elsewhere)?).ok()
 }
 
-/// The op with this name or id. The error suggests the nearest names.
+/// The op with this name or id. Fails with a `LookupError` that suggests the nearest names.
 pub fn get<'a>(key: impl Into<OpKey<'a>>) -> Result<Op> {
     let key = key.into();
     find(key).ok_or_else(|| match key {
@@ -70,12 +70,12 @@ pub fn get<'a>(key: impl Into<OpKey<'a>>) -> Result<Op> {
     })
 }
 
-/// Every registered op, sorted by name.
+/// Every registered op, sorted by name. Fails with a `LookupError` if the runtime is not opdock's.
 pub fn list() -> Result<Vec<Op>> {
     Ok(registry::find_all(BY_NAME)?.iter().filter_map(|it| Op::try_from(it).ok()).collect())
 }
 
-/// Registers an op. Fails if its name is taken.
+/// Registers an op. Fails with a `ValueError` if its name is taken.
 pub fn register(op: &Op) -> Result<()> {
     let taken = || fail!(ValueError, "the op `{}` is already registered", op.name());
     if find(op.name()).is_some() {
@@ -93,6 +93,7 @@ pub fn register(op: &Op) -> Result<()> {
 }
 
 /// The op of this name, which `make` makes if there is none. Racing threads all get the same op.
+/// Fails if `make` does, and with a `ValueError` if its op has another name.
 pub fn find_or_register(name: &str, make: impl FnOnce() -> Result<Op>) -> Result<Op> {
     if let Some(op) = find(name) {
         return Ok(op);
@@ -104,10 +105,10 @@ pub fn find_or_register(name: &str, make: impl FnOnce() -> Result<Op>) -> Result
     register(&op).map(|()| op).or_else(|error| find(name).ok_or(error))
 }
 
-/// Removes the op with this name or id, and returns it.
+/// Removes and returns the op with this name or id. Fails with a `LookupError` if there is none.
 pub fn remove<'a>(key: impl Into<OpKey<'a>>) -> Result<Op> {
     let op = get(key)?;
-    // Whoever removes the id has the right to remove the name.
+    // Of racing threads, only the one that removes the id goes on to remove the name.
     if !registry::remove(&OpKey::Id(op.id()).global())? {
         fail!(LookupError, "the op `{}` has just been removed", op.name());
     }

@@ -17,7 +17,7 @@ pub(crate) struct Rules {
     pub(crate) workspace: Option<Dim>,
     /// The `when` of each kernel.
     pub(crate) conditions: Vec<Option<Condition>>,
-    /// A kernel's arguments, unless they are a call's places as they stand and no hook runs.
+    /// A kernel's arguments. `None` if they are the call's places in order, and no hook runs.
     pub(crate) kernel_args: Option<Vec<KernelArg>>,
     /// Whether some tensor has a range, or must be sorted.
     pub(crate) checks_elements: bool,
@@ -79,7 +79,7 @@ impl Rules {
         let is_plain = !has_hooks && slots.clone().eq(args.iter().copied());
         let mut parameters: Vec<_> = params.iter().enumerate().filter_map(Parameter::new).collect();
         if declared.isolated {
-            // Its types are in other processes, so its kernels check those.
+            // An object parameter's type exists only in the worker, which checks it there.
             parameters.iter_mut().for_each(|parameter| parameter.declared.type_key = None);
         }
         Ok(Self {

@@ -52,7 +52,8 @@ fn check_compatible(op: &Op, version: &str, schema: &Schema) -> Result<()> {
 }
 
 impl Instance {
-    /// Saves the op's name and all its parameters, defaults included.
+    /// Saves the op's name and all its parameters, defaults included. Fails with a `TypeError` if a
+    /// parameter is an object.
     pub fn to_json(&self) -> Result<String> {
         let op = self.op();
         let is_object = |name| {
@@ -78,7 +79,8 @@ impl Instance {
     }
 
     /// Finds the saved op among those that are registered, and gives it the saved parameters.
-    /// If that op is missing or incompatible, the error says what differs.
+    /// Fails if the JSON is malformed or of another format, or if that op is missing or
+    /// incompatible. The error then says what differs.
     pub fn from_json(json: &str) -> Result<Self> {
         Self::load(json.trim_start_matches('\u{feff}')).context(|| "cannot load the saved op")
     }

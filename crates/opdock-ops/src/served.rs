@@ -29,6 +29,7 @@ impl From<Plan> for Function {
 }
 
 /// The op that any binary made the function from. It is planned and run by this binary's code.
+/// Fails if the function is not an op's.
 impl TryFrom<&Function> for Op {
     type Error = Error;
 
@@ -48,7 +49,7 @@ fn marker() -> Result<Value> {
 /// Private, since safe code that passed on its own `Call` could be reading what the op writes.
 struct Served<T>(T);
 
-/// How many arguments come before the marker.
+/// How many arguments come before the marker of keyword arguments.
 #[cold]
 fn positional_count(call: &Call<'_>) -> Result<usize> {
     let marker = marker()?;
@@ -79,7 +80,7 @@ pub(crate) fn field<T: FromValue>(document: &Map, key: &str) -> Result<T> {
 }
 
 impl Op {
-    /// All that there is to know of it, with the keys of a manifest.
+    /// Its whole declaration and its id, as a map with the keys of a manifest.
     pub fn description(&self) -> Map {
         let declared = self.declaration();
         let kernels = declared.kernels.iter().map(|(target, it)| (target.to_string(), it.clone()));

@@ -35,7 +35,7 @@ enum Reach {
     All,
     /// With `f`: those of the same major version.
     Family,
-    /// With `a`.
+    /// With `a`: only that architecture.
     None,
 }
 
@@ -85,6 +85,7 @@ impl Target {
 impl std::str::FromStr for Target {
     type Err = Error;
 
+    /// Fails with a `ValueError` if a part is unknown, repeated or not for that kind of device.
     fn from_str(text: &str) -> Result<Self> {
         let (place, when) = match text.split_once(" when ") {
             Some((place, when)) => (place, Some(when.trim().to_owned())),

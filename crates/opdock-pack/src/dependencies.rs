@@ -22,7 +22,7 @@ const SYSTEM: [&str; 14] = [
     "libstdc++.so.6",
     "libutil.so.1",
 ];
-/// What opdock stands in for.
+/// PyTorch's and TVM FFI's libraries, which opdock stands in for.
 const HOSTS: [&str; 6] = [
     "libc10.so",
     "libc10_cuda.so",

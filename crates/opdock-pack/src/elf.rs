@@ -25,7 +25,7 @@ impl<'a> Elf<'a> {
         Ok(Self(file))
     }
 
-    /// As a variant's name and a wheel's tag have it.
+    /// The processor, as a variant's name and a wheel's tag spell it.
     pub(crate) fn processor(&self) -> Result<&'static str> {
         match self.0.architecture() {
             Architecture::X86_64 => Ok("x86_64"),

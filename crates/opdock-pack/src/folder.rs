@@ -84,8 +84,8 @@ impl Packed {
     /// Adds its variants to the pack in a folder, or makes that. One of the same name is replaced.
     /// The result is the SHA-256 that pins the pack.
     ///
-    /// # Errors
-    /// If the folder has another plugin or version, or a damaged pack. Nothing has then changed.
+    /// Fails if the folder cannot be written, or has another plugin or version, a damaged pack or
+    /// other files in its `build`. Nothing has then changed.
     pub fn write(&self, folder: impl AsRef<Path>) -> Result<String> {
         let folder = folder.as_ref();
         let existed = folder.exists();

@@ -11,7 +11,7 @@ fn decode(code: &[u8]) -> impl Iterator<Item = Instruction> {
     Decoder::new(64, code, DecoderOptions::NONE).into_iter()
 }
 
-/// Compilers use these two encodings for all vector and floating-point code once they may.
+/// The level that an encoding implies. With AVX enabled, compilers use VEX or EVEX throughout.
 fn level(instruction: &Instruction) -> Isa {
     match instruction.encoding() {
         EncodingKind::EVEX => Isa::Avx512,
@@ -34,7 +34,7 @@ pub(crate) fn check(library: &Elf<'_>, declared: Option<&BTreeMap<&str, Isa>>) -
     if library.processor()? != "x86_64" {
         return Ok(());
     }
-    // A function that asks the processor first has the newer code in another function.
+    // An export's own code must keep to its level: a check by `cpuid` would call another function.
     for (name, code) in library.exports(symbol::FUNCTION) {
         let allowed = declared.map_or(Some(&Isa::Baseline), |it| it.get(name));
         let is_code = library.code().any(|all| all.as_ptr_range().contains(&code.as_ptr()));

@@ -32,7 +32,7 @@ use variant::VariantFiles;
 /// Contents, by paths with `/` in them.
 type Files = BTreeMap<String, Vec<u8>>;
 
-/// What a library does not say of itself.
+/// The settings of a pack that cannot be read from its library.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
     name: Option<String>,
@@ -70,8 +70,8 @@ impl Options {
 
     /// Reads a library, a manifest or a pack.
     ///
-    /// # Errors
-    /// If it would work only on this machine, with the reason.
+    /// Fails if the source is missing or damaged, if it would work only on this machine, or if an
+    /// option is not valid for it.
     pub fn read(&self, source: impl AsRef<Path>) -> Result<Packed> {
         let source = source.as_ref();
         self.try_read(source).context(|| format!("cannot pack {}", source.display()))
@@ -100,7 +100,7 @@ impl Options {
 }
 
 impl Packed {
-    /// All of a pack, unless another tool has made it.
+    /// Reads all of a pack's variants. `None` if another tool has made it.
     fn of_pack(pack: &Pack) -> Result<Option<Self>> {
         let (mut own, mut variants) = (None, BTreeMap::new());
         for name in pack.variant_names() {

@@ -11,7 +11,7 @@ use sha2::{Digest as _, Sha256};
 
 pub(crate) struct VariantFiles {
     pub(crate) license: String,
-    /// With the metadata.
+    /// Every file of the variant, its metadata included.
     pub(crate) files: Files,
 }
 
@@ -35,7 +35,7 @@ fn hub_name(name: &str) -> String {
     if is_valid { name } else { format!("plugin-{name}").trim_end_matches('-').into() }
 }
 
-/// As a variant's name has it: `cpu`, or `cu128`.
+/// The backend as a variant's name spells it: `cpu`, or `cu128`.
 fn backend_of(libraries: &[Elf<'_>], given: Option<&str>) -> Result<String> {
     let needed = libraries.iter().map(Elf::needed).collect::<Result<Vec<_>>>()?.concat();
     let linked = needed.iter().find_map(|it| it.strip_prefix("libcudart.so.")?.get(..2));

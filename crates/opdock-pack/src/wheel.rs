@@ -66,8 +66,8 @@ fn zipped(mut files: Contents<'_>, info: &str) -> Result<Vec<u8>> {
 impl Packed {
     /// A wheel for each processor, as its file's name and its bytes.
     ///
-    /// # Errors
-    /// If Python cannot have its name or its version, or no `manylinux` tag is true of it.
+    /// Fails with a `ValueError` if Python cannot have its name or its version or an op is called
+    /// `plugin`, and with an `OSError` if no `manylinux` tag is true of it.
     pub fn wheels(&self) -> Result<Vec<(String, Vec<u8>)>> {
         let mut by_processor = BTreeMap::<_, Vec<_>>::new();
         for (name, variant) in &self.variants {

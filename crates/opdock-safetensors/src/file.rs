@@ -12,7 +12,7 @@ pub fn open_regular(path: &Path) -> Result<File> {
     Ok(File::open(path)?)
 }
 
-/// Tells a file from another, and from itself after a write. A rename or a new link leaves it as it is.
+/// Differs for another file, and after a write. A rename or a new link does not change it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Stamp {
     pub(crate) size: u64,

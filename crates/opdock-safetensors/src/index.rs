@@ -24,7 +24,7 @@ pub(crate) fn read(path: &Path) -> Result<BTreeMap<String, PathBuf>> {
     file.read_to_string(&mut text).context(|| "an index is JSON in UTF-8")?;
     let Index { mut weight_map } = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| error!(ValueError, "it is not the index of safetensors files: {error}"))?;
-    // Where the index was named, which in a cache of links is not where it is stored.
+    // Links are not resolved: in Hugging Face's cache, the shards are beside the link to the index.
     let folder = path.with_file_name("");
     for (name, shard) in &mut weight_map {
         ensure!(

@@ -34,7 +34,7 @@ impl Mappings {
         let elements = &mapping[skipped as usize..][..(bytes.end - bytes.start) as usize];
         debug_assert_eq!(dtype.bytes_for(shape.iter().product()), Some(elements.len()));
         let data = elements.as_ptr().cast_mut().cast();
-        // SAFETY: a `Location` has exactly the bytes of its shape, and the tensor owns their mapping.
+        // SAFETY: a `Location` has exactly the bytes of its shape, and the tensor owns the mapping.
         // Other tensors may read them too, but each is made read-only before anyone has it.
         unsafe { Tensor::from_raw_parts(data, shape, None, *dtype, Device::CPU, mapping) }
             .map(Tensor::into_read_only)

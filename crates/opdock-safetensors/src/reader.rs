@@ -25,8 +25,7 @@ impl Reader {
     /// In a folder it takes `model.safetensors`, `model.safetensors.index.json`, the only other
     /// index or the only other safetensors file, in that order.
     ///
-    /// # Errors
-    /// If the file is missing or damaged, or an index names a shard outside its folder.
+    /// Fails if the file is missing or damaged, or an index names a shard outside its folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let file = if path.is_dir() { folder::model_file(path) } else { Ok(path.to_owned()) };
@@ -65,20 +64,17 @@ impl Reader {
     ///
     /// **The file must not be changed in place while the tensor lives**, which no system lets
     /// opdock prevent everywhere. The tensor would change under its readers, which is undefined
-    /// behaviour, and reading past a new end raises `SIGBUS`. Deleting the file, or renaming another
-    /// over it, is safe. Where a file may be rewritten, use [`Reader::read`].
+    /// behaviour, and reading past a new end raises `SIGBUS`. Deleting the file, or renaming
+    /// another over it, is safe. Where a file may be rewritten, use [`Reader::read`].
     ///
-    /// # Errors
-    /// If there is no such tensor, its dtype is unknown, or its file is missing, is damaged or has
-    /// changed since the reader was opened.
+    /// Fails with a `KeyError` if there is no such tensor, with a `TypeError` if its dtype is
+    /// unknown, and if its file is missing, is damaged or has changed since the reader was opened.
     pub fn get(&self, name: &str) -> Result<Tensor> {
         self.with_shard(name, |shard| shard.map(name)).map(Tensor::into_read_only)
     }
 
-    /// A copy of a tensor, which is writable, aligned to 64 bytes, and free of the file.
-    ///
-    /// # Errors
-    /// Those of [`Reader::get`].
+    /// A copy of a tensor, which is writable, aligned to 64 bytes, and independent of the file.
+    /// Fails as [`Reader::get`] does.
     pub fn read(&self, name: &str) -> Result<Tensor> {
         self.read_preferring(name, &[])
     }

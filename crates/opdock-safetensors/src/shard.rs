@@ -13,7 +13,7 @@ pub(crate) struct Shard {
     /// As it was named.
     path: PathBuf,
     source: Source,
-    /// The file when the reader was opened, or why it was not there.
+    /// The file's stamp when the reader was opened, or the error if it had none.
     stamp: Result<Stamp>,
     header: OnceLock<Header>,
     mappings: Mappings,
@@ -38,7 +38,7 @@ impl Shard {
         ))
     }
 
-    /// A file that an index lists. Only its own tensors need it to exist.
+    /// A file that an index lists. If it is missing, only reading one of its tensors fails.
     pub(crate) fn listed(path: &Path) -> Result<Self> {
         let stamp = path.metadata().map(Stamp::from).map_err(Into::into);
         Ok(Self::new(path, Source::Reopened(std::path::absolute(path)?), stamp))

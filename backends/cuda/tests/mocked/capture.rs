@@ -59,7 +59,7 @@ unsafe extern "C" fn from_arena(
     _: abi::DLPackSetError,
 ) -> c_int {
     let data = (ARENA[0].load(Relaxed) + ARENA[1].fetch_add(256, Relaxed)) as *mut c_void;
-    // SAFETY: the arguments are an allocator's, and the tests' tensors fit in 256 bytes.
+    // SAFETY: DLPack passes a valid prototype and result slot, and each tensor fits in 256 bytes.
     unsafe {
         let like = opdock::TensorRef::borrow_raw(&*like).unwrap();
         *out = Tensor::from_raw_parts(data, like.shape(), None, like.dtype(), like.device(), ())
@@ -73,7 +73,7 @@ fn lend_arena() {
     let mut start = 0;
     in_context("cuMemAlloc_v2", &[place(&mut start), 1 << 16]);
     ARENA[0].store(start, Relaxed);
-    // SAFETY: the allocator keeps to DLPack's contract.
+    // SAFETY: `from_arena` gives each request a tensor like its prototype, in memory of its own.
     unsafe { calls::TVMFFIEnvSetDLPackManagedTensorAllocator(Some(from_arena), 0, null_mut()) }
         .unwrap();
 }

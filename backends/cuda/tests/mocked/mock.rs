@@ -56,14 +56,14 @@ pub fn place(result: &mut usize) -> usize {
 
 /// See `mock_count`.
 pub fn count(what: &str) -> c_long {
-    // SAFETY: that is the function's type.
+    // SAFETY: `driver.cc` defines `long mock_count(const char*)`.
     let ask = unsafe { DRIVER.get::<extern "C" fn(*const c_char) -> c_long>(b"mock_count") };
     ask.unwrap()(CString::new(what).unwrap().as_ptr())
 }
 
 /// Its six sizes, its shared bytes, its stream and its device.
 pub fn last_launch() -> String {
-    // SAFETY: that is the function's type, and its text lasts until the next launch.
+    // SAFETY: `mock_last_launch` takes nothing, and its C string lasts until the next launch.
     unsafe {
         CStr::from_ptr(
             DRIVER.get::<extern "C" fn() -> *const c_char>(b"mock_last_launch").unwrap()(),

@@ -30,7 +30,7 @@ pub const CASES: &[(&str, Case)] = &[
     ("bad device code is an error", refuses_bad_code),
 ];
 
-/// Runs every test. The error has a line for each that failed.
+/// Runs every test. Fails with an `AssertionError` that has a line for each that failed.
 ///
 /// If the backend loads code, it must serve its device, as one from the manager does.
 pub fn run(backend: &Handle) -> Result<()> {

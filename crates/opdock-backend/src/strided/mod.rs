@@ -39,7 +39,7 @@ fn launcher(backend: &Handle) -> Result<Function> {
 }
 
 /// The size of each axis in words, with the source's and the target's step in bytes. The innermost
-/// comes first, and neighbours that step as one are merged.
+/// comes first, and neighbours that are contiguous in both tensors are merged.
 fn axes(from: &TensorRef, to: &TensorRef, word: isize) -> Vec<[isize; 3]> {
     let element = from.dtype().size().cast_signed();
     let mut axes = vec![[element / word, word, word]];
@@ -57,8 +57,8 @@ fn axes(from: &TensorRef, to: &TensorRef, word: isize) -> Vec<[isize; 3]> {
     axes
 }
 
-/// With `before`, it leaves out each word in which that and `from` are the same. All are alike,
-/// and are on the backend's device.
+/// With `before`, it leaves out each word in which that and `from` are the same. All have one dtype
+/// and shape, and are on the backend's device.
 pub(crate) fn copy(
     backend: &Handle,
     from: &TensorRef,

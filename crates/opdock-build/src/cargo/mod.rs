@@ -28,7 +28,8 @@ fn quoted(path: &Path) -> Result<String> {
 /// The line of a `Cargo.toml` that depends on one of opdock's crates, such as `opdock-core`.
 ///
 /// The crate comes from the checkout that this code was built from, or from the registry if this
-/// code did. `OPDOCK_SOURCE` names another checkout, or a git URL.
+/// code did. `OPDOCK_SOURCE` names another checkout, or a git URL. Fails if the checkout lacks the
+/// crate, or its path is not UTF-8.
 pub fn crate_dependency(name: &str) -> Result<String> {
     let (here, version) = (Path::new(env!("CARGO_MANIFEST_DIR")), env!("CARGO_PKG_VERSION"));
     let checkout = match tool::variable("OPDOCK_SOURCE").map(PathBuf::from) {
@@ -165,7 +166,7 @@ impl<'a> Cargo<'a> {
         cargo.args(["--lib", "--crate-type=cdylib", "--message-format=json-render-diagnostics"]);
         cargo.args(self.flags);
         if cfg!(target_os = "linux") {
-            // Or else a function of the process would take the place of a `no_mangle` one.
+            // Without this flag, a function of the process would replace a `no_mangle` one.
             let separator = (!self.flags.contains(&"--".into())).then_some("--");
             cargo.args(separator).arg("-Clink-arg=-Wl,-Bsymbolic");
         }

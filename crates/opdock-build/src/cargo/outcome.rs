@@ -1,4 +1,4 @@
-//! What Cargo made, and whether to believe it.
+//! What Cargo made, and whether it is really up to date.
 //!
 //! Cargo goes by modification times, so it misses a source that `cp -p`, `tar` or `mv` has
 //! replaced, and it does not look at its own output. A record beside the library has the digest of
@@ -16,7 +16,7 @@ use std::time::SystemTime;
 #[derive(Default)]
 struct Package {
     folder: PathBuf,
-    /// When the files were made that Cargo did not make again.
+    /// The modification times of the outputs that Cargo reused.
     reused: Vec<SystemTime>,
 }
 
@@ -62,7 +62,7 @@ impl Outcome {
         };
         let mut sources =
             prerequisites(&std::fs::read(library.with_extension("d")).unwrap_or_default());
-        // What build scripts generate is Cargo's own affair.
+        // Cargo itself tracks the files that build scripts generate.
         sources.retain(|file| file.is_file() && !file.starts_with(library.with_file_name("")));
         let digest = |file: &PathBuf| (file.display().to_string(), files::contents(file));
         let digests = sources.iter().chain([&library]).map(digest).collect();
@@ -80,7 +80,7 @@ impl Outcome {
         self.library.with_extension("opdock-v1.json")
     }
 
-    /// Vouches for the library, until its sources change.
+    /// Records the digests of the library and its sources, for `stale_packages` to compare.
     pub(super) fn record(&self) -> Result<()> {
         let text = serde_json::json!(self.digests).to_string();
         let path = self.record_path();

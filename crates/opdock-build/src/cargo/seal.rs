@@ -14,7 +14,7 @@ fn listing(folder: &Path) -> String {
         Ok(found) if found.is_dir() => listing(&part),
         found => format!("{:?}", (part, found.ok().map(|file| (file.len(), file.modified().ok())))),
     };
-    // Others put files beside a finished library, which has a record of its own.
+    // Files beside a finished library are not all Cargo's, and `Outcome` checks the library.
     let has_libraries = folder.join("deps").is_dir();
     let is_cargos = |part: &PathBuf| {
         !part.ends_with(SEAL) && !part.ends_with(cache::USED) && (!has_libraries || part.is_dir())

@@ -16,7 +16,7 @@ pub(super) fn flags(given: &[OsString]) -> Vec<OsString> {
     if given.iter().chain(variables.iter().flatten()).any(|flag| starts_with_any(flag, &CHOICES)) {
         return Vec::new();
     }
-    // `-arch=native` would leave out the instructions of one architecture alone, such as `wgmma`.
+    // `-arch=native` would leave out architecture-specific instructions, such as `wgmma`.
     let listed = tool::output(
         Command::new("nvidia-smi").args(["--query-gpu=compute_cap", "--format=csv,noheader"]),
     );

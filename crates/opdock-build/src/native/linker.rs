@@ -28,7 +28,7 @@ impl<'a> Linker<'a> {
         sources: &'a Native,
         units: &'a [Unit<'a>],
     ) -> Result<Self> {
-        // The sources are in order of language, so the last is in the richest.
+        // The sources are sorted as C, C++, CUDA, and the last one's compiler can link them all.
         let richest = sources.files.last().map_or(Language::Cpp, |(language, _)| *language);
         Ok(Self {
             program: unit::compiler(richest)?,
@@ -81,7 +81,7 @@ impl<'a> Linker<'a> {
         }
         let mut command = self.program.command();
         if cfg!(target_os = "linux") {
-            // Or else the process's `gamma` or `step` would take the place of the plugin's own.
+            // Without this flag, the process's `gamma` or `step` would replace the plugin's own.
             command.args(["-Xlinker", "-Bsymbolic"]);
         } else if cfg!(target_os = "macos") {
             // The host defines the ABI's functions.
@@ -92,7 +92,7 @@ impl<'a> Linker<'a> {
     }
 }
 
-/// GCC's nested functions do.
+/// Whether an object file asks for an executable stack, as GCC's nested functions do.
 fn runs_code_on_stack(object: &Path) -> bool {
     let bytes = std::fs::read(object).unwrap_or_default();
     let file = object::File::parse(&*bytes).ok();

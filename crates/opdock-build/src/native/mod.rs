@@ -59,9 +59,9 @@ struct Recipe<'a> {
 /// What a recipe's result would depend on, at one moment.
 struct State {
     units: Vec<Survey>,
-    /// The key of the result. There is none if only linking can tell.
+    /// The cache key of the result. `None` if an input is unknown, so that it must be linked again.
     key: Option<String>,
-    /// Changes if a source is so much as written.
+    /// The stamp of each source, which changes at any write, even of the same text.
     stamps: BTreeMap<PathBuf, Option<String>>,
 }
 
@@ -93,7 +93,7 @@ impl Recipe<'_> {
             let units = state.units.iter().zip(&after.units).zip(&objects);
             let units = units.map(|((before, after), object)| (&before.key, &after.key, object));
             for (before, after, result) in units.chain([(&state.key, &after.key, &path)]) {
-                // A key also moves on by itself, as it does with `__TIME__`.
+                // A key can change with no edit, as with `__TIME__`. Such a key is not recorded.
                 if let Some(key) = before.as_ref().filter(|_| before == after) {
                     self.entry.remember(key, result)?;
                 }

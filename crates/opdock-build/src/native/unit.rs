@@ -41,7 +41,7 @@ pub(super) struct Unit<'a> {
 
 /// What compiling a unit would depend on, at one moment.
 pub(super) struct Survey {
-    /// Changes with all of it. There is none if some of it cannot be known.
+    /// The object file's cache key. `None` if some input cannot be known.
     pub(super) key: Option<String>,
     /// The source and the files that it includes.
     pub(super) sources: BTreeSet<PathBuf>,

@@ -27,7 +27,7 @@ fn hold_off_forks() -> Guard {
     // Not a `Once`, which a child could find running.
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     if !IS_WATCHING.swap(true, Ordering::SeqCst) {
-        // SAFETY: the handlers live as long as this binary, which the C library knows to watch.
+        // SAFETY: the handlers are this binary's, and the C library forgets them at its unload.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
@@ -45,7 +45,7 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     let Some(open) = HELD_FOR_FORK.take().map(ManuallyDrop::into_inner) else { return };
-    // The numbers stay in use, as their owner may be the thread that forked.
+    // Each is pointed at `/dev/null` and not closed, as the thread that forked may still close it.
     for descriptor in open.iter() {
         if let Ok(nothing) = File::open("/dev/null") {
             // SAFETY: a listed descriptor is open, and belongs to an `UnforkedFile`.
@@ -83,7 +83,7 @@ impl Drop for UnforkedFile {
     }
 }
 
-/// Starts a program. Only while it does has this process the writing ends of the program's pipes.
+/// Starts a program, and holds off forks while the writing ends of its pipes are open here.
 pub(crate) fn spawn(command: &mut Command) -> io::Result<Child> {
     let _held = hold_off_forks();
     IS_SPAWNING.set(true);

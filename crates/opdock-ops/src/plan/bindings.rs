@@ -8,7 +8,7 @@ use opdock_core::{DType, Value};
 /// The position of the input that gave a name its value.
 pub(super) type Source = u8;
 pub(super) const UNBOUND: Source = Source::MAX;
-/// The source of a size that the data will decide, while it stands at its limit.
+/// The source of a size that the data will decide, while its value is still its upper bound.
 pub(super) const LIMIT: Source = UNBOUND - 1;
 
 #[derive(Clone)]

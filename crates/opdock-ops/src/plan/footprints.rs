@@ -1,4 +1,4 @@
-//! The memory of a call's tensors, if all are packed, from which a run's checks are quick.
+//! The byte sizes of a call's tensors. If all are packed, a run need only check addresses.
 
 use crate::arguments::INLINE;
 use crate::layout;
@@ -19,7 +19,7 @@ pub(crate) struct Footprint {
 
 pub(crate) struct Footprints {
     items: SmallVec<[Footprint; INLINE]>,
-    /// Whether they tell that the kernel takes its tensors.
+    /// False if some tensor needs the full checks of `check_memory`.
     suffice: bool,
 }
 
@@ -50,7 +50,7 @@ impl Footprints {
         self.suffice = false;
     }
 
-    /// At most `INLINE` of them.
+    /// The footprints, at most `INLINE` of them, or `None` if a run needs the full checks.
     #[inline(always)]
     pub(crate) fn get(&self) -> Option<&[Footprint]> {
         self.suffice.then(|| &self.items[..])

@@ -33,7 +33,7 @@ impl<'a> Matcher<'a> {
         &self.schema.params()[at.into()].name
     }
 
-    /// The device of the call, if anything so far has said.
+    /// The device of the call, if a tensor or a parameter has set it yet.
     #[inline(always)]
     pub(super) fn device(&self) -> Option<Device> {
         self.device.map(|(device, _)| device)
@@ -62,7 +62,7 @@ impl<'a> Matcher<'a> {
         (self.bindings.dims[slot], self.bindings.dim_sources[slot]) = (value, source);
     }
 
-    /// Says where the call is, unless a tensor has.
+    /// Sets the call's device, unless an earlier argument has.
     pub(super) fn suggest_device(&mut self, device: Device, at: usize) {
         self.device.get_or_insert((device, at as Source));
     }
@@ -95,7 +95,7 @@ impl<'a> Matcher<'a> {
         error!(ValueError, "`{}` is on {device}, but {reason}", self.name(at))
     }
 
-    /// Checks a tensor's dtype and shape, and learns what it can from them.
+    /// Checks a tensor's dtype and shape, and binds the names that they determine.
     #[inline(always)]
     pub(super) fn add_tensor(&mut self, rule: &TensorRule, tensor: &'a TensorRef) -> Result<()> {
         let (&TensorRule { at, ref declared, batch_at, .. }, shape) = (rule, tensor.shape());
@@ -256,7 +256,7 @@ impl<'a> Matcher<'a> {
     pub(super) fn add_bound(&mut self, Bound { slot, limit, .. }: &Bound) -> Result<()> {
         let what = || format!("`{}` would have a bound", self.schema.dim_names()[*slot]);
         let limit = self.valid_size(limit, what)?;
-        // Without it, the output that needs it says that it does not follow from the inputs.
+        // An unknown limit leaves the name unbound, which the output that uses it then reports.
         limit.into_iter().for_each(|limit| self.bind(*slot, limit as i64, LIMIT));
         Ok(())
     }

@@ -21,7 +21,7 @@ use matching::Matcher;
 use opdock_core::{Array, Context, DType, Device, Error, Result, TensorRef, Value, error, fail};
 use smallvec::SmallVec;
 
-/// What planning leaves for running. That of an ordinary call needs no heap.
+/// What planning leaves for running. For an ordinary call it needs no heap.
 pub(crate) struct Decisions {
     pub(crate) bindings: Bindings,
     /// Where the caller's tensors are, and where the kernel runs. They differ in a fallback.
@@ -177,7 +177,7 @@ impl<'a> Planner<'a> {
         self.matcher.add_tensor(rule, tensor)
     }
 
-    /// This comes first, as it finds a malformed shape.
+    /// This comes before the other checks of a tensor, as it refuses a malformed shape.
     #[inline(always)]
     fn add_footprint(&mut self, rule: &TensorRule, tensor: &TensorRef) -> Result<()> {
         self.footprints.add(rule, tensor).context(|| self.op.quoted_name(rule.at))

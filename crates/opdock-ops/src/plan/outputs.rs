@@ -124,7 +124,7 @@ impl Planner<'_> {
         let mut matcher = self.matcher.reborrow();
         for (at, inferred) in &described {
             let declared = &rule_at(*at).declared;
-            // It may put an output on any device, unless the schema says the CPU.
+            // `infer` may put an output on any device, unless the schema says the CPU.
             let placed =
                 declared.on_cpu.then(|| matcher.match_device(*at, declared, inferred.device()));
             (placed.unwrap_or(Ok(())))

@@ -8,7 +8,7 @@ use crate::schema::join;
 use opdock_core::{Context, Result, Tensor, TensorView, Value, abi, ensure, error};
 
 impl Run<'_> {
-    /// A graph would replay the kernel, but keep the sizes that it gave with no data.
+    /// Fails during a capture: a replay would rerun the kernel, but not update the sizes.
     #[inline(never)]
     pub(super) fn check_not_captured(&self) -> Result<()> {
         ensure!(
@@ -86,12 +86,12 @@ impl Run<'_> {
         let part = match value.as_object() {
             _ if cuts.is_empty() => return Ok(()),
             Some(_) if is_whole => return Ok(()),
-            // A device may have nobody to copy for it.
+            // On a device the part stays a view, as there may be no backend to copy it.
             Some(_) if !whole.device().is_cpu() => {
                 let whole: Tensor = { arguments.take(rule.at) }.get()?;
                 cuts.into_iter().try_fold(whole, |it, (axis, size)| it.narrow(axis, ..size))?
             }
-            // A copy is packed, and lets go of the memory for the bound.
+            // A copy is packed, and frees the memory that was allocated for the bound.
             _ => {
                 let whole = TensorView::from(whole);
                 let part =

@@ -22,7 +22,7 @@ where
     let elements: &[T] = copy.as_deref().unwrap_or(tensor).as_slice()?;
     let Some(&first) = elements.first() else { return Ok(None) };
     let is_outside = |element: &T| !range.contains(&(*element).into());
-    // The extremes take no branch for each element, so only a wrong call is searched.
+    // Finding the extremes needs no branches, so only a call that fails pays for a search.
     let (least, most) = elements.iter().fold((first, first), |(a, b), &it| (a.min(it), b.max(it)));
     if is_outside(&least) || is_outside(&most) {
         let at = elements.iter().position(is_outside);

@@ -45,7 +45,8 @@ pub(super) fn is_plainly_fine(decisions: &Decisions, arguments: &Arguments<'_>) 
             let distance = theirs.wrapping_sub(start);
             distance < bytes || distance.wrapping_neg() < other.bytes
         };
-        // It overlaps itself. One that is left out starts at zero, and at worst costs a full check.
+        // Each tensor overlaps itself, so two matches are a clash. An output that is left out has
+        // the address zero, and at worst costs a full check.
         if starts.iter().zip(footprints).filter(overlaps).count() > 1 {
             return false;
         }

@@ -24,13 +24,13 @@ pub(crate) struct Run<'a> {
     pub(crate) op: &'a Op,
     pub(crate) decisions: &'a Decisions,
     pub(crate) executor: Option<&'a dyn Executor>,
-    /// That of an instance or a kept plan. Without it, an op that has a set-up runs that first.
+    /// The state of an instance or a kept plan. Without one, an op's set-up runs for this call.
     pub(crate) state: Option<&'a State>,
 }
 
 impl Run<'_> {
-    /// Leaves each output among the arguments, cut to the sizes that the data decides. With `sizes`,
-    /// those go there instead, and the caller must have given each output, as it takes none back.
+    /// Leaves each output among the arguments, cut to the sizes that the data decides. With
+    /// `sizes`, those go there instead, and the caller must have given each output.
     #[inline(always)]
     pub(crate) fn run(
         &self,
@@ -95,7 +95,7 @@ impl Run<'_> {
         if self.executor.is_none() && device.is_cpu() {
             return Tensor::zeros_of(dtype, shape);
         }
-        // Kernels check nothing, so another's allocator is checked here.
+        // Kernels check nothing, so what an executor allocates is checked here.
         let tensor = self.executor().allocate(dtype, shape, device)?;
         let alignment = self
             .op
@@ -125,7 +125,7 @@ impl Run<'_> {
     #[inline(always)]
     unsafe fn launch(&self, arguments: &Arguments<'_>) -> Result<Value> {
         let rules = self.op.rules();
-        // SAFETY: this function's contract is the same.
+        // SAFETY: the caller has checked that no written tensor overlaps another argument.
         let args = unsafe { arguments.for_kernel(rules.written) };
         match (&rules.kernel_args, self.executor) {
             (None, None) => self.call_kernel(args),

@@ -30,7 +30,7 @@ impl Run<'_> {
                 .find(|it| !is_given(it.at))
                 .map_or(Ok(()), |it| Err(self.op.missing(it.at)))?;
         }
-        // SAFETY: this function's contract is the same.
+        // SAFETY: the caller has checked that no written tensor overlaps another argument.
         let answer = unsafe {
             if is_plain { self.launch(arguments) } else { self.launch_on_stand_ins(arguments) }
         }?;
@@ -74,7 +74,8 @@ impl Run<'_> {
         rules.iter().zip(items).map(take).collect()
     }
 
-    /// The caller gets a packed tensor that is its alone, or the start of the one that it gave.
+    /// Gives the caller a packed tensor that nothing else shares, or copies the result into the
+    /// start of the output that the caller passed.
     fn deliver(
         &self,
         rule: &TensorRule,

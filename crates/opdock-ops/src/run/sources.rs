@@ -1,4 +1,4 @@
-//! Outputs that another's allocator makes, once planning has described them.
+//! Outputs that come from a framework's allocator, once planning has described them.
 
 use crate::Op;
 use crate::arguments::Arguments;

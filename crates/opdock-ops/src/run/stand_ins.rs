@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 
 /// What the kernel gets for the input or output at a position.
 enum StandIn {
-    /// Some of the original's own elements, in a form that the kernel cannot keep. Its shape and
-    /// strides last as long as the run.
+    /// A view of the original's own elements: without its byte offset, or the start of a workspace.
+    /// Its shape and strides last as long as the run.
     Lent(DLTensor),
     Owned {
         value: Value,
@@ -63,7 +63,7 @@ impl Run<'_> {
             // SAFETY: a stand-in is new, or describes its original's own elements.
             unsafe { replaced.stand_in(*at, arg?) };
         }
-        // SAFETY: for the same reason, the stand-ins overlap no more than the originals do.
+        // SAFETY: the caller found no overlap, and each stand-in is new or within its original.
         let answer = unsafe { self.launch(&replaced) };
         drop(replaced);
 

@@ -27,7 +27,7 @@ impl Run<'_> {
         workspace.len() == self.decisions.workspace_bytes && workspace.as_raw().byte_offset == 0
     }
 
-    /// The start of a longer workspace, as a kernel may take its length for the declared size.
+    /// The start of a longer workspace, as a kernel may assume that it has the declared length.
     pub(super) fn declared_part_of_workspace(&self, values: &[Value]) -> Option<DLTensor> {
         static STRIDE: i64 = 1;
         let given = values.get(self.op.schema().params().len())?.as_tensor()?;
