@@ -7,7 +7,7 @@ from opdock._native import Op, Param, Plugin, get_op
 
 
 def ops_of(plugin: Plugin) -> list[Op]:
-    """Those whose outputs a framework can know in advance."""
+    """The plugin's ops whose outputs can be described before they run. Warns of the others."""
     if not isinstance(plugin, Plugin):
         kind = type(plugin).__name__
         raise TypeError(f"expected a Plugin, as `opdock.install` returns, but got {kind}")
@@ -26,7 +26,7 @@ def ops_of(plugin: Plugin) -> list[Op]:
 
 
 def warn_left_out(op: Op, reason: object, *, depth: int = 1) -> None:
-    """Blames whoever called `register`."""
+    """Warns that an op is not registered, at the line that called `register`."""
     warnings.warn(f"{op.name} is left out: {reason}", stacklevel=2 + depth)
 
 
@@ -58,7 +58,7 @@ def backward_of(op: Op) -> Op:
 
 
 def missing_gradient(op: Op, name: str) -> RuntimeError:
-    """A framework would take a gradient that is missing for zero."""
+    """The error for a gradient that is missing, which a framework would take for zero."""
     return RuntimeError(f"{op.name}: its backward op gives no `grad_{name}`")
 
 

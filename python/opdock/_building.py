@@ -19,8 +19,8 @@ def build(
 ) -> Path:
     """Builds a library, unless it is up to date, and returns its path for `load` or `install`.
 
-    The inputs are C, C++ and CUDA files and folders, or one Rust file or Cargo package. A failure
-    is a `RuntimeError` with all that the compiler said.
+    The inputs are C, C++ and CUDA files and folders, or one Rust file or Cargo package. Raises
+    `RuntimeError`, with all that the compiler said, if the build fails.
     """
     return _native.build(inputs, flags, link_flags, includes, _headers())
 
@@ -33,7 +33,7 @@ def build_source(
     link_flags: Sequence[str] = (),
     includes: Sequence[_Path] = (),
 ) -> Path:
-    """Like `build`, for source code in a string."""
+    """Like `build`, for source code in a string. Raises `ValueError` for an unknown language."""
     if language not in _ENDINGS:
         raise ValueError(f"unknown language `{language}`; choose from {', '.join(_ENDINGS)}")
     inline = {"text": source, "extension": _ENDINGS[language]}
@@ -41,7 +41,7 @@ def build_source(
 
 
 def include_dir() -> Path:
-    """A folder with `opdock.h`, for another build system."""
+    """A folder with `opdock.h`. Raises `RuntimeError` if the cache cannot be written."""
     return _native.include_dir()
 
 

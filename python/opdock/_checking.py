@@ -77,7 +77,9 @@ def check(
 ) -> list[Report]:
     """Looks for faults in a plugin's ops, as `opdock check` does, and raises `CheckError` for any.
 
-    `reference` and `cases` are a Python file, a module, or a dict by the ops' names.
+    `reference` and `cases` are a Python file, a module, or a dict by the ops' names. Raises
+    `LookupError` for an unknown op, `ValueError` if there is no op to check, and `TypeError` or
+    `ValueError` if a case or the reference does not fit its op.
     """
     __tracebackhide__ = True
     source = plugin.path if isinstance(plugin, _native.Plugin) else Path(plugin)

@@ -10,13 +10,13 @@ _Path: TypeAlias = str | os.PathLike[str]
 
 @final
 class DType:
-    """The type of a tensor's elements. `str` gives its name."""
+    """The type of a tensor's elements. `str` gives its name. An unknown one raises `ValueError`."""
 
     def __new__(cls, name: object) -> DType: ...
 
 @final
 class Device:
-    """A device, such as `cpu` or `cuda:1`. `str` gives its name."""
+    """A device, such as `cuda:1`. `str` gives its name. An unknown one raises `ValueError`."""
 
     def __new__(cls, name: object) -> Device: ...
 
@@ -25,7 +25,7 @@ class Tensor:
     """A tensor on any device. `numpy.from_dlpack` and `torch.from_dlpack` take it with no copy."""
 
     def __new__(cls, array: object) -> Tensor:
-        """Shares the memory of any array."""
+        """Shares the memory of any array. Raises `TypeError` for anything else."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -81,7 +81,10 @@ class Object:
 
 @final
 class Type:
-    """A library's type. Calling it makes an object, and its static methods are attributes."""
+    """A library's type. Calling it makes an object, and its static methods are attributes.
+
+    Raises `LookupError` if no type has the key.
+    """
 
     def __new__(cls, key: str) -> Type: ...
     def __call__(self, *args: Any) -> Any: ...
@@ -158,8 +161,9 @@ class Param:
 class Op:
     """A checked kernel. It takes its inputs and, optionally, its outputs, by position or name.
 
-    It returns `None`, its one output, or a tuple, as the kind of array that it was given.
-    A dtype or a device may be a string, or NumPy's or PyTorch's own.
+    It returns `None`, its one output, or a tuple, as the kind of array that it was given. A dtype
+    or a device may be a string, or NumPy's or PyTorch's own. Raises `TypeError` or `ValueError` if
+    the arguments do not fit the schema, and any error of the kernel.
     """
 
     release_gil: bool
@@ -218,18 +222,23 @@ class Op:
         """The same op, which refuses a call for which it would have to copy a tensor."""
 
     def infer(self, *args: Any, **kwargs: Any) -> list[_Description | None]:
-        """Checks a call and describes its outputs. `(shape, dtype, device)` may be any tensor.
+        """Checks a call and describes its outputs. `(shape, dtype, device)` can stand for a tensor.
 
-        An optional output that the call leaves out is `None`.
+        An optional output that the call leaves out is `None`. Raises `TypeError` or `ValueError` if
+        the arguments do not fit the schema.
         """
 
     def plan(self, *args: Any, **kwargs: Any) -> Plan:
-        """Checks a call and picks its kernel, for many calls on tensors of the same layouts."""
+        """Checks a call and picks its kernel, for many calls on tensors of the same layouts.
+
+        Raises what `infer` does, and `NotImplementedError` if no kernel takes the call.
+        """
 
     def infer_symbolic(self, inputs: Mapping[str, Sequence[str]]) -> list[list[str]]:
         """The outputs' sizes, such as `2 * batch`, from sizes that are numbers or symbols.
 
-        An `int` parameter is given as one size. In the results, `/` rounds down.
+        An `int` parameter is given as one size. In the results, `/` rounds down. Raises `TypeError`
+        for an unknown input, and `ValueError` if the sizes conflict or are too few.
         """
 
     def on(self, backend: Backend) -> Op:
@@ -265,7 +274,10 @@ class Namespace:
 
 @final
 class Plugin:
-    """An installed plugin. It follows reloads and upgrades."""
+    """An installed plugin. It follows reloads and upgrades.
+
+    Once it is uninstalled, whatever needs its build raises `LookupError`.
+    """
 
     @property
     def name(self) -> str: ...
@@ -288,16 +300,16 @@ class Plugin:
         """The main library of its current build."""
 
     def op(self, name: str) -> Op:
-        """One op of its current build."""
+        """One op of its current build. Raises `LookupError` if it has none of this name."""
 
     def function(self, name: str) -> Function:
-        """A function that follows reloads."""
+        """A function that follows reloads. Raises `AttributeError` if it has none of this name."""
 
     def hold(self) -> HeldBuild:
         """Its current build, for a request that must not change builds halfway."""
 
     def reload(self) -> None:
-        """Swaps in the build that is now on disk. After an error the old one still serves."""
+        """Swaps in the build on disk. Raises what `install` does, and then keeps the old one."""
 
     def uninstall(self) -> None:
         """Removes it with all that it registered."""
@@ -321,7 +333,7 @@ class HeldBuild:
 
 @final
 class Backend:
-    """A device's driver."""
+    """A device's driver. Its failures raise `RuntimeError`, or `MemoryError` if out of memory."""
 
     @property
     def name(self) -> str: ...
@@ -329,22 +341,28 @@ class Backend:
     def device(self) -> Device: ...
     def zeros(self, shape: Sequence[int], dtype: object = None) -> Tensor: ...
     def empty(self, shape: Sequence[int], dtype: object = None) -> Tensor:
-        """It may hold anything, and is for later work on the current stream."""
+        """A tensor whose elements are not set, for later work on the current stream."""
 
     def pinned(self, shape: Sequence[int], dtype: object = None) -> Tensor:
         """Zeros in main memory that the device copies quickly."""
 
     def upload(self, array: object) -> Tensor:
-        """A packed copy on the device."""
+        """A packed copy on the device. Raises `ValueError` if the array is on another device."""
 
     def download(self, tensor: object) -> Tensor:
-        """A packed copy in main memory."""
+        """A packed copy in main memory. Raises `ValueError` if the tensor is on another device."""
 
     def start_download(self, tensor: object) -> Transfer:
-        """Starts to copy a packed tensor on the device into new pinned memory."""
+        """Starts to copy a tensor into new pinned memory.
+
+        Raises `ValueError` unless it is packed and on the device.
+        """
 
     def copy(self, source: object, target: object) -> None:
-        """Copies into a tensor of the same dtype and shape, in the current stream's order."""
+        """Copies into a tensor of the same dtype and shape, in the current stream's order.
+
+        Raises `ValueError` if the two differ in those or overlap, or if the target is read-only.
+        """
 
     def synchronize(self) -> None:
         """Waits for the work on all of the device's streams."""
@@ -354,7 +372,10 @@ class Backend:
         """An event after the work that is on the current stream."""
 
     def capture(self, function: Callable[[], Any]) -> tuple[Any, Graph]:
-        """Records the work that a function queues, and runs none of it."""
+        """Records the work that a function queues, and runs none of it.
+
+        Raises `NotImplementedError` if the backend has no graphs.
+        """
 
     def memory(self) -> dict[str, int]:
         """What its pool of memory holds and has done."""
@@ -403,10 +424,14 @@ class Graph:
     def replay(self) -> None: ...
 
 def load(path: _Path, *, sha256: str | None = None, private_copy: bool = False) -> Module:
-    """Loads a library, which runs its code. A private copy lets the file be overwritten."""
+    """Loads a library, which runs its code. A private copy lets the file be overwritten.
+
+    Raises `OSError` if it cannot be loaded, `ValueError` if its hash is not `sha256`, and
+    `RuntimeError` if it registers a name that is taken.
+    """
 
 def system_lib(prefix: str = "") -> Module:
-    """The code that has registered itself under a prefix."""
+    """The code that has registered itself under a prefix. Raises `LookupError` if there is none."""
 
 def install(
     path: _Path,
@@ -431,12 +456,16 @@ def install(
 
     An isolated plugin runs in up to `workers` processes, where a crash is a `RuntimeError` of that
     call. One that takes over `timeout` seconds, 60 by default, is a `TimeoutError`.
+
+    Raises what `load` does, `ValueError` if the manifest or an option is invalid, the name is taken
+    or callers would break, and `AssertionError` if `check` returns false.
     """
 
 def share(arrays: object) -> Any:
     """Copies an array to shared memory, from which isolated ops read it with no further copy.
 
-    The arrays of a list or a dict go there together, and come back in one.
+    The arrays of a list or a dict go there together, and come back in one. Raises `TypeError` for
+    what is no array, and `ValueError` for one that is not on the CPU.
     """
 
 def plugin(name: str) -> Plugin:
@@ -464,7 +493,11 @@ def unregister(name: str) -> bool:
 def backend(
     config: str, *, cpu_fallback: bool = False, profiling: bool = False, check_ranges: bool = False
 ) -> Backend:
-    """Creates a backend from `name[:options]`, such as `opencl:0` or `auto`."""
+    """Creates a backend from `name[:options]`, such as `opencl:0` or `auto`.
+
+    Raises `LookupError` for an unknown name, `ValueError` for a bad option, and `RuntimeError` if
+    its driver cannot start.
+    """
 
 def backends() -> list[str]:
     """The names of the backends that are built in or on disk."""

@@ -203,7 +203,7 @@ class _Build:
         return self.reduced
 
 
-# A pickler holds each while it works, so the ops in one pickle share one copy of their files.
+# A pickler keeps each `_Build` alive while it works, so one pickle's ops share their files.
 _builds: weakref.WeakValueDictionary[object, _Build] = weakref.WeakValueDictionary()
 
 

@@ -36,7 +36,7 @@ def _installed() -> importlib.machinery.ModuleSpec | None:
 
 
 def choose(*, may_use_real: bool) -> None:
-    """Has extensions use an installed PyTorch, so that a later import finds no rival."""
+    """Has extensions use an installed PyTorch, as the stand-in would block a later import of it."""
     spec = _installed() if may_use_real else None
     folder = Path(spec.origin).with_name("lib") if spec and spec.origin else None
     _native.set_python(folder, [it for it in sys.path if isinstance(it, str) and os.path.isabs(it)])

@@ -62,7 +62,7 @@ def relocate(files: Sequence[File], supports: Sequence[File]) -> dict[Path, Path
         raise UnpicklingError(str(error)) from None
     folder = received / hashlib.sha256(key.encode()).hexdigest()[:32]
     folder.mkdir(exist_ok=True)
-    # Pruning goes by this time.
+    # Pruning the cache goes by the folder's modification time.
     os.utime(folder)
 
     places: dict[Path, Path] = {}

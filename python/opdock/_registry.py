@@ -11,7 +11,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 def register(name: str, *, replace: bool = False) -> Callable[[_F], _F]:
     """A decorator that makes a callable a global function, which any library can find.
 
-    A name that is taken is refused, unless `replace` is true.
+    Raises `RuntimeError` if the name is taken, unless `replace` is true, and `TypeError` if the
+    name is no string or the function is not callable.
     """
     if not isinstance(name, str):
         raise TypeError('give the function a name, as in @opdock.register("app.callback")')
@@ -24,10 +25,13 @@ def register(name: str, *, replace: bool = False) -> Callable[[_F], _F]:
 
 
 def uninstall(name: str) -> None:
-    """Removes the plugin of this name, with all that it registered."""
+    """Removes a plugin with all that it registered. Raises `LookupError` if there is none."""
     _native.plugin(name).uninstall()
 
 
 def reload(name: str) -> None:
-    """Swaps in the plugin's build that is now on disk. After an error the old one still serves."""
+    """Swaps in the plugin's build that is now on disk. After an error the old one still serves.
+
+    Raises `LookupError` if there is no such plugin, and otherwise what `install` does.
+    """
     _native.plugin(name).reload()

@@ -14,7 +14,7 @@ def tvm_ffi_folder() -> Path | None:
 
 
 def choose() -> None:
-    """Loads `tvm_ffi`'s library if there is one, so that a later import finds no rival."""
+    """Loads `tvm_ffi`'s library if there is one, so that a later import shares the one runtime."""
     wanted = os.environ.get("OPDOCK_RUNTIME", "")
     if wanted not in ("", "opdock", "tvm_ffi"):
         raise ImportError(f"OPDOCK_RUNTIME is `{wanted}`, but must be `opdock` or `tvm_ffi`")

@@ -47,7 +47,8 @@ class _Op:
 def register(client: Client, plugin: Plugin) -> SimpleNamespace:
     """Installs the plugin's current build on every worker, and returns a function for each op.
 
-    A task that uses such a function carries only a name, and always runs that build.
+    A task that uses such a function carries only a name, and always runs that build. Raises
+    `ValueError` if the plugin has no ops, and `PicklingError` if it is isolated.
     """
     held, fields = _pickling.whole_build(plugin)
     if not held.ops:

@@ -23,7 +23,7 @@ def enable() -> None:
 
 
 def samples() -> list[Sample]:
-    """Every number so far."""
+    """Every number so far. Raises `RuntimeError` if `enable` has not been called."""
     if not _is_enabled:
         raise RuntimeError("nothing has been counted: call `opdock.metrics.enable()` first")
     return [
@@ -32,6 +32,6 @@ def samples() -> list[Sample]:
 
 
 def total(name: str, **labels: str) -> float:
-    """The sum of the samples that have this name and these labels."""
+    """The sum of the samples with this name and these labels. Raises what `samples` does."""
     wanted = labels.items()
     return sum(it.value for it in samples() if it.name == name and wanted <= it.labels.items())

@@ -13,7 +13,8 @@ def register(session_options: Any, plugin: Plugin) -> None:
     """Adds each op to an `onnxruntime.SessionOptions`. Its domain is the plugin's name, version 1.
 
     A node's inputs are the op's tensors, and its attributes are the parameters. Its outputs are the
-    new values of the `mut` inputs, and then the op's own.
+    new values of the `mut` inputs, and then the op's own. Raises `TypeError` for an argument of
+    another class, and `ValueError` if no op's outputs can be described in advance.
     """
     ops = ops_of(plugin)
     if not hasattr(session_options, "register_custom_ops_library"):

@@ -4,14 +4,14 @@ use opdock::ops::schema::{Arity, Kind};
 use opdock::ops::{Op, value_of};
 use opdock::{Result, Tensor, TensorRef, Value, fail};
 
-/// How much may be asked of a call's results.
+/// Which checks apply to a call's results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rigour {
-    /// All that is checked.
+    /// Every check applies.
     Full,
     /// Its numbers are extreme, so only gross errors count.
     Loose,
-    /// Sound kernels differ on it, so only their use of memory is checked.
+    /// Correct kernels may differ on it, so only their use of memory is checked.
     Memory,
 }
 

@@ -46,7 +46,7 @@ impl Options {
         Self { reference: Some(reference), ..self }
     }
 
-    /// An op that has some of these gets no made-up inputs.
+    /// Supplies inputs. An op that has some of these cases gets no made-up ones.
     pub fn cases(self, cases: Cases) -> Self {
         Self { cases: Some(cases), ..self }
     }
@@ -81,9 +81,9 @@ impl Options {
 
     /// Loads a pack, a library or a manifest into a worker. Nothing is registered here.
     ///
-    /// # Errors
-    /// If it declares no ops, the backend cannot be created, or the reference or the cases name
-    /// none of its ops. A plugin that cannot be loaded fails the check of each op instead.
+    /// Fails with an `OSError` if it cannot be read, a `ValueError` if it declares no ops, a
+    /// `LookupError` if the reference or the cases name none of its ops, or the error of creating
+    /// the backend. A plugin that cannot be loaded fails the check of each op instead.
     ///
     /// # Safety
     /// The plugin's code runs in another process, but with all the rights of this one.
@@ -123,7 +123,7 @@ impl Options {
         let options =
             self.libraries.iter().fold(InstallOptions::new(), InstallOptions::with_library);
         let located = plugins::Located::open(plugin, &options)?;
-        // SAFETY: this function's contract is the same.
+        // SAFETY: the caller trusts the plugin's code, which runs only in the pool's worker.
         let contents = unsafe { Contents::load(located, &options, Some(&pool), None, |_| Ok(())) };
         let positions = names.iter().cloned().zip(0..).collect();
         Ok(Checker {
@@ -157,7 +157,7 @@ impl Checker {
         self.names.iter().map(|name| format!("{}.{name}", self.plugin)).collect()
     }
 
-    /// The full name of an op, which may be given without its plugin's.
+    /// An op's name as `plugin.op`, from that or `op`. Fails with a `LookupError` if there is none.
     pub fn full_name(&self, op: &str) -> Result<String> {
         let name = op.strip_prefix(&self.plugin).and_then(|it| it.strip_prefix('.')).unwrap_or(op);
         if !self.positions.contains_key(name) {
@@ -182,10 +182,9 @@ impl Checker {
         )
     }
 
-    /// Checks one op.
-    ///
-    /// # Errors
-    /// If there is no such op, a case or the reference does not fit it, or Ctrl-C is pressed in Python.
+    /// Checks one op. A fault is in the report, and is no error. Fails with a `LookupError` if
+    /// there is no such op, a `TypeError` or a `ValueError` if a case or the reference does not fit
+    /// it, and a `KeyboardInterrupt` if Ctrl-C is pressed in Python.
     pub fn check(&self, op: &str) -> Result<Report> {
         let op = self.full_name(op)?;
         let name = &op[self.plugin.len() + 1..];

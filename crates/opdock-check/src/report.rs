@@ -31,7 +31,7 @@ pub struct Report {
     pub op: String,
     /// How many times a kernel was called.
     pub calls: usize,
-    /// The check stops at the first. An op that could not be exercised has one too.
+    /// The first fault, at which the check stops. An op that could not be exercised has one too.
     pub fault: Option<Fault>,
     /// What was left out of the check.
     pub notes: Vec<String>,

@@ -7,7 +7,7 @@ use std::fmt;
 pub struct Parameter {
     pub name: Option<String>,
     pub schema: TypeSchema,
-    /// Whether it is known if the function writes to it, and the answer.
+    /// Whether the function writes to it, or `None` if the metadata does not say.
     pub is_written: Option<bool>,
 }
 

@@ -52,7 +52,7 @@ fn choose_key(place: &TensorPath) -> Result<String> {
     }
 }
 
-/// A slip must not turn a file that a kernel or a library needs into a tensor.
+/// Fails if a mistyped output path would overwrite a file of another kind with a `.npy` file.
 fn check_replaceable_by_npy(file: &Path) -> Result<()> {
     ensure!(
         !has_contents(file) || Format::of(file) == Some(Format::Npy) || npy::is_npy(file),
@@ -64,7 +64,7 @@ fn check_replaceable_by_npy(file: &Path) -> Result<()> {
 }
 
 impl TensorOutputs {
-    /// Fails now if saving such a tensor is bound to, or would destroy something.
+    /// Adds an output. Fails now if saving it would certainly fail, or would destroy another file.
     pub fn add(&mut self, place: &TensorPath, dtype: DType, shape: &[usize]) -> Result<()> {
         self.try_add(place, dtype, shape).context(|| save::cannot_save(&place.file))?;
         self.count += 1;

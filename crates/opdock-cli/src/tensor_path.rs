@@ -60,7 +60,7 @@ impl TensorPath {
         default_key: Option<&str>,
         wants: &[DType],
     ) -> Result<Tensor> {
-        // Only a safetensors file can be saved into without harm to its other tensors.
+        // Protect the archive, unless it is one safetensors file, where a save keeps other tensors.
         let shards = archive.shards();
         if shards != [&self.file] {
             protected::add(shards.into_iter().chain([&*self.file]));

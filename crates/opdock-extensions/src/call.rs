@@ -85,7 +85,7 @@ impl Operator {
             .into_iter()
             .map(|(slot, item)| item?.into_value(loans, &slot.kind, slot.is_alias));
         let mut values = values.collect::<Result<SmallVec<[_; 4]>>>().context(|| "its result")?;
-        // SAFETY: `arguments` has found that the caller lets each such tensor be written.
+        // SAFETY: `arguments` checked `may_write` for each tensor that was lent to be written.
         unsafe { loans.end() }?;
         Ok(if values.len() <= 1 {
             values.pop().unwrap_or_default()
@@ -106,7 +106,7 @@ impl CudaPlace {
     fn enter(provider: &'static Provider, device: Device) -> Result<Self> {
         type Create = unsafe extern "C" fn(*mut c_void, i32, *mut Handle) -> i32;
         let (torch, mut guard) = (&provider.torch, std::ptr::null_mut());
-        // SAFETY: these are the functions' types, and the stream is the device's current one.
+        // SAFETY: the types are those in PyTorch's headers, and the stream is this device's.
         unsafe {
             let create = torch.find::<Create>("aoti_torch_create_cuda_stream_guard");
             let (create, delete) = (create.zip(torch.find("aoti_torch_delete_cuda_stream_guard")))
@@ -151,7 +151,7 @@ impl Type {
 }
 
 impl Schema {
-    /// That of its function.
+    /// The metadata, with the names and types, of the function that stands for the operator.
     pub(crate) fn metadata(&self) -> String {
         let mut results: Vec<_> = self.results.iter().map(|it| it.kind.described()).collect();
         let returns = match results.len() {

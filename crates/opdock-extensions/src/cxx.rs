@@ -60,7 +60,7 @@ pub(crate) unsafe fn try_kernel(
     arguments: usize,
     results: usize,
 ) -> Result<()> {
-    // SAFETY: the kernel gets the stack that it expects.
+    // SAFETY: the caller's stack has the kernel's arguments, and room for its results.
     catching(|report, error| unsafe {
         opdock_try_kernel(kernel, stack, arguments as u64, results as u64, report, error)
     })
@@ -74,7 +74,7 @@ pub(crate) unsafe fn try_range(
     end: i64,
     context: *mut c_void,
 ) -> Result<()> {
-    // SAFETY: the body gets what it expects.
+    // SAFETY: the caller's `body` accepts this range and context, and C++ catches what it throws.
     catching(|report, error| unsafe { opdock_try_range(body, begin, end, context, report, error) })
 }
 

@@ -34,11 +34,11 @@ static FUNCTIONS: [[unsafe extern "C-unwind" fn() -> usize; 16]; 16] =
     table!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 
 unsafe extern "C-unwind" fn fail<const HIGH: usize, const LOW: usize>() -> usize {
-    // SAFETY: only an extension calls this.
+    // SAFETY: only an extension's imports are bound to this function, so its caller is one.
     unsafe { fail_as(HIGH * 16 + LOW) }
 }
 
-/// It throws, since the caller may ignore a status, or expect something else.
+/// Throws, since the extension may ignore a status, or expect another type of result.
 ///
 /// # Safety
 /// The caller's caller is an extension.

@@ -14,7 +14,7 @@ pub(crate) struct Loans<'a> {
     /// The name of the argument that is being passed.
     pub(crate) argument: &'a str,
     lent: SmallVec<[Loan<'a>; 8]>,
-    /// The items of each list that is no array.
+    /// Keeps alive the items of each list argument that had to be copied into an `Array`.
     arrays: Vec<Array>,
     received: SmallVec<[Tensor; 2]>,
 }
@@ -40,7 +40,7 @@ fn packed_copy(tensor: &TensorRef) -> Result<Tensor> {
     }
 }
 
-/// PyTorch has neither negative strides nor elements that are out of line.
+/// Whether it has negative strides or misaligned elements, which PyTorch's tensors cannot have.
 fn is_beyond_pytorch(tensor: &TensorRef) -> bool {
     let is_reversed = |(size, stride): (&usize, &isize)| *size > 1 && *stride < 0;
     !tensor.is_empty()
@@ -137,7 +137,7 @@ impl<'a> Loans<'a> {
         Ok(unsafe { TorchTensor::adopt(torch, handle) })
     }
 
-    /// A result may be written only if it shares its memory with nothing.
+    /// Wraps a result. It is writable only if it shares its memory with no other tensor.
     pub(crate) fn receive(
         &mut self,
         result: TorchTensor,
@@ -186,10 +186,10 @@ impl<'a> Loans<'a> {
         Ok(Some(tensor))
     }
 
-    /// Brings back what was written to copies. Fails if the extension has kept what will not last.
+    /// Copies back what was written to copies. Fails if the extension has kept a borrowed view.
     ///
     /// # Safety
-    /// The caller lets each tensor be written that was lent for that.
+    /// The caller may write each tensor that was lent with `is_written`.
     pub(crate) unsafe fn end(&self) -> Result<()> {
         for Loan { argument, given, owner, is_written_copy } in &self.lent {
             let is_kept = owner.is_none() && Arc::strong_count(owner) > 1;
@@ -199,7 +199,7 @@ impl<'a> Loans<'a> {
                 "it has kept `{argument}`, which is only a view: pass a `Tensor`"
             );
             if let Some(copy) = owner.as_deref().filter(|_| *is_written_copy) {
-                // SAFETY: the caller lets it be written, and the kernel has ended.
+                // SAFETY: the caller may write what was lent for writing, and the kernel has ended.
                 let mut target = unsafe { TensorViewMut::from_ref(given) }?;
                 match copy.device() {
                     device if device.is_cpu() => target.copy_from(copy),

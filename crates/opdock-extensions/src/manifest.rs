@@ -24,7 +24,7 @@ fn literal(kind: &Type, value: &Value) -> Option<Literal> {
     })
 }
 
-/// A type in opdock's language. Where that has no words for it, the result does not parse.
+/// A type in opdock's schema language. For one that it cannot express, the text does not parse.
 fn spelled(kind: &Type) -> String {
     match kind {
         Type::Tensor => "Tensor".into(),

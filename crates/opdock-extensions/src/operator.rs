@@ -47,7 +47,7 @@ impl Operator {
         Self { extension, ..self }
     }
 
-    /// Keys for other devices, for tracing and for gradients have no use here.
+    /// Ignores the dispatch keys for other devices, for tracing and for gradients.
     pub(crate) fn add_kernel(&mut self, key: &str, kernel: Kernel) {
         match key {
             "CPU" => self.cpu = Some(kernel),
@@ -74,7 +74,7 @@ impl Operator {
             .collect()
     }
 
-    /// `device` is where the call is, if anything says.
+    /// The kernel for `device`, which is `None` if no argument names a device.
     pub(crate) fn kernel_for(&self, device: Option<Device>) -> Result<Kernel> {
         let kernel = match device {
             None => self.composite.or(self.cpu).or(self.cuda),
@@ -96,7 +96,7 @@ impl Operator {
         let swap = |extension| RUNNING.try_with(|it| it.replace(extension)).unwrap_or_default();
         let outer = swap(self.extension.clone());
         stand_in::take_failure();
-        // SAFETY: this function's contract is the same.
+        // SAFETY: the caller's stack has the schema's arguments, and room for its results.
         let outcome = unsafe { cxx::try_kernel(kernel, stack, arguments.len(), results.len()) };
         swap(outer);
         // An extension for a release before 2.13 cannot ask why a function has failed.

@@ -1,4 +1,4 @@
-//! What an extension gets for PyTorch.
+//! The implementation of PyTorch's ABI that extensions call: the real one, or the stand-in.
 
 use crate::stand_in::stand_in_functions;
 use opdock_core::{Result, error};
@@ -49,11 +49,11 @@ impl Provider {
     pub unsafe fn choose_real(
         find: impl Fn(&str) -> Option<*mut c_void> + Send + Sync + 'static,
     ) -> Result<&'static Self> {
-        // SAFETY: this function's contract is the same.
+        // SAFETY: the caller's `find` gives PyTorch's own functions, which stay valid for good.
         Self::choose(unsafe { Torch::new(find) }?, true)
     }
 
-    /// Chooses opdock's own.
+    /// Chooses opdock's stand-in.
     pub fn choose_stand_in() -> Result<&'static Self> {
         let functions: HashMap<_, _> =
             stand_in_functions().map(|(name, it)| (name, it.expose_provenance())).collect();
@@ -65,7 +65,7 @@ impl Provider {
     }
 
     fn choose(torch: Torch, is_real: bool) -> Result<&'static Self> {
-        // SAFETY: that is the function's type.
+        // SAFETY: `FromBlob` is the type of `torch_from_blob` in PyTorch's headers.
         let from_blob = unsafe { torch.find("torch_from_blob") }.ok_or_else(|| {
             error!(ImportError, "beside PyTorch, opdock needs 2.11 or later to run an extension")
         })?;
@@ -79,7 +79,7 @@ impl Provider {
 
     /// The address of one of its functions.
     pub fn address_of(&self, name: &str) -> Option<*mut c_void> {
-        // SAFETY: it is taken as a plain pointer.
+        // SAFETY: the address is taken as a plain pointer, and is not called.
         unsafe { self.torch.find(name) }
     }
 

@@ -26,12 +26,12 @@ thread_local! {
     static RECORDING: RefCell<Option<Recorded>> = const { RefCell::new(None) };
 }
 
-/// Says whether this thread is loading an extension.
+/// Changes this thread's record of the extension that it is loading. False if it is loading none.
 fn note(change: impl FnOnce(&mut Recorded)) -> bool {
     RECORDING.try_with(|it| it.borrow_mut().as_mut().map(change)).is_ok_and(|it| it.is_some())
 }
 
-/// Says whether there is a load to fail.
+/// Makes the load that is running on this thread fail with `error`. False if there is none.
 pub(crate) fn fail_load(error: Error) -> bool {
     note(|recorded| _ = recorded.failure.get_or_insert(error))
 }

@@ -65,7 +65,7 @@ pub(crate) struct Schema {
 }
 
 impl Type {
-    /// What its lists and optionals hold in the end.
+    /// The innermost type, inside any lists and optionals.
     pub(crate) fn item(&self) -> &Self {
         match self {
             Self::Optional(inner) | Self::List(inner) => inner.item(),

@@ -6,7 +6,7 @@ use crate::schema::Type;
 use opdock_core::{Context, DType, Device, Result, Value, ensure, error, fail};
 use opdock_torch_abi::{Handle, TorchTensor, ask};
 
-/// From 2.16 on, a `SymInt` below this is a reference.
+/// From PyTorch 2.16 on, a `SymInt` below this is a pointer to a symbol, and no number.
 pub(crate) const LEAST_SYMINT: i64 = -(1 << 62);
 
 /// A value of the stack, which frees what it holds when it is dropped.
@@ -104,7 +104,7 @@ impl Item {
     /// `raw` is of this type, and is not used again.
     pub(crate) unsafe fn take(provider: &'static Provider, kind: &Type, raw: u64) -> Result<Self> {
         let torch = &provider.torch;
-        // SAFETY: the type says which layers `raw` has.
+        // SAFETY: the caller gives up `raw`, whose type is `kind`, so each part has its inner type.
         Ok(unsafe {
             match kind {
                 Type::Tensor => Self::Tensor(TorchTensor::adopt(torch, raw as Handle)),

@@ -32,7 +32,7 @@ impl opdock_torch::Owner for Current {
     }
 
     fn failed(&self, error: &Error) {
-        // A signal handler's exception must be raised even where nothing asks for this one.
+        // `interrupts` raises this one itself, even if nothing calls `torch_exception`.
         if error.kind() == "KeyboardInterrupt" {
             return;
         }
@@ -46,7 +46,7 @@ impl opdock_torch::Owner for Current {
 /// `path` is that of PyTorch's extension module.
 #[pyfunction]
 pub fn torch_connect(py: Python<'_>, path: PathBuf) -> PyResult<()> {
-    // SAFETY: the library is PyTorch's.
+    // SAFETY: `opdock.torch` passes `torch._C.__file__`, which is one of PyTorch's libraries.
     py.detach(|| unsafe { opdock_torch::connect(&path) }).raise()
 }
 
@@ -75,7 +75,7 @@ pub fn torch_implement(
         .raise()
 }
 
-/// The exception of which PyTorch has made one with this text, if that came from an operator.
+/// The original exception of the operator that just failed, if PyTorch's `text` has its message.
 #[pyfunction]
 pub fn torch_exception(text: &str) -> Option<Py<PyBaseException>> {
     LAST_FAILURE.take().filter(|(message, _)| text.contains(message)).map(|(_, it)| it)
@@ -103,7 +103,7 @@ pub fn onnx_refusal(op: &Op) -> Option<String> {
     opdock_onnxruntime::why_refused(op.inner.schema())
 }
 
-/// Makes this library, as a custom-op library, add these ops while `body` runs.
+/// While `body` runs, ONNX Runtime gets these ops if it loads this file as a custom-op library.
 #[pyfunction]
 pub fn onnx_offering(ops: Vec<PyRef<'_, Op>>, body: &Bound<'_, PyAny>) -> PyResult<()> {
     let ops = ops.iter().map(|op| op.inner.clone()).collect();

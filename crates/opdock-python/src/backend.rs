@@ -12,6 +12,9 @@ use pyo3::prelude::*;
 use std::collections::BTreeMap;
 
 /// A device's driver. Run an op on it with `op.on(backend)`.
+///
+/// Its methods, and those of its streams, events and graphs, raise `MemoryError` if memory runs
+/// out, and `RuntimeError` if the driver fails.
 #[pyclass(frozen, module = "opdock")]
 pub struct Backend(pub Instance);
 
@@ -75,21 +78,21 @@ impl Backend {
         self.allocate(py, Handle::pinned, &shape, dtype)
     }
 
-    /// A packed copy on the device.
+    /// A packed copy on the device. Raises `ValueError` if the array is on another device.
     fn upload(&self, array: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         let mut converter = Converter::new(array.py());
         let tensor = converter.tensor(array)?;
         converter.run(true, || self.0.upload(&tensor)).map(Tensor::from)
     }
 
-    /// A packed copy in main memory.
+    /// A packed copy in main memory. Raises `ValueError` if the tensor is on another device.
     fn download(&self, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         let mut converter = Converter::new(tensor.py());
         let tensor = converter.tensor(tensor)?;
         converter.run(true, || self.0.download(&tensor)).map(Tensor::from)
     }
 
-    /// Starts to copy a packed tensor on the device into new pinned memory.
+    /// Starts a copy to new pinned memory. Raises `ValueError` unless packed and on the device.
     fn start_download(&self, tensor: &Bound<'_, PyAny>) -> PyResult<Transfer> {
         let mut converter = Converter::new(tensor.py());
         let tensor = converter.tensor(tensor)?;
@@ -98,7 +101,8 @@ impl Backend {
         converter.run(true, start).map(|it| Transfer(Some(it).into()))
     }
 
-    /// Copies into a tensor of the same dtype and shape, in the current stream's order.
+    /// Copies into a tensor of the same dtype and shape, in the current stream's order. Raises
+    /// `ValueError` if the two differ in those or overlap, or if the target is read-only.
     fn copy(&self, source: &Bound<'_, PyAny>, target: &Bound<'_, PyAny>) -> PyResult<()> {
         let (py, mut values) = (source.py(), Values::new(source.py()));
         let mut converter = Converter::new(py);
@@ -108,7 +112,8 @@ impl Backend {
         let copy = move || {
             ensure!(!target.is_read_only(), ValueError, "the target is read-only");
             ensure!(!source.overlaps(&target), ValueError, "the source and the target overlap");
-            // SAFETY: it may be written, and is apart from the source.
+            // SAFETY: the target is neither read-only nor part of the source. The Python program
+            // keeps other threads away from it.
             self.0.copy(&source, &mut unsafe { TensorViewMut::from_ref(&target) }?)
         };
         converter.call(true, |at| Access::of(at == 1), copy)
@@ -129,7 +134,8 @@ impl Backend {
         py.detach(|| self.0.record()).map(Event).raise()
     }
 
-    /// Records the work that a function queues, and runs none of it. Gives its result and the graph.
+    /// Records the work that a function queues, and runs none of it. Gives its result and the
+    /// graph. Raises `NotImplementedError` if the backend has no graphs.
     fn capture(&self, py: Python<'_>, function: Py<PyAny>) -> PyResult<(Py<PyAny>, Graph)> {
         let capture = || self.0.capture(|| streams::call(&function));
         py.detach(capture).map(|(result, graph)| (result, Graph(graph))).raise()
@@ -161,7 +167,8 @@ impl Backend {
     }
 }
 
-/// Creates a backend from `name[:options]`, such as `opencl:0` or `auto`.
+/// Creates a backend from `name[:options]`, such as `opencl:0` or `auto`. Raises `LookupError` for
+/// an unknown name, `ValueError` for a bad option, and `RuntimeError` if its driver cannot start.
 #[pyfunction(name = "backend")]
 #[pyo3(signature = (config, *, cpu_fallback = false, profiling = false, check_ranges = false))]
 pub fn create_backend(

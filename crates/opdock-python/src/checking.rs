@@ -8,7 +8,7 @@ use opdock_check::{Cases, Options};
 use pyo3::prelude::*;
 use std::path::PathBuf;
 
-/// A function from a message to its answer with the file that it stands for, or else a file.
+/// A Python function that answers messages, with the path of its source file; or a saved case.
 #[derive(FromPyObject)]
 pub enum Functions<'py> {
     Answering(Bound<'py, PyAny>, Option<PathBuf>),

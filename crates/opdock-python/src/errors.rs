@@ -15,7 +15,7 @@ const MAX_CAUSES: usize = 32;
 pub trait Raise<T> {
     fn raise(self) -> PyResult<T>;
 
-    /// For a lookup behind `__getattr__`, which `hasattr` expects to fail in one way.
+    /// Raises `AttributeError` whatever the kind, as `hasattr` expects of `__getattr__`.
     fn raise_as_attribute(self) -> PyResult<T>;
 }
 

@@ -20,9 +20,9 @@ fn after_fork() {
     HELD.with(|held| held.borrow_mut().pop());
 }
 
-/// Takes the loader's lock ahead of the runtime's own handler, which would have the GIL.
+/// Makes `os.fork` take the loader's lock first, as the runtime's own hook would wait with the GIL.
 pub fn wait_for_loads(py: Python<'_>) -> PyResult<()> {
-    // The last hook runs first. That of `logging` takes a lock which an initialiser may need.
+    // Later hooks run first, so ours precedes `logging`'s, whose lock an initialiser may need.
     py.import("logging")?;
     let (before, after) = (wrap_pyfunction!(before_fork, py)?, wrap_pyfunction!(after_fork, py)?);
     let hooks = [("before", &before), ("after_in_parent", &after), ("after_in_child", &after)];

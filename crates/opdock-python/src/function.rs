@@ -25,12 +25,12 @@ unsafe impl Args for Writable<'_> {
         self,
         call: impl FnOnce(&[TVMFFIAny], u64) -> opdock::Result<R>,
     ) -> opdock::Result<R> {
-        // SAFETY: `Value` has the same layout.
+        // SAFETY: `Value` has the layout of `TVMFFIAny`, and the slice has the same length.
         call(unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len()) }, u64::MAX)
     }
 }
 
-/// Where a function's name finds it.
+/// Where a function can be looked up by its name.
 #[derive(Default)]
 pub enum Origin {
     #[default]
@@ -108,7 +108,8 @@ impl Function {
 
     #[inline(always)]
     fn invoke(&self, values: &[Value]) -> opdock::Result<Value> {
-        // SAFETY: whoever loaded the library vouched for the calls to it.
+        // SAFETY: loading the library was the program's promise that its functions are sound, and
+        // the program keeps other threads away from arrays that are being written.
         unsafe { self.inner.call_unchecked(Writable(values)) }
     }
 
@@ -129,7 +130,7 @@ impl Function {
         converter.arguments(args, &mut values, |at| self.declared(at).is_tensor)?;
         let values = &*values;
         let access = |at| self.declared(at).access;
-        // A callback may change a read-only view's memory through another array, and rightly.
+        // A callback may rightly write a read-only view's memory through another array.
         let may_write_read_only = !converter.has_callback()
             && values
                 .iter()

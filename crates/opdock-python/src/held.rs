@@ -41,12 +41,12 @@ impl HeldBuild {
         self.0.ops().iter().map(|op| op_of_any_build(py, op.clone())).collect()
     }
 
-    /// One of its ops.
+    /// One of its ops. Raises `LookupError` if it has none of this name.
     fn op<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, Op>> {
         op_of_any_build(py, self.0.op(name).raise()?)
     }
 
-    /// One of its module's functions.
+    /// One of its module's functions. Raises `AttributeError` if it has none of this name.
     fn function<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, Function>> {
         let function = py.detach(|| self.0.function(name)).raise()?;
         let (doc, metadata) = py.detach(|| self.0.describe(name)).raise()?;

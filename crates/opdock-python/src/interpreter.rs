@@ -37,13 +37,13 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        // SAFETY: the reference is ours. Once the interpreter has ended it is left alone.
+        // SAFETY: `self` owns the reference, and `with_gil` runs this only while Python is alive.
         with_gil(|_| unsafe { ffi::Py_DECREF(self.0.as_ptr()) });
     }
 }
 
-/// Other threads run while this lives. It is faster than `Python::detach` as it does not tell PyO3,
-/// so native code must come back through [`with_gil`], and never `Python::attach`.
+/// Releases the GIL while it lives. It is faster than `Python::detach` as it does not tell PyO3, so
+/// native code must come back through [`with_gil`], and never `Python::attach`.
 pub struct Released(*mut ffi::PyThreadState);
 
 impl Released {
@@ -89,7 +89,7 @@ pub fn with_gil<R>(body: impl FnOnce(Python<'_>) -> R) -> Option<R> {
 
     impl Drop for Ensured {
         fn drop(&mut self) {
-            // SAFETY: this undoes the one call below.
+            // SAFETY: the state is from this thread's one matching `PyGILState_Ensure`.
             unsafe { ffi::PyGILState_Release(self.0) }
         }
     }
@@ -128,7 +128,7 @@ pub fn lend_signal_check() -> opdock::Result<()> {
         (c"PyGILState_Release", after as *mut c_void),
     ];
     functions.into_iter().try_for_each(|(name, function)| {
-        // SAFETY: each has the signature of its name, and together they do the same job.
+        // SAFETY: each function has the signature of its name, and `check` takes the GIL itself.
         status(unsafe { calls::TVMFFIEnvRegisterCAPI(name.as_ptr(), function) }?)
     })
 }

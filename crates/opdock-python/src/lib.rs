@@ -34,7 +34,7 @@ mod vectorcall;
 use errors::Raise;
 use pyo3::prelude::*;
 
-/// Whose runtime this process uses.
+/// Whose runtime this process uses: `"opdock"` or `"tvm_ffi"`.
 #[pyfunction]
 fn runtime() -> &'static str {
     if opdock::is_guest() { "tvm_ffi" } else { "opdock" }

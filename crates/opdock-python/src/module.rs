@@ -111,6 +111,9 @@ pub fn load_options(sha256: Option<&str>) -> LoadOptions {
 }
 
 /// Loads a library, which runs its code. A private copy lets the file be overwritten.
+///
+/// Raises `OSError` if it cannot be loaded, `ValueError` if its hash is not `sha256`, and
+/// `RuntimeError` if it registers a name that is taken.
 #[pyfunction]
 #[pyo3(signature = (path, *, sha256 = None, private_copy = false))]
 pub fn load(
@@ -125,7 +128,7 @@ pub fn load(
     Ok(Module::new(module, Some(std::path::absolute(path)?)))
 }
 
-/// The code that has registered itself under a prefix.
+/// The code that has registered itself under a prefix. Raises `LookupError` if there is none.
 #[pyfunction]
 #[pyo3(signature = (prefix = ""))]
 pub fn system_lib(py: Python<'_>, prefix: &str) -> PyResult<Module> {

@@ -31,7 +31,7 @@ pub fn shared_op(py: Python<'_>, op: ops::Op) -> PyResult<Bound<'_, Op>> {
     Ok(object)
 }
 
-/// Like [`shared_op`], for an op that may not have the name, and so must not displace the one that has.
+/// Like [`shared_op`], for an op whose build may have been replaced, so it is never cached by name.
 pub fn op_of_any_build(py: Python<'_>, op: ops::Op) -> PyResult<Bound<'_, Op>> {
     known_op(py, &op)?.map_or_else(|| Op::new(op, None).into_object(py), Ok)
 }

@@ -67,7 +67,8 @@ pub fn pass<'a>(
     values: &'a [Value],
     names: &[&'a str],
 ) -> Invocation<'a> {
-    // SAFETY: as for `Writable`. The op writes only what its schema says.
+    // SAFETY: the op writes only its outputs and `mut` inputs, and the Python program keeps other
+    // threads away from those.
     let arg = |value| unsafe { Arg::writable(value) };
     let (positional, named) = values.split_at(values.len() - names.len());
     for value in positional {
@@ -154,7 +155,7 @@ impl Op {
         params.iter().find(|param| param.name == name)
     }
 
-    /// What is no input or output is the workspace.
+    /// Whether an argument is written. The workspace, which has no `Param`, always is.
     #[inline]
     fn access(&self, at: usize, count: usize, names: &[Bound<'_, PyAny>]) -> Access {
         Access::of(self.param(at, count, names).is_none_or(schema::Param::is_written))
@@ -204,7 +205,7 @@ impl Vectorcall for Op {
         let (mut args, mut names) = (Cow::Borrowed(args), Cow::Borrowed(names));
         if converter.is_for_torch() && !schema.outputs().is_empty() && schema.bounds().is_empty() {
             let (given, texts) = (&*values, own_names(schema, &names)?);
-            // The call itself will say what is wrong.
+            // An error is ignored here, as the call below raises it.
             if let Ok(described) =
                 native(py, release_gil, || self.invocation(given, &texts).infer_each())
             {
@@ -230,7 +231,8 @@ callable_methods!(Op);
 
 #[pymethods]
 impl Op {
-    /// Checks a call and describes its outputs. `(shape, dtype, device)` may be any tensor.
+    /// Checks a call and describes its outputs. `(shape, dtype, device)` can stand for any tensor.
+    /// Raises `TypeError` or `ValueError` if the arguments do not fit the schema.
     #[pyo3(signature = (*args, **kwargs))]
     fn infer<'py>(
         &self,
@@ -240,7 +242,8 @@ impl Op {
         describe(args.py(), self.without_data(args, kwargs, |call| call.infer_each())?)
     }
 
-    /// Checks a call and picks its kernel, for many calls on tensors of the same layouts.
+    /// Checks a call and picks its kernel, for many calls on tensors of the same layouts. Raises
+    /// what `infer` does, and `NotImplementedError` if no kernel takes the call.
     #[pyo3(signature = (*args, **kwargs))]
     fn plan<'py>(
         this: Bound<'py, Self>,
@@ -251,7 +254,8 @@ impl Op {
         Ok(Plan { inner, op: this.unbind() })
     }
 
-    /// The outputs' sizes, such as `2 * batch`, from sizes that are numbers or symbols.
+    /// The outputs' sizes, such as `2 * batch`, from sizes that are numbers or symbols. Raises
+    /// `TypeError` for an unknown input, and `ValueError` if the sizes conflict or are too few.
     fn infer_symbolic(&self, inputs: BTreeMap<String, Vec<String>>) -> PyResult<Vec<Vec<String>>> {
         let shapes = crate::symbolic::infer_symbolic(self, &inputs)?;
         Ok(shapes.iter().map(|shape| shape.iter().map(ToString::to_string).collect()).collect())

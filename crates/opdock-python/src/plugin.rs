@@ -14,7 +14,8 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyTuple};
 use std::path::{Path, PathBuf};
 
-/// An installed plugin. It follows reloads and upgrades.
+/// An installed plugin. It follows reloads and upgrades. Once it is uninstalled, whatever needs its
+/// build raises `LookupError`.
 #[pyclass(frozen, module = "opdock")]
 #[derive(Clone)]
 pub struct Plugin(manager::Plugin);
@@ -64,15 +65,15 @@ impl Plugin {
         Ok(Module::new(module, Some(path)))
     }
 
-    /// One op of its current build.
+    /// One op of its current build. Raises `LookupError` if it has none of this name.
     fn op<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, Op>> {
         shared_op(py, self.0.op(name).raise()?)
     }
 
-    /// A function that follows reloads.
+    /// A function that follows reloads. Raises `AttributeError` if it has none of this name.
     fn function<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, Function>> {
         let handle = py.detach(|| self.0.function(name)).raise()?;
-        // SAFETY: the arguments are only passed on.
+        // SAFETY: the closure holds nothing that it took from the arguments.
         let function =
             opdock::Function::variadic(move |call| unsafe { call.forward(&handle.current()?) });
         let (doc, metadata) = py.detach(|| self.0.hold()?.describe(name)).raise()?;
@@ -86,7 +87,7 @@ impl Plugin {
         self.0.hold().map(HeldBuild).raise()
     }
 
-    /// Swaps in the build that is now on disk. After an error the old one still serves.
+    /// Swaps in the build on disk. Raises what `install` does, and then keeps the old one.
     fn reload(&self, py: Python<'_>) -> PyResult<()> {
         // SAFETY: calling this is how a Python program says that it trusts the new build.
         py.detach(|| unsafe { self.0.reload() }).raise()
@@ -99,7 +100,7 @@ impl Plugin {
     }
 
     fn __eq__(&self, other: &Self) -> bool {
-        // Each installation has one copy of its name.
+        // Each installation allocates its name once, so the name's address identifies it.
         std::ptr::eq(self.name(), other.name())
     }
 
@@ -121,6 +122,9 @@ impl Plugin {
 ///
 /// An isolated plugin runs in up to `workers` processes, where a crash is a `RuntimeError` of that
 /// call. One that takes over `timeout` seconds, 60 by default, is a `TimeoutError`.
+///
+/// Raises what `load` does, `ValueError` if the manifest or an option is invalid, the name is taken
+/// or callers would break, and `AssertionError` if `check` returns false.
 #[pyfunction]
 #[pyo3(signature = (
     path, *, name = None, reloadable = false, sha256 = None,
@@ -158,7 +162,8 @@ pub fn install(
 }
 
 /// Copies an array to shared memory, from which isolated ops read it with no further copy.
-/// The arrays of a list or a dict go there together, and come back in one.
+/// The arrays of a list or a dict go there together, and come back in one. Raises `TypeError` for
+/// what is no array, and `ValueError` for one that is not on the CPU.
 #[pyfunction]
 pub fn share<'py>(arrays: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = arrays.py();

@@ -32,7 +32,7 @@ pub fn set_function(
     let py = function.py();
     let metadata = function.cast::<Function>().ok().and_then(|f| f.get().about.metadata.clone());
     let global = Global::from_function(name, Converter::new(py).value(function)?.get().raise()?);
-    // SAFETY: a Python program answers for what it registers, as it does for what it loads.
+    // SAFETY: a program that takes a reserved name must do all that its callers expect.
     let global = unsafe { global.allow_reserved() }.doc(doc).metadata(metadata.unwrap_or_default());
     py.detach(|| if replace { global.replace() } else { global.register() }).raise()
 }
@@ -40,7 +40,7 @@ pub fn set_function(
 /// Removes a global function, and says whether it was there.
 #[pyfunction]
 pub fn unregister(py: Python<'_>, name: &str) -> PyResult<bool> {
-    // SAFETY: a Python program answers for what it removes, as it does for what it loads.
+    // SAFETY: no tensor is passed. A program must not remove a function that native code needs.
     let remove = || unsafe { registry::get("ffi.FunctionRemoveGlobal")?.call_unchecked((name,)) };
     py.detach(|| remove()?.get()).raise()
 }

@@ -85,7 +85,7 @@ impl Event {
         py.detach(|| self.0.synchronize()).raise()
     }
 
-    /// Whether the work before it has finished.
+    /// Whether the work before it has finished. Raises `RuntimeError` if it is in a graph.
     fn is_done(&self, py: Python<'_>) -> PyResult<bool> {
         py.detach(|| self.0.is_done()).raise()
     }
@@ -102,7 +102,7 @@ impl Transfer {
         py.detach(|| lock(&self.0).as_ref().map_or(Ok(true), |it| it.event().is_done())).raise()
     }
 
-    /// Waits for the copy, and gives the tensor in main memory.
+    /// Waits for the copy, and gives the tensor. A second call raises `RuntimeError`.
     fn finish(&self, py: Python<'_>) -> PyResult<Tensor> {
         let finished = py.detach(|| lock(&self.0).take().map(backends::Transfer::finish));
         finished

@@ -40,18 +40,19 @@ macro_rules! named_class {
 }
 
 named_class! {
-    /// The type of a tensor's elements. `str` gives its name.
+    /// The type of a tensor's elements. `str` gives its name. An unknown name raises `ValueError`.
     DType
 }
 
 named_class! {
-    /// A device, such as `cpu` or `cuda:1`. `str` gives its name.
+    /// A device, such as `cuda:1`. `str` gives its name. An unknown name raises `ValueError`.
     Device
 }
 
 /// A tensor on any device, which shares the memory of the array that it is made from.
 ///
-/// `numpy.asarray` and any library's `from_dlpack` take it with no copy.
+/// `numpy.asarray` and any library's `from_dlpack` take it with no copy. Making one from what is no
+/// array raises `TypeError`.
 #[pyclass(frozen, module = "opdock")]
 pub struct Tensor(
     pub opdock::Tensor,

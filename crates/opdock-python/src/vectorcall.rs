@@ -40,7 +40,7 @@ pub trait Vectorcall: PyClass<Frozen = True> + Sync + Into<PyClassInitializer<Se
 pub struct Entry {
     enter: ffi::vectorcallfunc,
     releases_gil: AtomicBool,
-    /// It may wait for a worker whose caller needs the GIL, so it never keeps that.
+    /// An isolated call always releases the GIL: the thread that has its worker may need it.
     is_isolated: bool,
 }
 
@@ -73,7 +73,7 @@ macro_rules! callable_methods {
                 $crate::vectorcall::call_slowly(self, args, kwargs)
             }
 
-            /// With this, `inspect` and `help` take it for a function.
+            /// With a `__get__`, `inspect` and `help` take the object for a function.
             fn __get__(
                 this: Py<Self>,
                 _instance: &Bound<'_, PyAny>,

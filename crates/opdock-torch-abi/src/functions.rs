@@ -5,13 +5,13 @@ use std::ffi::{CString, c_char, c_void};
 
 /// A tensor, a list, a string, a library or a guard.
 pub type Handle = *mut c_void;
-/// It owns the arguments on the stack, and leaves its results there. It fails by throwing.
+/// A boxed kernel: it owns the arguments on the stack, leaves its results there, and may throw.
 pub type Kernel = unsafe extern "C-unwind" fn(stack: *mut u64, arguments: u64, results: u64);
 
 /// The release whose conventions opdock follows, as PyTorch packs it: 2.10.
 pub const VERSION: u64 = 2 << 56 | 10 << 48;
 
-/// Ours, and the end of the name of the function that gives PyTorch's number for it.
+/// opdock's name for each dtype, and the `NAME` in PyTorch's `aoti_torch_dtype_NAME`.
 pub const DTYPES: [(&str, &str); 22] = [
     ("float32", "float32"),
     ("bfloat16", "bfloat16"),
@@ -47,7 +47,7 @@ macro_rules! functions {
 
         impl Functions {
             /// # Safety
-            /// As for [`Torch::new`].
+            /// `library` gives the addresses of PyTorch's functions by name, which stay valid.
             unsafe fn of(library: &Find) -> Result<Self> {
                 // SAFETY: the ABI is stable, so a name always has this signature.
                 Ok(Self { $($name: unsafe { symbol(library, stringify!($name)) }?,)* })
@@ -137,14 +137,14 @@ pub struct Torch {
 unsafe fn symbol<T: Copy>(library: &Find, name: &str) -> Result<T> {
     let missing =
         || error!(ImportError, "opdock needs PyTorch 2.10 or later: this one lacks `{name}`");
-    // SAFETY: such a type is one address.
+    // SAFETY: the caller makes `T` this function's pointer type or a plain pointer.
     library(name).map(|address| unsafe { std::mem::transmute_copy(&address) }).ok_or_else(missing)
 }
 
 /// # Safety
 /// The function with this name takes nothing, and returns a number.
 unsafe fn constant(library: &Find, name: &str) -> Result<i32> {
-    // SAFETY: that is its type.
+    // SAFETY: the caller names a function that takes nothing and returns an `i32`.
     unsafe { symbol::<unsafe extern "C" fn() -> i32>(library, name).map(|it| it()) }
 }
 
@@ -161,7 +161,7 @@ impl Torch {
         find: impl Fn(&str) -> Option<*mut c_void> + Send + Sync + 'static,
     ) -> Result<Self> {
         let library = &find;
-        // SAFETY: the ABI gives each of these names its type.
+        // SAFETY: `find` gives PyTorch's own functions, and each type here is that in its headers.
         unsafe {
             let dtype = |(ours, theirs): (&str, &str)| {
                 let number = constant(library, &format!("aoti_torch_dtype_{theirs}"));
@@ -193,7 +193,7 @@ impl Torch {
     /// # Safety
     /// `T` is its type, or a plain pointer.
     pub unsafe fn find<T: Copy>(&self, name: &str) -> Option<T> {
-        // SAFETY: this function's contract is the same.
+        // SAFETY: the caller makes `T` this function's pointer type or a plain pointer.
         unsafe { symbol(&self.find, name) }.ok()
     }
 
@@ -214,7 +214,7 @@ impl Torch {
         }
     }
 
-    /// Releases before 2.13 only log their reason.
+    /// The error for a failed call of `function`. Releases before 2.13 only log their reason.
     #[cold]
     pub fn failure(&self, function: &str) -> Error {
         // SAFETY: it gives a C string, which lasts until this thread's next failure.
@@ -241,7 +241,7 @@ impl Torch {
             .ok_or_else(|| error!(TypeError, "PyTorch has no dtype {dtype}"))
     }
 
-    /// A CUDA device without an index is the current one.
+    /// The device for PyTorch's kind and index. A CUDA device without an index is the current one.
     #[inline]
     pub fn device_of(&self, kind: i32, index: i32) -> Result<Device> {
         if kind == self.cpu {
@@ -254,7 +254,7 @@ impl Torch {
         );
         match index {
             0.. => Ok(index),
-            // SAFETY: it only writes the index.
+            // SAFETY: the function only writes an `i32` through the pointer that `ask!` passes.
             _ => unsafe { ask!(self, aoti_torch_get_current_device_index()) },
         }
         .map(Device::cuda)

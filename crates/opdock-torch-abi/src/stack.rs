@@ -11,7 +11,7 @@ impl Torch {
     /// `list` is one of PyTorch's.
     pub unsafe fn items(&self, list: u64) -> Result<Vec<u64>> {
         let list = list as Handle;
-        // SAFETY: each index is below the size.
+        // SAFETY: the caller passes a live list, and each index is below its size.
         unsafe {
             (0..ask!(self, torch_list_size(list))?)
                 .map(|at| ask!(self, torch_list_get_item(list, at)))
@@ -25,7 +25,7 @@ impl Torch {
     /// `list` is one of PyTorch's, and is not used again.
     #[inline(never)]
     pub unsafe fn take_items(&self, list: u64) -> Result<Vec<u64>> {
-        // SAFETY: the list is ours.
+        // SAFETY: the caller gives up a live list, which is read before it is deleted.
         unsafe {
             let items = self.items(list);
             (self.functions.torch_delete_list)(list as Handle);
@@ -52,7 +52,7 @@ impl Torch {
     /// An optional that holds a value.
     pub fn boxed(&self, value: u64) -> Result<u64> {
         let mut place = std::ptr::null_mut();
-        // SAFETY: each gives room for one value, or fails.
+        // SAFETY: both functions give room for one `u64`, or leave `place` null, which is checked.
         unsafe {
             match self.boxes {
                 Boxes::Own(new, _) => _ = new(&mut place),

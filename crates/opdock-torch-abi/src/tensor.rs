@@ -27,7 +27,7 @@ unsafe impl Send for TorchTensor {}
 impl Drop for TorchTensor {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the handle is ours.
+        // SAFETY: `self` owns the handle, which is not used again.
         unsafe { (self.torch.functions.aoti_torch_delete_tensor_object)(self.handle) };
     }
 }
@@ -73,10 +73,10 @@ impl TorchTensor {
         Ok(Self { torch, handle: made.map_err(out_of_memory)? })
     }
 
-    /// Asking for a pointer to write through gives a lazy clone memory of its own.
+    /// The first element's address. With `is_written`, a copy-on-write tensor is copied first.
     #[inline]
     pub fn data(&self, is_written: bool) -> Result<*mut c_void> {
-        // SAFETY: the handle is a tensor's.
+        // SAFETY: `self` owns a live tensor's handle.
         unsafe {
             match is_written {
                 true => ask!(self.torch, torch_get_mutable_data_ptr(self.handle)),
@@ -85,7 +85,7 @@ impl TorchTensor {
         }
     }
 
-    /// Python's `None` is a tensor that is not defined, and has no memory.
+    /// Its layout and data, or `None` if it is undefined, as Python's `None` is in PyTorch.
     #[inline(always)]
     pub fn elements(&self, is_written: bool) -> Result<Option<Elements<'_>>> {
         let Self { torch, handle } = *self;

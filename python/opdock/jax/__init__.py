@@ -34,7 +34,8 @@ def register(plugin: Plugin) -> SimpleNamespace:
 
     A function takes the op's tensors, and then its parameters by keyword. It returns the new values
     of the `mut` inputs, the outputs, and the sizes that the data decides: one alone, or several in
-    a named tuple.
+    a named tuple. Raises `TypeError` if `plugin` is no `Plugin`, and `ValueError` if it has no op
+    whose outputs can be described in advance.
     """
     ops = ops_of(plugin)
     register_handlers()
@@ -48,7 +49,7 @@ def register(plugin: Plugin) -> SimpleNamespace:
 
 
 def _signature(op: Op) -> tuple[inspect.Signature, list[str]]:
-    """With the op's own name for each of its parameters."""
+    """The function's signature, and the op's own name for each of its parameters."""
     params = sorted(op.inputs, key=lambda param: param.type != "tensor")
     rows = [(p, p.default if p.has_default else Parameter.empty) for p in params]
     rows += [(param, False) for param in requested_outputs(op)]

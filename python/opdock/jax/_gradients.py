@@ -24,7 +24,7 @@ def differentiable_call(op: Op, arguments: Values) -> Values:
         results = run(tensors)
         taken = [param.name for param in op.backward.inputs] if op.backward else []
         kept = {name: it for name, it in (tensors | results).items() if name in taken}
-        # As keys, these stay static.
+        # The names are a dict's keys, because JAX keeps those static.
         needed = {
             name: None
             for name, primal in primals.items()

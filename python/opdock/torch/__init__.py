@@ -27,6 +27,8 @@ def register(plugin: Plugin, *, namespace: str | None = None) -> Any:
 
     The namespace is the plugin's name by default, with `_` for each character that an identifier
     cannot have. The operators follow reloads. Register the plugin again if a schema has changed.
+    Raises `TypeError` if `plugin` is no `Plugin`, and `ValueError` if no op's outputs can be
+    described in advance, or if the namespace or an operator's name is invalid or taken.
     """
     ops = ops_of(plugin)
     if namespace is None:

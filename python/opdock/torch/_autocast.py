@@ -1,4 +1,4 @@
-"""Under autocast, tensors come in whichever precision their last operator chose."""
+"""Casts an operator's tensors under autocast, where they arrive in mixed precisions."""
 
 from collections.abc import Sequence
 from operator import methodcaller

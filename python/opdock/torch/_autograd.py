@@ -13,7 +13,7 @@ from opdock.torch._operator import Operator, map_tensors, tensors_in
 
 
 def guard(operator: Operator, below: Any) -> Callable[..., Any]:
-    """The operator's kernel for autograd. Most calls only pass through, so it is kept lean."""
+    """The operator's kernel for the Autograd key. Most calls only pass through, so it is lean."""
     redispatch = operator.overload.redispatch
     is_grad_enabled, any_requires_grad = torch.is_grad_enabled, torch._C._any_requires_grad
     is_exporting, is_random = torch.compiler.is_exporting, operator.is_random
@@ -141,7 +141,7 @@ def save(ctx: Any, call: Call, tensors: Sequence[torch.Tensor], outputs: Sequenc
 
 
 def gradients(ctx: Any, *grads: torch.Tensor | None) -> tuple[Any, ...]:
-    """They go through the backward op's operator, so they can be traced and differentiated."""
+    """The backward pass. It calls the backward op's operator, so it can be differentiated too."""
     call, operator = ctx.call, ctx.call.operator
     backward = operator.sibling(backward_of(call.op))
     owners, saved = call.owners(), ctx.saved_tensors
@@ -181,7 +181,7 @@ def tangents(ctx: Any, *_: Any) -> tuple[None, ...]:
 
 
 class Recorded(torch.autograd.Function):
-    """Without a `setup_context`, which would make each call several times as slow."""
+    """A call in the autograd graph. It has no `setup_context`, which is several times as slow."""
 
     @staticmethod
     def forward(ctx: Any, call: Call, *tensors: torch.Tensor) -> Any:

@@ -81,7 +81,7 @@ def _define(definition: Definition) -> None:
     library.define(definition.schema, tags=definition.tags)
     packet = getattr(getattr(torch.ops, definition.namespace), name)
     if earlier := OPERATORS.get(full_name):
-        # The dispatcher goes on handing out the first object for a name, and programs hold it too.
+        # The dispatcher and programs keep a name's first overload object, so update that one.
         earlier.overload.__dict__ = packet.default.__dict__
         packet.default = earlier.overload
     operator = OPERATORS[full_name] = Operator(op, packet.default)
@@ -99,7 +99,7 @@ def _define(definition: Definition) -> None:
         library.impl(name, counter, "ADInplaceOrView", with_keyset=True)
         return
     if all(it.type != "tensor" or it.is_optional or it.is_list for it in operator.inputs):
-        # A call with no tensor passes autograd by.
+        # A call with no tensor skips the Autograd key, so the guard goes on this one too.
         library.impl(name, _autograd.guard(operator, below), "ADInplaceOrView", with_keyset=True)
     if not op.is_pure:
         library._register_effectful_op(full_name, EffectType.ORDERED)

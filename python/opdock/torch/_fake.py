@@ -61,7 +61,7 @@ def _of_type(op: Op, arguments: Arguments, kind: str) -> list[tuple[Param, Any]]
 
 
 def _device(op: Op, arguments: Arguments) -> torch.device:
-    """Where the call is."""
+    """The device that the call runs on."""
     tensors = _of_type(op, arguments, "tensor")
     placed = [(param.name, tensor.device) for param, tensor in tensors if not param.on_cpu]
     for name, device in placed:
@@ -76,7 +76,7 @@ def _device(op: Op, arguments: Arguments) -> torch.device:
 
 
 def _plain(value: Any) -> Any:
-    """Reading a symbol makes PyTorch specialise on it."""
+    """A value as `Op.infer` takes it. Reading a symbolic size makes PyTorch specialise on it."""
     if isinstance(value, torch.Tensor):
         return _plain(value.shape), _plain(value.dtype), _plain(value.device)
     if isinstance(value, list | tuple):
@@ -109,8 +109,8 @@ def _from_numbers(
 def _from_symbols(
     op: Op, arguments: Arguments, device: torch.device
 ) -> list[Description | None] | None:
-    """Adds no guards, so sizes that must agree are checked when the op runs. Gives `None` if only
-    numbers can tell."""
+    """Describes the outputs from symbolic sizes, or gives `None` if that needs numbers. It adds no
+    guards, so sizes that must agree are checked when the op runs."""
     facts = [arguments[param.name] for param in op.inputs]
     given = _native.given_outputs(
         op, [... if isinstance(it, torch.Tensor | list) else it for it in facts]

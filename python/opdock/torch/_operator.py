@@ -39,7 +39,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 def _default(param: Param) -> Any:
-    """As PyTorch would pass it."""
+    """A parameter's default, as PyTorch would pass it."""
     if param.type not in ("dtype", "device") or param.default is None:
         return param.default
     convert = as_dtype if param.type == "dtype" else torch.device
@@ -94,7 +94,7 @@ class Operator:
         return arguments | {param.name: given.get(param.name, False) for param in self.flags}
 
     def pack(self, outputs: Sequence[Any]) -> Any:
-        """As the operator returns them."""
+        """The outputs as the operator returns them: `None`, one tensor, or a tuple."""
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def __call__(self, values: Sequence[Any]) -> tuple[Any, ...]:
@@ -110,7 +110,7 @@ class Operator:
 
 
 def tag_compile_cache() -> None:
-    """PyTorch's caches on disk know an operator only by its name, so their key gets the rest."""
+    """Adds the ops' schemas to the key of PyTorch's disk caches, which otherwise has only names."""
     told = sorted(
         (name, operator.identity, sorted((k, v[1]) for k, v in operator.inferred.copy().items()))
         for name, operator in OPERATORS.copy().items()

@@ -14,7 +14,7 @@ def call(operator: Operator, *values: Any) -> Any:
     # The casts must be outside the function, for the backward op to get the same dtypes.
     for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
         values = tuple(_autocast.cast(operator, device, values))
-    # `vmap` refuses this draw, or batches it, by its `randomness`. It moves no generator.
+    # An empty draw, which uses no randomness, makes `vmap` apply its `randomness` setting.
     draws = [torch.rand(0)] if operator.is_random else []
     return _autograd.record(_Transformed, operator, values, *draws)
 

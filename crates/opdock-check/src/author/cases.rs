@@ -27,7 +27,7 @@ impl From<Script> for Cases {
 }
 
 impl Cases {
-    /// None yet.
+    /// An empty set of cases.
     pub fn new() -> Self {
         Self::default()
     }
@@ -40,7 +40,8 @@ impl Cases {
     }
 
     /// Reads a `.safetensors` file that a check has saved, or runs a Python file whose functions
-    /// are named as ops and yield their cases.
+    /// are named as ops and yield their cases. Fails with a `ValueError` for any other file, an
+    /// `OSError` if it cannot be read or Python cannot run, and a `RuntimeError` if it raises.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_with(path.as_ref(), "python3".as_ref())
     }
@@ -69,10 +70,8 @@ impl Cases {
         names.collect()
     }
 
-    /// The inputs of each of an op's cases, in the schema's order.
-    ///
-    /// # Errors
-    /// If a case does not fit the schema.
+    /// The inputs of each of an op's cases, in the schema's order. Fails with a `TypeError` or a
+    /// `ValueError` if a case does not fit the schema, and a `RuntimeError` if Python raises.
     pub fn inputs(&self, op: &Op) -> Result<Vec<Vec<Value>>> {
         Ok(self.of(op)?.into_iter().map(|case| case.inputs).collect())
     }
@@ -106,7 +105,7 @@ impl Cases {
 fn fitted(op: &Op, given: &Value) -> Result<Case> {
     let mut case = Case::new(op, given)?;
     for (param, input) in op.schema().inputs().iter().zip(&mut case.inputs) {
-        // NumPy has no bfloat16, so float32 stands for it where nothing else could be meant.
+        // NumPy has no bfloat16, so float32 is converted for an input that takes only the former.
         let allowed = param.tensor().map_or(&[][..], |it| op.schema().allowed_dtypes(it));
         let [takes_bf16, takes_f32] =
             [DType::BF16, DType::F32].map(|it| allowed.contains(&it.into()));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// The inner error is a refusal of these inputs. The outer one ends the check.
+/// The inner error means that the reference refuses these inputs. The outer one ends the check.
 pub(crate) type Compute = dyn Fn(&mut [Value]) -> Result<Result<Vec<Value>>> + Send + Sync;
 
 /// For some of a plugin's ops, a function that gives the right results.
@@ -17,7 +17,7 @@ pub struct Reference {
 }
 
 impl Reference {
-    /// One with no functions.
+    /// A reference with no functions.
     pub fn new() -> Self {
         Self::default()
     }
@@ -34,10 +34,9 @@ impl Reference {
         self
     }
 
-    /// The functions of a Python file, which take and give NumPy arrays.
-    ///
-    /// # Errors
-    /// If the file raises an exception, or `python3` lacks NumPy. `OPDOCK_PYTHON` can name another.
+    /// The functions of a Python file, which take and give NumPy arrays. Fails with a
+    /// `RuntimeError` if the file raises an exception, and with an `OSError` if it cannot be read
+    /// or `python3` lacks NumPy. `OPDOCK_PYTHON` can name another Python.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Script::open(path.as_ref(), "python3".as_ref()).map(Self::from)
     }

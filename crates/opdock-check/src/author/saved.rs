@@ -63,7 +63,7 @@ impl Saved {
     }
 }
 
-/// A seed of 64 bits as the signed integer that means the same, and that JSON keeps whole.
+/// A seed from 2^63 up as the `i64` with the same bits, which JSON does not round.
 fn as_kernel_gets(parameter: &Value) -> Value {
     match parameter.integer_words() {
         Some([bits, 0]) => (*bits).into(),
@@ -71,7 +71,7 @@ fn as_kernel_gets(parameter: &Value) -> Value {
     }
 }
 
-/// The file appears whole or not at all.
+/// Saves a case. The file appears whole or not at all.
 pub(crate) fn write(path: &Path, op: &Op, case: &Case) -> Result<()> {
     let (mut tensors, mut parameters) = (Vec::new(), Map::new());
     for (param, input) in op.schema().inputs().iter().zip(&case.inputs) {

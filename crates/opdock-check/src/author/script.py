@@ -30,7 +30,7 @@ def decode(message: bytes) -> Any:
 
 
 def exact(value: object) -> object:
-    """Spells out each large seed, which the other side's JSON would round."""
+    """Writes each integer from 2^63 up as text, as the checker's JSON parser would round it."""
     if isinstance(value, dict):
         return {key: exact(it) for key, it in value.items()}
     if isinstance(value, list | tuple):

@@ -25,7 +25,7 @@ pub struct Script {
     pub(crate) path: Option<PathBuf>,
 }
 
-/// A parameter as JSON can hold it, and as an op takes it.
+/// A parameter in a form that JSON can hold and an op accepts: a dtype or a device is its name.
 pub(crate) fn plain(value: &Value) -> Value {
     match value.items() {
         Some(items) => items.iter().map(plain).collect::<Vec<_>>().into(),

@@ -24,7 +24,7 @@ impl Examiner<'_> {
         target: &Target,
         case: &Case,
     ) -> Result<(), Stop> {
-        // A float that comes from such an integer depends on how that was rounded.
+        // Floats computed from integers above 2^24 depend on how those were rounded.
         let floats_count = !has_vast_integers(case);
         let is_same_dtype =
             both[0].iter().zip(both[1]).all(|((_, a), (_, b))| a.dtype() == b.dtype());
@@ -112,7 +112,7 @@ impl Examiner<'_> {
         Ok(())
     }
 
-    /// Calls a kernel only for its results. It may be one that was not written for these inputs.
+    /// Calls a kernel only for its results. Faults are ignored, as it may not be meant for these.
     pub(super) fn witness(&self, target: &Target, inputs: &[Value]) -> Result<Outcome> {
         match self.trial(target, USUAL, inputs) {
             Err(Stop::Found(_)) => Ok(Outcome::Inapplicable),

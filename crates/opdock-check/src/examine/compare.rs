@@ -21,7 +21,7 @@ const SUMS: f64 = 1e-4;
 pub(super) struct Slack<'a> {
     /// As a share of the largest element.
     relative: f64,
-    /// A longer sum rounds worse.
+    /// How many times a sum's error is added to the limit, as longer sums round worse.
     growth: f64,
     is_loose: bool,
     /// For each element, what rounding has been seen to do to it, if that is known.
@@ -31,7 +31,7 @@ pub(super) struct Slack<'a> {
 }
 
 impl<'a> Slack<'a> {
-    /// The least precise input sets it.
+    /// The tolerance for a case, which its least precise input sets.
     pub(super) fn of(case: &Case) -> Self {
         let relative =
             case.tensors().filter_map(|it| numbers::tolerance(it.dtype())).fold(0.0, f64::max);
@@ -44,7 +44,7 @@ impl<'a> Slack<'a> {
         Self { noise: Some(noise), ..self }
     }
 
-    /// Among many elements, two sound kernels round a few to different sides of a step.
+    /// Allows 1 outlier in 4096, as correct kernels may round to different sides of a step.
     pub(super) fn between_kernels(self, len: usize) -> Self {
         Self { outliers: if self.relative > 0.0 { len / 4096 } else { 0 }, ..self }
     }
@@ -52,7 +52,7 @@ impl<'a> Slack<'a> {
     fn limit(&self, dtype: DType, expected: &[f64]) -> f64 {
         let relative = self.relative.max(numbers::tolerance(dtype).unwrap_or(0.0));
         let (sums, factor) = (relative.min(SUMS), if self.is_loose { 16.0 } else { 1.0 });
-        // An element may come from larger ones that cancel. Few elements say little of their size.
+        // Large terms may cancel, so the scale has a floor, which is higher for few elements.
         let least = if self.noise.is_some() { 0.125 / expected.len().max(1) as f64 } else { 1.0 };
         let scale = expected
             .iter()

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 /// The addresses on each side in which a stray access is caught, and does no harm.
 const GUARD: usize = 4 << 20;
-/// Repeated, these read as small numbers, which arithmetic changes. Each tensor takes the next, so
-/// that a copy from one margin to another shows too.
+/// The bytes that fill margins. As floats they are small numbers, which arithmetic changes. Each
+/// tensor gets a different one, so that a copy from one margin to another shows too.
 const MARGIN_BYTES: [u8; 7] = [0x3c, 0x3d, 0x3e, 0xbc, 0xbd, 0xbe, 0x3b];
 
 /// What the fault handler knows of a block.
@@ -80,9 +80,9 @@ impl Drop for Pages {
 }
 
 /// # Safety
-/// The addresses are open pages of a block, which no kernel is using.
+/// The addresses are accessible pages of a live block, which no kernel is using.
 unsafe fn bytes_at<'a>(addresses: Range<usize>) -> &'a mut [u8] {
-    // SAFETY: this function's contract is the same.
+    // SAFETY: the caller passes accessible pages of a live block, which no kernel is using.
     unsafe {
         std::slice::from_raw_parts_mut(
             std::ptr::with_exposed_provenance_mut(addresses.start),
@@ -183,7 +183,7 @@ impl Block {
         Ok((Self { pages, index, span: first..first + len, earlier }, tensor))
     }
 
-    /// The worst that has happened to it. If its elements may be written, they have been put back.
+    /// The worst stray access to it. The caller has restored the elements that may be written.
     pub(super) fn stray(&self, is_written: bool) -> Option<Stray> {
         // SAFETY: the kernel has returned, and the handler has opened each page that it noted.
         let bytes = |addresses| unsafe { &*bytes_at(addresses) };

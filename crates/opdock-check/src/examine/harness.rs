@@ -23,9 +23,9 @@ pub(super) static PREPARE: Service = Service(|call| {
     // Crashes are expected, and the standard output is the report's.
     _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     _ = rustix::stdio::dup2_stdout(rustix::stdio::stderr());
-    // SAFETY: `mend` uses only atomics and a system call.
+    // SAFETY: `mend` is async-signal-safe: it uses only atomics, `mprotect` and `memset`.
     unsafe { opdock_worker::on_fault(guard::mend) };
-    // SAFETY: whoever asked for the check has vouched for the backend.
+    // SAFETY: the caller of the unsafe `Options::open` chose this backend, and trusts its code.
     let backend =
         unsafe { backends::create(call.arg::<Option<String>>(0)?.as_deref().unwrap_or("cpu")) }?;
     let (device, backend) = (backend.device(), BACKEND.get_or_init(|| backend));
@@ -107,7 +107,7 @@ fn tensors<'a>(
 }
 
 fn fill(slots: &[Slot], call: Call<'_>, filler: u8) {
-    // An extension of PyTorch makes its own outputs.
+    // A PyTorch extension allocates its own outputs, so the stand-in must fill those.
     opdock::runtime::internal::set_filler(filler);
     for (_, tensor) in
         tensors(slots, &call).filter(|(slot, _)| matches!(slot.role, Role::Output | Role::Scratch))

@@ -9,7 +9,7 @@ use opdock::ops::Target;
 use opdock::ops::schema::Layout;
 use opdock::{DType, Result};
 
-/// An element that keeps each of these was never written.
+/// Outputs are filled with each in turn. An element that keeps both was never written.
 const FILLERS: [u8; 2] = [0xa5, 0x5a];
 pub(super) const USUAL: Setting = Setting { filler: FILLERS[0], is_at_end: true, has_gaps: false };
 const REFILLED: Setting = Setting { filler: FILLERS[1], ..USUAL };

@@ -64,7 +64,7 @@ pub(crate) struct Examiner<'a> {
     wants_optional_outputs: Cell<bool>,
 
     calls: Cell<usize>,
-    /// The targets whose kernels have taken a call that says something.
+    /// The targets whose kernels have succeeded on a call for which `is_telling` holds.
     exercised: RefCell<Vec<Target>>,
     is_compared: Cell<bool>,
     gradient_checks: Cell<usize>,
@@ -89,7 +89,7 @@ impl<'a> Examiner<'a> {
             }
         };
         let (mut targets, others): (Vec<_>, Vec<_>) = op.targets().partition(can_run);
-        // Others are compared with the first, which is then a CPU's.
+        // The other kernels are compared with the first, so a CPU kernel goes first.
         targets.sort_by_key(|target| !target.device.is_cpu());
         let left_out = listing(others.iter().map(Target::to_string));
         let notes = (!others.is_empty()).then_some(("these kernels were not run", left_out));
@@ -135,7 +135,7 @@ impl<'a> Examiner<'a> {
         }
     }
 
-    /// Whether a call's success says anything. One on empty tensors does not.
+    /// Whether a successful call tested the results: it had elements, and not `Rigour::Memory`.
     fn is_telling(&self, case: &Case, results: &Results) -> bool {
         let has_elements = match self.op.schema().bounds().is_empty() && !results.is_empty() {
             true => {
@@ -157,7 +157,7 @@ impl<'a> Examiner<'a> {
         let (mut answers, mut witnesses, mut taken, mut refusal) =
             (Vec::new(), Vec::new(), Vec::new(), None);
         for target in &self.targets {
-            // An earlier kernel's `when` holds, so this one need not have been written for the case.
+            // The op would pick an earlier kernel here, so this one need not handle the case.
             if taken.contains(&target.place()) {
                 if let Outcome::Done(results) = self.witness(target, &case.inputs)? {
                     witnesses.push((target, results));

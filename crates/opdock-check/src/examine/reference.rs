@@ -31,7 +31,7 @@ fn nudged(input: &Value, by: f64, seed: u64) -> Result<Value> {
     })
 }
 
-/// The same integers, as far as `float32` can tell.
+/// Moves each integer above 2^24 by about as much as rounding it to `float32` could.
 fn with_integers_nudged(tensor: &TensorRef) -> Result<Tensor> {
     let Some(mut all) = numbers::integers(tensor)? else { return tensor.to_contiguous() };
     all.iter_mut().for_each(|it| *it -= *it / EXACT_INTEGERS * 2);
@@ -132,8 +132,8 @@ impl Examiner<'_> {
         Ok(Ok(results))
     }
 
-    /// The reference rounds too, and may sit on a step. How far it moves with more precision, and
-    /// with the last digits of its inputs, shows what each element can be trusted to.
+    /// Whether a mismatch is only the reference's own rounding. Each element may be off by as much
+    /// as the reference's result moves in `float64`, or when its inputs' last digits change.
     fn is_rounding(&self, actual: &Results, expected: &Results, case: &Case) -> Result<bool> {
         let ask = |convert: &dyn Fn(&Value) -> Result<Value>| {
             self.expected(case, actual, convert).map(Result::ok)
@@ -189,7 +189,7 @@ impl Examiner<'_> {
         {
             Ok(expected) => expected,
             Err(error) => {
-                // NumPy has no maximum of nothing, and Python no exponential of much.
+                // An empty or extreme case may rightly raise, as `np.max([])` does.
                 let is_ordinary = case.rigour == Rigour::Full && self.is_telling(case, like);
                 let is_slip = is_ordinary && error.kind() != "NotImplementedError";
                 return if is_slip {

@@ -37,7 +37,7 @@ impl Examiner<'_> {
         Ok(refusal)
     }
 
-    /// Whether smaller calls show that a large one would be slow, which must not pass for a hang.
+    /// Predicts from smaller calls whether a large one would be slow enough to be taken for a hang.
     fn would_take_long(&self, recipe: &Recipe<'_>) -> Result<bool> {
         let time = |recipe: Recipe<'_>| {
             let (inputs, mut least) = (recipe.case()?.inputs, Duration::MAX);
@@ -85,7 +85,7 @@ impl Examiner<'_> {
             ) {
                 Ok(_) => {}
                 Err(Stop::Error(error)) => return Err(error),
-                // A count of 2^63 rightly takes for ever.
+                // A kernel may rightly loop 2^63 times if a parameter says so.
                 Err(Stop::Found(found)) if found.kind == "hang" && recipe.has_vast_parameter() => {
                     self.note("a vast parameter took too long", || found.detail);
                     spares_harsh = true;
@@ -102,7 +102,7 @@ impl Examiner<'_> {
         Ok(None)
     }
 
-    /// The fault may be in the schema, which says too little of an index.
+    /// Notes an integer tensor with no range in the schema, as a made-up index may be the cause.
     fn note_open_integers(&self, case: &Case) {
         let is_open = |(param, input): &(&Param, &Value)| {
             let is_integer = |(_, it): (_, &TensorRef)| {
@@ -118,7 +118,7 @@ impl Examiner<'_> {
         }
     }
 
-    /// Only their author knows what else would be valid, so the smallest that fails is the one shown.
+    /// Tries the author's cases, smallest first. Shrinking one could make it invalid.
     fn search_given(&self, mut cases: Vec<Case>) -> Result<Option<(Fault, Case)>> {
         cases.sort_by_key(Case::len);
         for case in cases {

@@ -12,7 +12,7 @@ const BUDGET: Duration = Duration::from_secs(10);
 /// A smaller call that takes this long is taken to hang too.
 const HANG: Duration = Duration::from_millis(500);
 
-/// Sizes below `size`, the smallest first. A fault on an empty tensor is another fault.
+/// Sizes below `size`, the smallest first. Zero is left out, as it tends to show another fault.
 fn smaller(size: i64) -> impl Iterator<Item = i64> {
     let few = (1..=9).chain([16, 17, 32, 33, 64, 65]).filter(move |it| *it < size / 2);
     few.chain([size / 2, size - size / 4, size - size / 16, size - 1])

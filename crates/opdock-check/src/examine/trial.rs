@@ -18,7 +18,7 @@ pub(super) enum Outcome {
     Done(Results),
     /// The op would not choose this kernel for these inputs.
     Inapplicable,
-    /// With an error, which a kernel may rightly give for what its schema cannot rule out.
+    /// The call returned an error, as a kernel may for inputs that its schema cannot rule out.
     Refused(String),
 }
 
@@ -65,7 +65,7 @@ fn show(value: &Value) -> String {
 }
 
 impl Examiner<'_> {
-    /// The op with one kernel in its harness. To the host, a device's kernel is a CPU's.
+    /// The op with one kernel, in its harness. Its target is the CPU, as the harness uploads.
     fn harnessed(&self, target: &Target, setting: Setting) -> Result<Op> {
         let mut declared = self.op.declaration().clone();
         declared.kernels.retain(|(own, _)| own == target);

@@ -16,7 +16,7 @@ pub(crate) enum Style {
     Repeated,
     /// Floats overflow a careless exponential. Integers cover their whole range.
     Large,
-    /// Floats are as small as a usual epsilon's root.
+    /// Floats are near the square root of a typical epsilon, so that the epsilon matters.
     Tiny,
     /// Infinities and NaNs, integers of any size, and offsets that leave out some rows.
     Harsh,
@@ -106,7 +106,7 @@ impl Demands {
         all
     }
 
-    /// A tensor that meets them.
+    /// A random tensor that meets these demands.
     pub(crate) fn tensor(
         &self,
         dtype: DType,

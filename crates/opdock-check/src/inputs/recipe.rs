@@ -11,7 +11,7 @@ use opdock::ops::schema::{
 use opdock::ops::{Op, value_of};
 use opdock::{DType, Device, Result, Value};
 
-/// The dtypes by which the op can be dispatched, or one that stands for any.
+/// The dtypes by which the op can be dispatched. A kernel for any dtype counts as `float32`.
 pub fn dtypes(op: &Op) -> Vec<DType> {
     let mut dtypes: Vec<DType> =
         op.schema().dispatch_dtypes().iter().map(|it| (*it).into()).collect();
@@ -37,9 +37,9 @@ pub struct Recipe<'a> {
     pub(crate) free: usize,
     /// The dtype that picks the kernel.
     pub(crate) dtype: DType,
-    /// Picks the dtypes that need not be that one. With zero they are, where they may be.
+    /// The seed for the other dtypes. With zero, each is `dtype` where the schema allows that.
     pub(crate) mix: u64,
-    /// For each input, its value if it is a parameter that gives no value to a name.
+    /// For each input, its value if it is a parameter that binds no dimension or dtype variable.
     pub(crate) literals: Vec<Literal>,
     /// For each input, how many tensors it has.
     pub(crate) counts: Vec<usize>,
@@ -62,7 +62,7 @@ pub(crate) fn usual(scalar: &Scalar, dtype: DType) -> Literal {
 }
 
 impl<'a> Recipe<'a> {
-    /// Gives the names these sizes in turn, and each parameter its default.
+    /// Gives the dimension names these sizes in turn, and each parameter its default.
     pub fn new(schema: &'a Schema, dtype: DType, sizes: &[usize], batch: &[usize]) -> Self {
         let mut dims: Vec<i64> =
             sizes.iter().cycle().take(schema.dim_names().len()).map(|it| *it as i64).collect();
@@ -100,7 +100,7 @@ impl<'a> Recipe<'a> {
         dim.value(&|slot| self.dim(slot))
     }
 
-    /// That of the tensor at `item` in an input. `None` if some dimension has no valid size.
+    /// The shape of the tensor at `item` in an input. `None` if some dimension has no valid size.
     pub(crate) fn shape(&self, tensor: &TensorType, item: usize) -> Option<Vec<usize>> {
         // The tensors of a variadic input differ where they may.
         let free = [self.free, self.free + 1, 0, 1, self.free + 2]
@@ -116,7 +116,7 @@ impl<'a> Recipe<'a> {
         Some(shape)
     }
 
-    /// `key` is zero for what picks the kernel, and differs for each other choice.
+    /// `key` is zero for the dtype that picks the kernel, and differs for each other dtype.
     fn choose_dtype(&self, allowed: &[DLDataType], key: u64) -> DType {
         let is_allowed = allowed.is_empty() || allowed.contains(&self.dtype.into());
         let other =
@@ -130,7 +130,7 @@ impl<'a> Recipe<'a> {
         self.choose_dtype(&self.schema.dtype_variables()[at].allowed, at as u64)
     }
 
-    /// That of the tensor input at a position.
+    /// The dtype of the tensor input at a position.
     pub(crate) fn dtype_at(&self, at: usize, tensor: &TensorType) -> DType {
         let key = if self.schema.picks_kernel(at) { 0 } else { 8 + at as u64 };
         match tensor.dtype {
@@ -141,7 +141,7 @@ impl<'a> Recipe<'a> {
 
     pub(crate) fn demands(&self, tensor: &TensorType) -> Demands {
         let range = tensor.range.as_ref();
-        // A larger one, such as a rotation's base, would only make the elements extreme.
+        // A larger parameter, such as RoPE's base, would only make the elements extreme.
         let landmark = |literal: &Literal| match literal {
             Literal::Float(number) if number.abs() <= 128.0 => Some(*number),
             _ => None,

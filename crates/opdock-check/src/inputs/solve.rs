@@ -1,4 +1,4 @@
-//! Moves a recipe until it meets conditions, by changing at random what an unmet one mentions.
+//! Searches for a recipe that meets conditions, by changing at random what an unmet one mentions.
 
 use super::recipe::Recipe;
 use fastrand::Rng;
@@ -10,7 +10,7 @@ const ATTEMPTS: usize = 4000;
 pub(crate) struct Goal<'a> {
     pub(crate) holds: Option<&'a Condition>,
     pub(crate) fails: Vec<&'a Condition>,
-    /// In any one tensor.
+    /// The most elements that any one tensor may have.
     pub(crate) most_elements: usize,
 }
 
@@ -153,7 +153,7 @@ impl<'a> Recipe<'a> {
             } else {
                 self.mix = random.u64(1..1 << 32);
             }
-            // A walk that goes on for long ends among large sizes.
+            // A long random walk drifts to large sizes, so it restarts.
             if attempt % 64 == 0 && !self.is_valid(goal) {
                 self = start.clone();
             }

@@ -98,7 +98,7 @@ impl Recipe<'_> {
     }
 }
 
-/// What makes the op choose the kernel for `target` among those of its place.
+/// The conditions under which the op picks `target` over earlier kernels for the same place.
 fn goal_of<'a>(op: &'a Op, target: &Target) -> Goal<'a> {
     let earlier =
         op.targets().take_while(|it| it != target).filter(|it| it.place() == target.place());
@@ -160,7 +160,7 @@ fn recipes<'a>(schema: &'a Schema, dtype: DType, random: &mut Rng) -> Vec<Recipe
     all
 }
 
-/// Small ones come first. Each kernel among `targets` gets some that make the op choose it.
+/// The recipes to try, small ones first. Each kernel in `targets` gets some that select it.
 pub(crate) fn survey<'a>(op: &'a Op, targets: &[Target]) -> Vec<Recipe<'a>> {
     let (schema, mut all, mut seen) = (op.schema(), Vec::new(), std::collections::HashSet::new());
     let outputs = schema.outputs().iter().filter_map(|it| it.tensor()?.condition.as_ref());

@@ -35,7 +35,7 @@ impl Backends {
         // SAFETY: installing a backend is how the user says that it is trusted.
         let choice = unsafe { manager.auto() }?;
         let rows = manager.list().into_iter().map(|listed| Row {
-            // SAFETY: as above.
+            // SAFETY: installing a backend is how the user says that it is trusted.
             devices: unsafe { manager.open(&listed.name) }.and_then(|backend| backend.devices()),
             passed_over: (choice.passed_over.iter())
                 .find_map(|(name, reason)| (*name == listed.name).then(|| reason.clone())),

@@ -71,7 +71,7 @@ impl Call {
             }
         }
         let args = arguments.iter_mut().map(Argument::as_arg).collect::<Result<Vec<_>>>()?;
-        // SAFETY: the user vouches for the call, and nothing else uses the tensors.
+        // SAFETY: the user trusts the function with these arguments; nothing else uses the tensors.
         let result = backend.scope(|| unsafe { function.call_unchecked(args) })?;
         backend.synchronize()?;
         let result = placement::fetched(backend, &result)?;

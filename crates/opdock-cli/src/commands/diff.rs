@@ -21,7 +21,7 @@ pub struct Diff {
     new: PathBuf,
 }
 
-/// Those of a pack by variant, or else the only one under the empty name.
+/// A pack's manifests by variant, or any other plugin's one manifest under the empty name.
 fn manifests(path: &Path) -> Result<BTreeMap<String, Manifest>> {
     let read = |path: &Path| {
         let advice = "declares no ops that can be read without running it: write a manifest for it";

@@ -76,7 +76,7 @@ impl Inspect {
 
 #[derive(Serialize)]
 struct Report {
-    /// Of this JSON format.
+    /// The version of this JSON format.
     version: u32,
     path: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -135,7 +135,7 @@ fn needs(all: Vec<opdock::Need>) -> Vec<Need> {
 }
 
 fn embedded_modules(file: &LibraryFile) -> Result<Vec<Embedded>> {
-    // SAFETY: as when a library is loaded, its user must not overwrite it during this moment.
+    // SAFETY: the user must not write the file while it is inspected, just as while it is loaded.
     let Some(data) = (unsafe { file.map_variable(abi::symbol::LIBRARY_BIN) })? else {
         return Ok(Vec::new());
     };

@@ -40,7 +40,7 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Does all that needs room on the disk. Says whether there is an old file.
+    /// Makes the links, which is all that needs disk space. Says whether there is an old file.
     fn prepare(&self) -> io::Result<bool> {
         if self.is_nameless {
             nameless::link(&self.file, &self.temporary)?;
@@ -91,7 +91,7 @@ mod nameless {
     use std::os::unix::fs::OpenOptionsExt;
     use std::{fs::File, io, path::Path};
 
-    /// Fails on a file system that cannot, such as NFS.
+    /// Makes a file with no name. Fails on a file system without `O_TMPFILE`, such as NFS.
     pub fn create_in(folder: &Path) -> io::Result<File> {
         File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder)
     }

@@ -65,7 +65,7 @@ mod child {
     impl Child {
         pub fn start(drafts: &[Draft]) -> io::Result<Self> {
             let (socket, theirs) = UnixStream::pair()?;
-            // The child keeps them blocked.
+            // The child inherits this mask, and never unblocks a signal.
             let _blocked = BlockedSignals::new();
             // SAFETY: the child uses only system calls and the allocator, which the C library keeps
             // usable across `fork`. It takes no other lock, and ends with `_exit`.
@@ -85,7 +85,7 @@ mod child {
         }
 
         pub fn install(mut self) -> Result<(), Failure> {
-            // So that once Ctrl-C has ended the command, the files no longer change.
+            // Ctrl-C waits for the renames, so that no file changes after the command has exited.
             let _blocked = BlockedSignals::new();
             let mut answer = [[0; 4]; 2];
             let asked = self.socket.write_all(&[1]);

@@ -21,8 +21,8 @@ pub fn is_stream(path: &Path) -> bool {
     path.metadata().is_ok_and(|old| !old.is_file() && !old.is_dir())
 }
 
-/// The one spelling of the file that a save would write. A symbolic link stays one, even if its
-/// target does not exist yet.
+/// The canonical path of the file that a save would write. Symbolic links are followed, even to a
+/// target that does not exist yet, so that a save never replaces a link.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
     const MAX_LINKS: usize = 40;
     let mut path = std::path::absolute(path)?;
@@ -40,7 +40,7 @@ pub fn resolve(path: &Path) -> Result<PathBuf> {
     fail!(OSError, "it is a loop of symbolic links")
 }
 
-/// Fails now if a save is bound to, so that no work is lost.
+/// Fails now if saving to `path` would certainly fail, so that no work is lost.
 pub fn check(path: &Path) -> Result<()> {
     draft(path).map(drop)
 }

@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 pub(super) type Shape = SmallVec<[usize; 6]>;
 pub(super) type Strides = SmallVec<[isize; 6]>;
 
-/// A handle is a box of this.
+/// A tensor of the stand-in. The ABI's tensor handle is a `Box<Array>`.
 #[derive(Clone)]
 pub(crate) struct Array {
     view: Tensor,
-    /// Bytes. A tensor that is not defined has none.
+    /// The storage as a vector of bytes. An undefined tensor has none.
     storage: Option<Tensor>,
     /// The elements from the start of the storage to the view's first.
     pub(super) offset: usize,
@@ -109,7 +109,7 @@ impl Array {
         offset: usize,
     ) -> Result<Self> {
         let bytes = [reach(dtype, shape, strides, offset)?];
-        // SAFETY: those are the bytes that the layout reaches.
+        // SAFETY: the caller's `data` has the bytes that the layout reaches while `owner` lives.
         let storage =
             unsafe { Tensor::from_raw_parts(data, &bytes, None, DType::U8, device, owner) }?;
         Self::over(storage, dtype, shape, strides, offset)

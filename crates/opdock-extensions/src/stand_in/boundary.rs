@@ -19,7 +19,7 @@ macro_rules! c_functions {
         $(
             #[allow(non_snake_case, unused_unsafe, reason = "PyTorch's names, and bodies of each kind")]
             unsafe extern "C" fn $name($($argument: $type),*) -> i32 {
-                // SAFETY: each pointer is what PyTorch's header says of it.
+                // SAFETY: the extension passes what PyTorch's header requires for each pointer.
                 $crate::stand_in::status(move || unsafe { $body })
             }
         )*
@@ -59,12 +59,12 @@ pub(crate) unsafe fn text<'a>(start: *const c_char) -> Cow<'a, str> {
 /// # Safety
 /// There are that many numbers, if the count is positive.
 pub(super) unsafe fn numbers<'a>(start: *const i64, count: i64) -> &'a [i64] {
-    // SAFETY: this function's contract is the same.
+    // SAFETY: the caller's `start` has `count` numbers, and any other count becomes zero.
     unsafe { opdock_core::abi::slice_or_empty(start, count.max(0) as usize) }
 }
 
 thread_local! {
-    /// The latest failure, until the end of its call has looked at it.
+    /// The latest error of a C function on this thread, until `Operator::launch` takes it.
     static FAILURE: Cell<Option<Error>> = const { Cell::new(None) };
     static FAILURE_TEXT: RefCell<CString> = RefCell::default();
 }

@@ -7,10 +7,10 @@ use opdock_core::abi::slice_or_empty;
 use opdock_core::{Result, ensure, error};
 use std::ffi::c_char;
 
-/// It does not own what its items point to.
+/// A list of raw stack values. It does not own what they point to.
 pub(super) type List = Vec<u64>;
 
-/// It ends in a NUL, which does not count.
+/// A string's bytes, and then a NUL that is not part of its length.
 pub(super) struct Text(Vec<u8>);
 
 impl Text {

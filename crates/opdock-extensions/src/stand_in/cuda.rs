@@ -44,7 +44,7 @@ impl DeviceGuard {
     /// This thread drops its guards, in the reverse of their order.
     unsafe fn new(index: i32) -> Result<Box<Self>> {
         let mut guard = Box::new(Self { outer: CURRENT.get(), entered: None });
-        // SAFETY: the guard is the latest.
+        // SAFETY: the guard has just been made, so it is this thread's latest.
         unsafe { guard.set(index) }.map(|()| guard)
     }
 
@@ -53,7 +53,7 @@ impl DeviceGuard {
     unsafe fn set(&mut self, index: i32) -> Result<()> {
         let backend = backend(device(index))?;
         self.entered = None;
-        // SAFETY: all that was entered after the guard has been left.
+        // SAFETY: this is the thread's latest guard, so contexts are left in reverse order.
         self.entered = Some(unsafe { backend.enter() }?);
         CURRENT.set(backend.device().index());
         Ok(())
@@ -80,7 +80,7 @@ fn pooled_stream(device: Device) -> Result<*mut c_void> {
 /// The blocks that extensions have asked for by size, by their addresses.
 static BLOCKS: Mutex<BTreeMap<usize, Tensor>> = Mutex::new(BTreeMap::new());
 
-/// What the extension's CUDA runtime calls one of its errors. That also forgets the error.
+/// The CUDA runtime's text for an error code. This also clears the runtime's last error.
 fn describe(code: i32) -> String {
     let ask = |name: &std::ffi::CStr| {
         // SAFETY: this loads nothing, and the two functions have these types in every release.
@@ -169,7 +169,7 @@ c_functions! {
 
 unsafe extern "C" fn torch_c10_cuda_free_error_msg(message: *mut c_char) {
     if !message.is_null() {
-        // SAFETY: it is from the function above.
+        // SAFETY: the extension gives back, once, what `torch_c10_cuda_check_msg` allocated.
         drop(unsafe { CString::from_raw(message) });
     }
 }

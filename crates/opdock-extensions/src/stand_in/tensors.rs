@@ -27,7 +27,7 @@ unsafe impl Send for Blob {}
 
 impl Drop for Blob {
     fn drop(&mut self) {
-        // SAFETY: the extension gave the three together.
+        // SAFETY: the extension gave this deleter for this data and context, and it runs once.
         self.deleter.into_iter().for_each(|deleter| unsafe { deleter(self.data, self.context) });
     }
 }
@@ -48,7 +48,7 @@ impl Blob {
         Strided::of(layout)?;
         let (memory, offset) =
             ((self.data, device_of(kind, index)?, self), shape_of(&[offset])?[0]);
-        // SAFETY: this function's contract is the same.
+        // SAFETY: the caller's data has these elements while the blob lives, which is the owner.
         unsafe {
             Array::lent(memory, dtype_of(dtype)?, &shape_of(sizes)?, &strides_of(strides), offset)
         }

@@ -26,7 +26,7 @@ unsafe fn parallel_for(
 ) -> Result<()> {
     ensure!(grain >= 0, ValueError, "the grain size is {grain}, but cannot be negative");
     let (count, context) = (end.abs_diff(begin), context.expose_provenance());
-    // SAFETY: this function's contract is the same.
+    // SAFETY: the caller lets any thread call `body` with `context` on a part of the range.
     let run = |begin, end| unsafe {
         cxx::try_range(body, begin, end, std::ptr::with_exposed_provenance_mut(context))
     };

@@ -1,4 +1,4 @@
-//! Turns the host's program into a keeper before its `main`, when a host has run it for that.
+//! Before `main`, turns this process into a keeper if a host has started it as one.
 
 use crate::link::socket::Socket;
 use rustix::net::sockopt::socket_peercred;
@@ -43,7 +43,7 @@ impl Binary {
         self.base == base_of(unsafe { libc::getauxval(libc::AT_PHDR) } as usize)
     }
 
-    /// The file that it is mapped from. The system adds to the name of one that has gone.
+    /// The file that it is mapped from. Linux appends ` (deleted)` if that has been removed.
     pub(crate) fn path(&self) -> std::io::Result<PathBuf> {
         let (maps, start) = (std::fs::read("/proc/self/maps")?, format!("{:08x}-", self.base));
         let line = maps.split(|byte| *byte == b'\n').find(|it| it.starts_with(start.as_bytes()));
@@ -68,7 +68,7 @@ extern "C" fn on_load() {
     }
     let host = socket_peercred(rustix::stdio::stdin()).map(|peer| peer.pid);
     let Some(host) = host.ok().filter(|host| Some(*host) == rustix::process::getppid()) else {
-        // Its host has gone already, and nobody asked for the program itself.
+        // The host has exited already, and the program's own `main` must not run.
         super::exit(1)
     };
     // SAFETY: `main` has not begun, so no other thread of the program reads the environment.

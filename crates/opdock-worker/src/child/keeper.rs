@@ -13,16 +13,16 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 static CHILD_CHANGED: AtomicI32 = AtomicI32::new(-1);
 
 extern "C" fn on_child(_: libc::c_int) {
-    // SAFETY: a handler may write, and the buffer has eight bytes.
+    // SAFETY: `write` is async-signal-safe, and the buffer has eight bytes.
     unsafe { libc::write(CHILD_CHANGED.load(Relaxed), [1_u64].as_ptr().cast(), 8) };
 }
 
 fn set_handler(signal: libc::c_int, handler: libc::sighandler_t) {
-    // SAFETY: each handler that is passed here is a disposition, or only makes a system call.
+    // SAFETY: callers pass `SIG_DFL`, `SIG_IGN` or `on_child`, which is async-signal-safe.
     unsafe { libc::signal(signal, handler) };
 }
 
-/// Kills a worker, and all that it has started. Those come to us as their parents end.
+/// Kills a worker and its descendants, which become the keeper's children as their parents die.
 fn end(worker: Pid, status: Option<i32>) -> i32 {
     let kill = |child: Pid| {
         _ = process::kill_process(child, Signal::KILL);
@@ -56,7 +56,7 @@ fn fork_worker(files: Vec<OwnedFd>, own: &[i32]) -> Result<Pid> {
         return Err(std::io::Error::other("it could not be given its files"));
     };
     let keeper = process::getpid();
-    // SAFETY: the C library readies itself for a child, and no thread of ours holds a lock.
+    // SAFETY: `fork` leaves the C library usable in the child, and no thread of ours holds a lock.
     match unsafe { libc::fork() } {
         -1 => return Err(std::io::Error::last_os_error()),
         child => {
@@ -66,10 +66,10 @@ fn fork_worker(files: Vec<OwnedFd>, own: &[i32]) -> Result<Pid> {
         }
     }
     set_handler(libc::SIGCHLD, libc::SIG_DFL);
-    // SAFETY: the worker never returns to the frames that own these.
+    // SAFETY: the worker never returns to the frames that own these descriptors.
     own.iter().for_each(|descriptor| unsafe { rustix::io::close(*descriptor) });
     _ = process::set_parent_process_death_signal(Some(Signal::KILL));
-    // In a session of its own, the scheduler would not let it hand its core to the host.
+    // A new group, but no new session: across sessions, a yield would not give the host the core.
     if process::getppid() == Some(keeper) && process::setpgid(None, None).is_ok() {
         set_name(c"opdock-worker");
         _ = super::serve::serve(socket, memory)
@@ -82,7 +82,7 @@ fn fork_worker(files: Vec<OwnedFd>, own: &[i32]) -> Result<Pid> {
 pub(super) fn keep(socket: Socket, host: Pid) -> Result<()> {
     set_name(c"opdock-keeper");
     process::set_child_subreaper(Some(process::getpid()))?;
-    // The host's forks hold its socket too, so that alone would not show its end.
+    // The host's forks inherit its socket, so only a pidfd shows that the host has exited.
     let host = process::pidfd_open(host, PidfdFlags::empty())?;
     let changed = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
     CHILD_CHANGED.store(changed.as_raw_fd(), Relaxed);

@@ -59,7 +59,7 @@ fn tensor_in(
 ) -> Result<Tensor> {
     let memory = memory.ok_or("the worker lacks a tensor's memory")?.clone();
     let data = memory.start().wrapping_add(offset).cast();
-    // SAFETY: the host has placed the tensor within this memory, and leaves it alone meanwhile.
+    // SAFETY: the host put the tensor within this mapping, and does not write it during the call.
     unsafe { Tensor::from_raw_parts(data, &form.shape, strides, form.dtype(), Device::CPU, memory) }
 }
 
@@ -70,7 +70,7 @@ impl Worker {
                 let tensor = tensor_in(self.arena.as_ref(), offset, &form, None)?;
                 if let Some(argument) = written {
                     let margin = tensor.data_ptr().wrapping_byte_add(tensor.byte_len()).cast();
-                    // SAFETY: the host leaves this much room after each copy.
+                    // SAFETY: the host leaves `MARGIN` free bytes after each copy in the arena.
                     unsafe { std::ptr::write(margin, MARGIN_BYTES) };
                     self.margins.push((margin, argument));
                 }
@@ -111,7 +111,7 @@ impl Worker {
     }
 
     fn receive(&mut self, socket: &Socket) -> Result<()> {
-        // Its keeper is about to end it in any case.
+        // A closed socket means that the keeper is about to kill this worker anyway.
         let packet = socket.receive().unwrap_or_else(|| super::exit(0));
         let is_cut = packet.number == wire::FILE && packet.files.is_empty();
         self.files.extend(packet.files);
@@ -172,16 +172,16 @@ impl Worker {
         })
     }
 
-    /// Ends the worker if the call has done it harm.
+    /// Exits if the call returned in a fork, closed the worker's socket, or overran a tensor.
     fn check_health(&mut self, socket: &Socket) {
         if IS_FORK.load(Relaxed) {
-            // SAFETY: ending the process has no preconditions. Its buffers are the worker's.
+            // SAFETY: `_exit` has no preconditions. It skips the buffers that the fork inherited.
             unsafe { libc::_exit(0) }
         } else if rustix::io::fcntl_getfd(&socket.0).is_err() {
             give_up(Trail::CLOSED_DESCRIPTORS, 0);
         }
         for (margin, argument) in self.margins.drain(..) {
-            // SAFETY: it is in the arena, which only a later request replaces.
+            // SAFETY: the margin is in the arena, which only a later request replaces.
             if unsafe { margin.read() } != MARGIN_BYTES {
                 give_up(Trail::OVERRUN, argument);
             }
@@ -211,14 +211,14 @@ pub(super) fn serve(given: OwnedFd, memory: OwnedFd) -> Result<()> {
     extern "C" fn in_fork() {
         IS_FORK.store(true, Relaxed);
     }
-    // If a kernel closes this number and then opens files, those do not get it.
+    // With a high number, files that a kernel opens after closing the socket do not reuse it.
     let socket = rustix::io::fcntl_dupfd_cloexec(&given, 200).unwrap_or(given);
     let mut channel = Channel::new(Mapping::open(&memory, true)?, Socket(socket), Side::Worker);
     drop(memory);
     // SAFETY: the channel's memory is never unmapped, as this process ends inside this function.
     faults::watch(unsafe { &*std::ptr::from_ref(channel.trail()) });
-    // SAFETY: the handler only stores to an atomic, and nothing has used the stream. A worker is
-    // killed in the end, so it may hold back no more than a line.
+    // SAFETY: the handler only stores to an atomic, and nothing has used `stdout` yet. It is
+    // line-buffered because a worker ends by being killed, with no flush.
     unsafe {
         libc::pthread_atfork(None, None, Some(in_fork));
         libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0);

@@ -33,7 +33,7 @@ fn module(call: Call<'_>) -> Result<Module> {
     found.ok_or_else(|| format!("the worker has not loaded {}", path.display()).into())
 }
 
-/// The host cannot look up the globals that the plugin has registered, so they are found here too.
+/// A function of the module, or else a global that a library has registered in this worker.
 fn function(module: &Module, name: &str) -> Result<Function> {
     let global = || registry::find(name).filter(|_| Library::providing(name).is_some());
     module.function(name).or_else(|missing| global().filter(|_| name.contains('.')).ok_or(missing))
@@ -45,7 +45,7 @@ fn function(module: &Module, name: &str) -> Result<Function> {
 pub(crate) static LOAD: Service = Service(|call| {
     let (path, options) = (call.arg::<PathBuf>(0)?, LoadOptions::from_value(&call.arg(1)?)?);
     set_doing(&format!("while loading {}", path.file_name().unwrap_or_default().display()));
-    // SAFETY: the host has vouched for the library.
+    // SAFETY: the caller of the unsafe `Pool::load` trusts this library's code to be sound.
     let (library, module) = unsafe { options.for_plugin(false).load_library(&path) }?;
     let describe = |path: &Path, file: &LoadedFile| Ok(Value::from((path, file.sha256()?)));
     let supports = library.supports().iter();
@@ -73,7 +73,7 @@ pub(crate) static FUNCTION: Service = Service(|call| {
     let (function, doing) = (function(&module(call)?, &name)?, format!("in `{name}`"));
     let named = Function::variadic(move |call| {
         set_doing(&doing);
-        // SAFETY: the arguments are only passed on.
+        // SAFETY: this closure holds nothing that it took from the arguments.
         unsafe { call.forward(&function) }
     });
     Ok(named.into())
@@ -85,7 +85,7 @@ pub(crate) static HOOKED: Service = Service(|call| {
     let (before, after) = (call.arg::<Option<Function>>(0)?, call.arg::<Option<Function>>(2)?);
     let kernel: Function = call.arg(1)?;
     let hooked = Function::variadic(move |call| {
-        // SAFETY: the arguments are only passed on.
+        // SAFETY: this closure holds nothing that it took from the arguments.
         let run = |function: &Function| unsafe { call.forward(function) };
         before.as_ref().map(run).transpose()?;
         let answer = run(&kernel)?;

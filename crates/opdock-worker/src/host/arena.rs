@@ -1,5 +1,5 @@
-//! The shared memory that holds copies of one call's tensors. The worker can reach nothing else of
-//! the host's to write, and what it writes here counts only once it has answered.
+//! The shared memory that holds copies of one call's tensors. The worker can write no other tensor
+//! of the host's, and the host copies results out only after a successful answer.
 
 use super::request::{Copied, Role};
 use crate::link::mapping::Mapping;
@@ -14,7 +14,7 @@ const SMALL_CALLS: u32 = 256;
 
 pub(super) struct Arena {
     memory: Mapping,
-    /// Private, and laid out alike. It holds each `mut` tensor as it was before the call.
+    /// Private memory with the same offsets, for each `mut` tensor as it was before the call.
     earlier: Mapping,
     small_calls: u32,
     /// The plugin has held on to a tensor in it, which a later call must not overwrite.
@@ -31,7 +31,7 @@ fn packed(start: *mut u8, copied: &Copied<'_>) -> DLTensor {
 }
 
 impl Arena {
-    /// Memory is taken only as it is used, so there is room to spare.
+    /// Allocates a quarter more than `bytes`, which is free, as untouched pages use no memory.
     pub(super) fn new(bytes: usize) -> Result<(Self, OwnedFd)> {
         let (memory, file) = Mapping::create(bytes.saturating_add(bytes / 4).max(SMALLEST), true)?;
         let earlier = Mapping::private(memory.len())?;
@@ -39,7 +39,7 @@ impl Arena {
         Ok((Self { memory, earlier, small_calls: 0, is_kept: false }, file))
     }
 
-    /// Whether a call that needs so many bytes should use it.
+    /// Whether to reuse it for a call that needs `bytes`, instead of making a new arena.
     #[inline]
     pub(super) fn suits(&mut self, bytes: usize) -> bool {
         let len = self.memory.len();
@@ -47,7 +47,7 @@ impl Arena {
         bytes <= len && self.small_calls < SMALL_CALLS && !self.is_kept
     }
 
-    /// Gives `use_both` a tensor's place in the shared memory, and that in the private one.
+    /// Gives `use_both` views of a tensor's copy in the shared memory and in the private one.
     #[inline]
     fn with_places<R>(
         &self,
@@ -88,15 +88,15 @@ impl Arena {
     }
 
     /// # Safety
-    /// The caller lets the tensor be written, if its role is one that is.
+    /// If the tensor's role is `Mut` or `Output`, the caller may write it.
     #[inline]
     pub(super) unsafe fn copy_back(&self, copied: &Copied<'_>) -> Result<()> {
-        // SAFETY: this function's contract is the same, and the arena is apart from the tensor.
+        // SAFETY: the caller may write a `Mut` or `Output` tensor, which is outside the arena.
         self.with_places(copied, |after, before| unsafe {
             match copied.role {
                 Role::Input | Role::Scratch => Ok(()),
                 Role::Output => copied.tensor.copy_bits_from(after),
-                // Other threads may be writing its other elements.
+                // Only changed elements go back, as other threads may be writing the rest.
                 Role::Mut => TensorViewMut::from_ref(copied.tensor)?.write_changes(before, after),
             }
         })

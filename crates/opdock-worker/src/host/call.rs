@@ -14,9 +14,9 @@ pub(super) struct Callee<'a> {
     pub(super) subject: &'a str,
     pub(super) role_of: &'a dyn Fn(usize) -> Role,
     pub(super) name_of: &'a dyn Fn(usize) -> String,
-    /// Whether it is a plain function, of which no schema says what it writes.
+    /// Whether it is a function and no op's kernel, so that no schema says what it writes.
     pub(super) is_plain: bool,
-    /// Whether its caller will take a result. If not, the call fails after all.
+    /// Whether the op will accept a result. If not, no tensor is copied back, and the op fails.
     pub(super) accepts: &'a dyn Fn(&Value) -> bool,
 }
 
@@ -42,7 +42,7 @@ impl Callee<'_> {
             } else if self.is_plain {
                 self.check_writes(&request.copies, arena)?;
             }
-            // SAFETY: this function's contract is the same.
+            // SAFETY: the caller may write each argument whose role is not `Input`.
             request.copies.iter().try_for_each(|copied| unsafe { arena.copy_back(copied) })
         };
         let mut lease = pool.lease_for(&request.remotes)?;
@@ -56,7 +56,7 @@ impl Callee<'_> {
         })
     }
 
-    /// Refuses a write that would be lost, or that the function's other arguments did not show.
+    /// Fails if the function wrote a read-only argument, or one that overlaps another argument.
     fn check_writes(&self, copies: &[Copied<'_>], arena: &Arena) -> Result<()> {
         for input in copies.iter().filter(|it| it.role == Role::Input) {
             let name = || (self.name_of)(input.argument);

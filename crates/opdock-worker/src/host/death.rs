@@ -8,7 +8,7 @@ use std::time::Duration;
 pub(super) enum Failure {
     /// An ordinary error, after which the worker goes on.
     Raised(Error),
-    /// The worker must be ended, if it has not.
+    /// The worker must be killed, unless it has died already.
     Fatal(Cause),
 }
 
@@ -19,7 +19,7 @@ impl From<Error> for Failure {
 }
 
 pub(super) enum Cause {
-    /// The keeper has its status.
+    /// The worker has exited or stopped, and its keeper has the wait status.
     Ended,
     Hung(Duration),
     Interrupted,
@@ -29,13 +29,13 @@ pub(super) enum Cause {
 
 pub(super) struct Death {
     cause: Cause,
-    /// As from `wait`, unless the keeper has gone too.
+    /// The worker's wait status, or `None` if the keeper has died too.
     status: Option<i32>,
-    /// The worker's own account.
+    /// The `Trail::cause` that the worker recorded before it died.
     claim: u32,
     argument: usize,
     doing: String,
-    /// It had ended before the request, so none of that has run.
+    /// The worker died before it took the request, so the request can be retried.
     pub(super) is_innocent: bool,
 }
 

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-/// How often a thread that waits asks, if no signal wakes it.
+/// How often a waiting thread checks for Ctrl-C, if no signal wakes it sooner.
 pub(super) const TICK: Duration = Duration::from_millis(100);
 
 static CHECK: OnceLock<fn() -> bool> = OnceLock::new();
@@ -14,12 +14,12 @@ thread_local! {
     static IS_CHECKING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Has waits ask `check` whether to give up, and not `TVMFFIEnvCheckSignals`.
+/// Makes waits for a worker call `check` in place of `TVMFFIEnvCheckSignals`. True ends the wait.
 pub fn on_wait(check: fn() -> bool) {
     _ = CHECK.set(check);
 }
 
-/// This runs Python's handlers. Only its main thread has any, and asking takes the GIL.
+/// Runs Python's signal handlers. That takes the GIL, and only the main thread has any to run.
 pub(super) fn is_interrupted() -> bool {
     if rustix::thread::gettid() != rustix::process::getpid() {
         return false;
@@ -32,7 +32,7 @@ pub(super) fn is_interrupted() -> bool {
     is_interrupted
 }
 
-/// Whether this thread is in such a handler, and so may be holding a worker further up its stack.
+/// Whether this thread is inside `is_interrupted`, and so may hold a worker further up its stack.
 pub(super) fn is_in_handler() -> bool {
     IS_CHECKING.get()
 }

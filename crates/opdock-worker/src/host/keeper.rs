@@ -13,7 +13,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-/// How long a keeper may take over a worker's end, which may be held up by a core dump.
+/// How long to wait for a keeper to report a worker's exit, which a core dump may delay.
 const PATIENCE: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 
 pub(super) struct Keeper {
@@ -32,7 +32,7 @@ fn preload(binary: &Binary) -> Result<(OsString, Option<File>)> {
         "opdock's own library has been replaced since it was loaded, from {}: restart the program",
         path.display()
     );
-    // The variable is a list, with no way to quote.
+    // `LD_PRELOAD` cannot quote a space, `:` or `$`, so such a folder is named through `/proc`.
     let is_plain = !path.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte));
     let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), is_plain) else {
         return Ok((path.into(), None));
@@ -58,7 +58,7 @@ impl Keeper {
         let program =
             File::options().read(true).custom_flags(libc::O_PATH).open("/proc/self/exe")?;
         let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
-        // In a group of its own, it is spared the terminal's signals, and outlives a kill of ours.
+        // In its own process group, it gets neither Ctrl-C nor a kill of the host's group.
         command.arg0("opdock-worker").arg("--opdock-worker").stdin(theirs).process_group(0);
         command.env(entry::MARK, &binary.mark);
         let (inherited, mut folder) = (std::env::var_os("LD_PRELOAD"), None);
@@ -95,7 +95,7 @@ impl Keeper {
 impl Drop for Keeper {
     fn drop(&mut self) {
         _ = rustix::net::shutdown(&self.socket.0, rustix::net::Shutdown::Write);
-        // It hangs up as it exits, after the status of any worker.
+        // The keeper closes its socket as it exits, and may first send a worker's status.
         if !(0..2).any(|_| self.has_word() && self.socket.receive().is_none()) {
             _ = self.process.kill();
         }

@@ -79,7 +79,7 @@ impl<'a> Lease<'a> {
         }
     }
 
-    /// Has the worker let go of what the host has dropped. That runs the teardown of a state.
+    /// Has the worker free the values that the host has dropped, which runs a state's teardown.
     #[cold]
     fn forget_dropped(&mut self) {
         let patience = Patience { is_interruptible: false, ..self.pool.patience() };
@@ -99,7 +99,7 @@ impl<'a> Lease<'a> {
     }
 }
 
-/// The slot's next call starts another worker.
+/// Kills the slot's worker, and keeps its keeper to start the next one.
 fn end(pool: &Pool, slot: &mut Slot, cause: Cause) -> Option<Death> {
     let death;
     (death, slot.keeper) = slot.worker.take()?.end(cause);
@@ -133,7 +133,7 @@ impl Session<'_> {
         self.worker.stateful.extend(remote.is_stateful().then_some(remote.id));
     }
 
-    /// Has the worker make a value, unless it has it.
+    /// Has the worker create a remote value, unless it holds that value already.
     #[inline]
     pub(super) fn provide(&mut self, remote: &Arc<Remote>) -> Result<(), Failure> {
         let is_there = match remote.origin {
@@ -175,7 +175,7 @@ impl Session<'_> {
         self.send_then(request, |_, _| Ok(()))
     }
 
-    /// Sends a request. If all of the answer is sound, `commit` then gets the arena and the result.
+    /// Sends a request. If the whole answer is valid, `commit` then gets the arena and the result.
     #[inline]
     pub(super) fn send_then(
         &mut self,

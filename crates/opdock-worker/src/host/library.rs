@@ -52,7 +52,7 @@ impl Preparation {
             let copy = Some(file.copy().as_fd());
             session.worker.tell(&Request::Substitute { path }, copy, session.patience)?;
         }
-        // The system's loader would find the new files, unless it has those libraries already.
+        // Changed support libraries load first, or the system's loader would find the new files.
         for support in changed.into_iter().rev().filter(|at| *at > 0) {
             serve(
                 pool,
@@ -87,7 +87,8 @@ pub struct IsolatedLibrary {
 }
 
 impl Pool {
-    /// Loads a library into each worker. No call may have been made yet.
+    /// Loads a library into each worker. No call may have been made yet. Fails with the loader's
+    /// error, with a `RuntimeError` if the worker crashes, and with a `TimeoutError` if it hangs.
     ///
     /// # Safety
     /// This runs the library's code, with all the rights of this process.
@@ -107,7 +108,8 @@ impl Pool {
 }
 
 impl IsolatedLibrary {
-    /// One of its functions, with that one's documentation and metadata.
+    /// One of its functions, with that one's documentation and metadata. Fails with an
+    /// `AttributeError` if it has none of this name.
     pub fn function(&self, name: &str) -> Result<(Function, Option<String>, Option<String>)> {
         let args = vec![self.path.as_path().into(), name.into()];
         let (doc, metadata) =

@@ -36,7 +36,7 @@ impl Argument {
         }
     }
 
-    /// Planning cannot check this, as only the workers know the type.
+    /// Checks an object's type key. Planning cannot, as the type is registered only in the workers.
     fn check_type(&self, value: &Value) -> Result<()> {
         let Some(wanted) = &self.type_key else { return Ok(()) };
         let items = value.items();
@@ -53,7 +53,7 @@ impl Argument {
     }
 }
 
-/// The arguments of an op's kernels, in order.
+/// An op's kernel arguments, in order. Fails with a `ValueError` if `args` misnames or omits one.
 pub fn kernel_arguments<F>(declared: &Declaration<F>) -> Result<Vec<Argument>> {
     let schema = &declared.schema;
     let describe = |arg: KernelArg| {
@@ -75,12 +75,12 @@ struct Kernel {
     remote: Arc<Remote>,
     op_name: Arc<str>,
     arguments: Arc<[Argument]>,
-    /// For each size that the data decides, its name's position, and the output that has its bound.
+    /// For each size that the data decides: its slot, and its output's position and type.
     bounds: Vec<(usize, usize, TensorType)>,
 }
 
 impl Kernel {
-    /// The op checks this too, but only once the written tensors would have been brought back.
+    /// Whether the returned sizes are within their limits. The op checks only after the copy back.
     fn are_within_bounds(&self, answer: &Value, args: &[Value]) -> bool {
         let is_within = |(size, (slot, at, output)): (&Value, &(usize, usize, TensorType))| {
             let mut axes = args[*at]
@@ -121,7 +121,7 @@ impl Callable for Kernel {
         ensure!(given == wanted, TypeError, "expected {wanted} arguments, got {given}");
         for (at, (argument, value)) in self.arguments.iter().zip(call.iter()).enumerate() {
             argument.check_type(value)?;
-            // An op's description hands out its kernels, so the caller need not be the op.
+            // An op's description hands out its kernels, so the op's checks may not have run.
             let is_allowed = argument.role == Role::Input
                 || call.may_write(at)
                 || value.tensors().next().is_none();
@@ -145,7 +145,7 @@ impl Callable for Kernel {
             is_plain: false,
             accepts: &accepts,
         };
-        // SAFETY: the loop above has found that the caller lets each such tensor be written.
+        // SAFETY: the loop above checked `may_write` for each argument with tensors to be written.
         unsafe { callee.call(&call) }
     }
 }
@@ -171,6 +171,7 @@ fn set_up(declared: &Declaration<Function>, setup: Function) -> Result<Function>
 
 /// Turns a declaration of workers' functions into one for an op. A kernel and its hooks become one
 /// request, which succeeds or fails whole. `wrap` may put another worker's function around that.
+/// Fails with a `RuntimeError` if a function is not a worker's, or as [`kernel_arguments`] does.
 pub fn isolate(
     plugin: &str,
     mut declared: Declaration<Function>,

@@ -68,7 +68,7 @@ impl PartialEq for Pool {
     }
 }
 
-/// Has each idle worker let go of what has been dropped.
+/// Has each idle worker free the values and the shared memory that the host has dropped.
 pub(super) fn tidy_all() {
     DROPS.fetch_add(1, Relaxed);
     POOLS.load().iter().filter_map(Weak::upgrade).for_each(|pool| drop(Pool(pool).idle()));
@@ -79,7 +79,8 @@ fn new_slots(size: usize) -> *mut (u64, Slots) {
 }
 
 impl Pool {
-    /// A pool of at most `size` workers, each of which may allocate `memory_limit` bytes.
+    /// A pool of at most `size` workers, each of which may allocate `memory_limit` bytes. Fails
+    /// with a `ValueError` if `size` is not in `1..=1024`, or if the timeout or the limit is zero.
     pub fn new(size: usize, timeout: Duration, memory_limit: Option<u64>) -> Result<Self> {
         let is_valid = (1..=MAX_WORKERS).contains(&size);
         ensure!(
@@ -115,7 +116,7 @@ impl Pool {
         self.0.timeout_nanos.store(timeout.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
     }
 
-    /// How many calls have ended with their worker.
+    /// How many calls have failed because their worker died or was killed.
     pub fn deaths(&self) -> u64 {
         self.0.deaths.load(Relaxed)
     }
@@ -140,12 +141,13 @@ impl Pool {
         drop(self.idle());
     }
 
-    /// The function that a service makes of `args`, in whichever worker needs it.
+    /// A handle to the function that `service` returns for `args`. Each worker makes its own.
     pub fn function(&self, service: &'static Service, args: Vec<Value>) -> Function {
         Remote::new(self, Origin::Served { service, args }).into_function()
     }
 
     /// Runs a service now, and in each later worker as it starts. No call may have been made yet.
+    /// Fails with the service's error, or if the worker cannot start, crashes or hangs.
     pub fn prepare(&self, service: &'static Service, args: Vec<Value>) -> Result<Value> {
         let preparation = Preparation::Service(service, args);
         let result = self.run_once(&preparation)?;
@@ -204,7 +206,7 @@ impl Pool {
         DROPS.load(Relaxed)
     }
 
-    /// Idle workers hear of a drop at once if it is urgent, and otherwise after their next call.
+    /// Counts a dropped remote value. Idle workers free it now if urgent, or after their next call.
     pub(super) fn note_drop(&self, is_urgent: bool) {
         DROPS.fetch_add(1, Relaxed);
         drop(is_urgent.then(|| self.idle()));
@@ -229,7 +231,7 @@ impl Pool {
         slots.take(needed).map(|taken| Lease::new(self, slots, taken))
     }
 
-    /// Dropping these tidies their workers.
+    /// Leases every idle slot. Dropping a lease frees dropped values, or ends a retired worker.
     fn idle(&self) -> Vec<Lease<'_>> {
         let slots = self.slots();
         slots.take_idle().into_iter().map(|taken| Lease::new(self, slots, taken)).collect()
@@ -247,7 +249,7 @@ impl Pool {
                 "its objects live in different workers: make them on one thread, or allow one worker"
             );
             let lease = self.lease(home)?;
-            // Another thread may have given a state its first call meanwhile.
+            // Another thread may have tied a state to another slot meanwhile, by using it first.
             if remotes.iter().all(|remote| remote.settle(lease.at)) {
                 return Ok(lease);
             }
@@ -274,7 +276,7 @@ impl Pool {
         }
     }
 
-    /// Runs an op's set-up now, so that a failure is its caller's.
+    /// Runs an op's set-up now instead of at the state's first call, so its error is returned here.
     pub(super) fn set_up(&self, state: &Arc<Remote>) -> Result<()> {
         let recipe = state.recipe()?;
         let mut lease = self.lease_for(&recipe.remotes)?;

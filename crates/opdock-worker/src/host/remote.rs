@@ -26,7 +26,7 @@ pub(super) enum Origin {
     Returned { worker: u64, type_keys: Vec<String> },
 }
 
-/// The home of a state that has had no call, and so is like a new one in any worker.
+/// The `home` of a state that no call has used yet, and that any worker may still set up.
 const UNSETTLED: usize = usize::MAX;
 
 struct Handle(Arc<Remote>);
@@ -105,7 +105,7 @@ impl Drop for Remote {
     }
 }
 
-/// Nothing says which tensors a bare function writes, so it may write all that its caller allows.
+/// No schema says what a plain function writes, so it may write all that the caller allows.
 impl Callable for Handle {
     fn call(&self, call: Call<'_>) -> Result<Value> {
         let is_fixed = |(item, tensor): (&Value, &opdock_core::TensorRef)| {
@@ -124,7 +124,7 @@ impl Callable for Handle {
             is_plain: true,
             accepts: &|_| true,
         };
-        // SAFETY: only what the caller lets be written has such a role.
+        // SAFETY: `role_of` gives `Mut` only where `call.may_write` holds, and otherwise `Input`.
         unsafe { callee.call(&call) }
     }
 }

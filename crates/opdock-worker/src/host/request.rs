@@ -1,4 +1,4 @@
-//! A call as a message, with all that a worker must have before it gets that.
+//! A request's bytes, with the tensors and remote values that the worker needs before it.
 
 use super::pool::Pool;
 use super::remote::Remote;

@@ -57,15 +57,14 @@ impl Drop for Segment {
 /// of it, gets it without another copy. Workers cannot write to that memory.
 ///
 /// It holds one descriptor. A forked child shares the memory, and so sees each later write to it.
-///
-/// # Errors
-/// If the tensor is on a device, or the memory or the descriptor cannot be had.
+/// Fails with a `ValueError` if the tensor is not on the CPU, and with a `MemoryError` or an
+/// `OSError` if the memory or the descriptor cannot be had.
 pub fn share(tensor: &TensorRef) -> Result<Tensor> {
     share_all([tensor]).map(|mut shared| shared.remove(0))
 }
 
 /// Like [`share`], for many tensors, such as a model's weights. They hold one descriptor, and their
-/// memory is freed when the last of them is dropped.
+/// memory is freed when the last of them is dropped. Fails as [`share`] does.
 pub fn share_all<'a>(tensors: impl IntoIterator<Item = &'a TensorRef>) -> Result<Vec<Tensor>> {
     let (mut placed, mut end) = (Vec::new(), 0_usize);
     for tensor in tensors {

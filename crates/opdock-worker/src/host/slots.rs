@@ -13,7 +13,7 @@ pub(super) struct Slot {
     pub(super) worker: Option<Worker>,
     /// The keeper of a worker that has ended.
     pub(super) keeper: Option<Keeper>,
-    /// How many values had been dropped when its worker last forgot those.
+    /// The value of `Pool::drops` when its worker last freed the dropped values.
     pub(super) drops_seen: u64,
     /// Its processes have been ended since the pool was retired.
     pub(super) has_rested: bool,

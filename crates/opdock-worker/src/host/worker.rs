@@ -1,4 +1,4 @@
-//! A host's hold on one worker.
+//! The host's connection to one worker.
 
 use super::arena::Arena;
 use super::death::{Cause, Death, Failure};
@@ -31,14 +31,14 @@ pub(super) struct Worker {
     requests: u32,
     answer: Vec<u8>,
     pub(super) arena: Option<Arena>,
-    /// What it keeps for us under each id, until the last reference here has gone.
+    /// The values and segments that the worker holds, by id. It frees each once the `Weak` is dead.
     pub(super) known: foldhash::HashMap<u64, Weak<dyn Any + Send + Sync>>,
     /// The ids of the states and objects among those, which a new worker would not have.
     pub(super) stateful: Vec<u64>,
 }
 
 impl Worker {
-    /// A keeper that has lost its worker starts the next one much faster than a new keeper would.
+    /// Starts a worker. Reusing a dead worker's `keeper` is much faster than starting a new one.
     pub(super) fn start(keeper: Option<Keeper>) -> Result<Self> {
         let (memory, file) = Mapping::create(Channel::BYTES, true)?;
         memory.hide_from_forks()?;
@@ -92,7 +92,7 @@ impl Worker {
         patience: Patience,
     ) -> Result<(), Failure> {
         match file.map(|file| self.channel.socket.send(FILE, &[file])) {
-            // The exchange will show that it has ended.
+            // A closed socket means that the worker has died, which `exchange` reports below.
             None | Some(Ok(()) | Err(Errno::PIPE | Errno::CONNRESET)) => {}
             Some(Err(error)) => return Err(os_error(error).into()),
         }

@@ -16,10 +16,10 @@ const PIECE: usize = 60 << 10;
 const MORE: u32 = 1 << 31;
 /// The nanoseconds for which a side polls before it sleeps. Waking a core can take 50,000.
 const POLL_TIME: u64 = 250_000;
-/// The first of those, in which it does not offer its core to other threads.
+/// The first nanoseconds of polling, in which a side spins without yielding its core.
 const SPIN_TIME: u64 = 2_000;
-/// A busy thread that takes the offer keeps the core for milliseconds, though it would give way to
-/// one that wakes. So after a message has waited this long, none is made for many times as long.
+/// Yielding to a busy thread loses the core for milliseconds, while a sleeper would preempt it. So
+/// after a yield delays a message this long, yields pause for `PAUSE_FACTOR` times the delay.
 const LATE: u64 = 500_000;
 const PAUSE_FACTOR: u64 = 30;
 
@@ -31,14 +31,14 @@ fn now() -> u64 {
 
 #[repr(C, align(64))]
 struct Mailbox {
-    /// How many pieces have been put here. A short one shares this cache line.
+    /// How many pieces have been put here. A short piece shares this cache line.
     count: AtomicU32,
     len: AtomicU32,
     posted_at: AtomicU64,
     body: UnsafeCell<[u8; PIECE]>,
 }
 
-/// What a side says of itself. It seldom changes, so the other has it in its cache.
+/// Whether a side is asleep, and its core. These seldom change, so the other side has them cached.
 #[repr(C, align(64))]
 struct Presence {
     is_asleep: AtomicU32,
@@ -63,7 +63,7 @@ impl Trail {
     pub(crate) const CLOSED_DESCRIPTORS: u32 = 2;
     pub(crate) const OVERRUN: u32 = 3;
 
-    /// The text finishes "it crashed, ...".
+    /// Records what the worker is doing, for the end of the error message if it dies.
     #[inline]
     pub(crate) fn set_doing(&self, text: &str) {
         self.doing.iter().zip(text.bytes()).for_each(|(place, byte)| place.store(byte, Relaxed));
@@ -135,7 +135,7 @@ impl Channel {
         self.shared().mailboxes[1 - self.ours].count.load(Acquire) == self.received.wrapping_add(1)
     }
 
-    /// Returns the core that this thread is on.
+    /// Publishes the core that this thread is on, and returns it.
     #[inline]
     fn show_core(&self) -> u32 {
         let (core, shown) = (rustix::thread::sched_getcpu() as u32, &self.presence(self.ours).core);
@@ -160,7 +160,7 @@ impl Channel {
         mailbox.posted_at.store(self.posted_at, Relaxed);
         mailbox.count.store(self.sent, SeqCst);
         if self.presence(1 - self.ours).is_asleep.load(SeqCst) != 0 {
-            // If this fails, that side has enough to wake it already, or has gone.
+            // This fails only if that side's socket is full of wake-ups already, or is closed.
             _ = self.socket.send(0, &[]);
         }
     }

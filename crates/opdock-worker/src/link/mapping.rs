@@ -7,7 +7,7 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 use std::os::fd::OwnedFd;
 
-/// The addresses on each side that lead nowhere, so that a long overrun ends in a fault.
+/// The inaccessible bytes on each side of a mapping, so that a long overrun faults.
 const GUARD: usize = 64 << 10;
 
 pub(crate) struct Mapping {
@@ -45,7 +45,7 @@ impl Mapping {
         create().context(|| format!("cannot make {len} bytes of shared memory"))
     }
 
-    /// Addresses that lead nowhere yet.
+    /// Reserves inaccessible addresses for a mapping and its guards.
     fn reserve(len: usize) -> Result<Self> {
         let (anywhere, none) = (std::ptr::null_mut(), ProtFlags::empty());
         // SAFETY: the system chooses free addresses.

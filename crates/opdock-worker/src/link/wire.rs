@@ -27,7 +27,7 @@ pub(crate) const FILE: i32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// The tokens are a function and its arguments. A bit marks each that it may write.
+    /// The tokens are a function and its arguments. `writable` has a bit for each argument.
     Call {
         writable: u64,
         threads: usize,
@@ -36,7 +36,7 @@ pub(crate) enum Request {
     Make {
         id: u64,
     },
-    /// Maps the next file from the socket: as the arena, or else to be read under this id.
+    /// Maps the next file from the socket: read-only as the segment `id`, or else as the arena.
     Map {
         id: Option<u64>,
     },
@@ -195,7 +195,7 @@ pub(crate) fn put_value<'a>(
     put(bytes, &token)
 }
 
-/// Reads all the values in `bytes` into `values`. `other` reads the tokens of one direction.
+/// Reads all the values in `bytes` into `values`. `other` reads tokens that only one side sends.
 pub(crate) fn take_values<'a>(
     mut bytes: &'a [u8],
     values: &mut Vec<Value>,

@@ -40,7 +40,7 @@ pub(crate) fn fill(tensor: Array, value: f64) -> Result<Array> {
 pub(crate) fn zero_(tensor: Array) -> Result<Array> {
     let (dtype, device) = (tensor.dtype(), tensor.device());
     if !device.is_cpu() {
-        // Nothing comes from main memory, so a graph can capture this.
+        // The zeros are made on the device, with no upload, so that a CUDA graph can capture this.
         let (backend, whole) = (backend(device)?, tensor.clone());
         // SAFETY: the extension asks for this write, and the zeros are new.
         backend.copy(&*backend.queued_zeros(dtype, tensor.shape())?, &mut unsafe {

@@ -119,7 +119,7 @@ pub(super) fn write<T: Wide>(
             DType::U16 => each!(int u16),
             DType::U32 => each!(int u32),
             DType::U64 => each!(int u64),
-            // PyTorch rounds twice too.
+            // PyTorch also rounds to `f32` first.
             DType::F16 => each!(|it: T| f16::from_f32(it.to_f32())),
             DType::BF16 => each!(|it: T| bf16::from_f32(it.to_f32())),
             DType::F32 => each!(T::to_f32),
@@ -130,7 +130,7 @@ pub(super) fn write<T: Wide>(
     })
 }
 
-/// Fails if one number, unlike the elements of a cast, is beyond a dtype's range.
+/// Fails if a scalar is beyond a dtype's range. PyTorch checks scalars, but lets casts wrap.
 pub(crate) fn check_fits(value: f64, dtype: DType) -> Result<()> {
     let held = read::<f64>(&write([value], dtype, &[], Device::CPU)?)?[0];
     let fits = if is_float(dtype) {

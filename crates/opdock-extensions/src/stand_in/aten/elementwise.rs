@@ -92,7 +92,7 @@ impl<'a> Pair<'a> {
 /// `a + factor * b`.
 pub(crate) fn add(a: &Array, b: &Array, factor: f64) -> Result<Array> {
     let pair = Pair::new(a, b)?;
-    // The factor is a float in C, even where it is whole.
+    // The C function takes the factor as a `double`, which PyTorch refuses for integers.
     ensure!(is_float(pair.dtype), TypeError, "a float cannot be the factor for {}", pair.dtype);
     pair.map(pair.dtype, |a: f64, b| a + factor * b)
 }
@@ -101,7 +101,7 @@ pub(super) fn mul(a: Array, b: Array) -> Result<Array> {
     Pair::new(&a, &b)?.arithmetic(i128::wrapping_mul, |a, b| a * b)
 }
 
-/// What is left has the sign of the divisor, as in Python.
+/// The remainder with the sign of the divisor, as in Python.
 fn floored_rest<T: Wide + std::ops::Rem<Output = T> + std::ops::Add<Output = T>>(a: T, b: T) -> T {
     let (rest, zero) = (a % b, T::of_int(0));
     if rest != zero && (rest < zero) != (b < zero) { rest + b } else { rest }

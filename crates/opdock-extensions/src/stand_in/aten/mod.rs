@@ -141,7 +141,7 @@ pub fn has_operator(name: &str) -> bool {
 /// The stack holds the operator's arguments, which are given up, and has room for its results.
 pub(crate) unsafe fn call(name: &str, overload: &str, stack: *mut u64) -> Result<()> {
     let name = if overload.is_empty() { name } else { &[name, ".", overload].concat() };
-    // SAFETY: this function's contract is the same.
+    // SAFETY: the caller's stack has this operator's arguments, and room for its results.
     let outcome = name.strip_prefix("aten::").and_then(|it| unsafe { run(it, stack) });
     let missing = || match name.starts_with("aten::") {
         true => {

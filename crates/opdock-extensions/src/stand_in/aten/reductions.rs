@@ -10,7 +10,7 @@ use opdock_core::{DType, Result, ensure, error};
 /// A tensor as a matrix, with a row for each position of the axes that are not among `axes`.
 pub(super) struct Lanes<T> {
     pub(super) rows: Array2<T>,
-    /// That of a result with one element for each row.
+    /// The shape of a result with one element for each row.
     pub(super) shape: Shape,
 }
 

@@ -11,7 +11,7 @@ pub(super) trait Argument: Sized {
     /// Frees all that it takes, even if it fails.
     ///
     /// # Safety
-    /// `next` gives values of this type's, which are not used again.
+    /// `next` gives raw stack values of this type, which are not used again.
     unsafe fn take(next: &mut dyn FnMut() -> u64) -> Result<Self>;
 }
 
@@ -57,7 +57,7 @@ arguments! {
 
 impl Argument for Options {
     unsafe fn take(next: &mut dyn FnMut() -> u64) -> Result<Self> {
-        // SAFETY: every operator has these four in this order.
+        // SAFETY: a schema has an optional dtype, layout, device and `pin_memory`, in this order.
         let (dtype, layout, device, is_pinned) = unsafe {
             (
                 Argument::take(next),

@@ -22,7 +22,7 @@ pub(super) fn part(
     tensor.restrided(&shape, &strides, offset)
 }
 
-/// The axes in this order. Any that is left out has one position.
+/// A view with the axes in this order. Any axis that is left out must have size 1.
 pub(super) fn with_axes(tensor: &Array, axes: impl Iterator<Item = usize>) -> Result<Array> {
     let (shape, strides) = tensor.layout();
     let (shape, strides): (Shape, Strides) = axes.map(|axis| (shape[axis], strides[axis])).unzip();
@@ -183,7 +183,7 @@ fn solved(tensor: &Array, sizes: &[i64]) -> Result<Shape> {
     })
 }
 
-/// `None` if no strides can say it.
+/// A view of this shape, or `None` if that would need a copy.
 fn viewed(tensor: &Array, shape: &[usize]) -> Option<Result<Array>> {
     let strides = match tensor.is_contiguous() {
         true => packed(shape),
