@@ -52,7 +52,7 @@ const FIXED: [(&str, u8, u8); 12] = [
 impl DLDataType {
     const VOID: Self = Self { code: HANDLE, bits: 0, lanes: 0 };
 
-    /// The type of this name. `custom` gives the code of a `custom[name]`.
+    /// The type of this name. `custom` looks up the code of a type that is written `custom[name]`.
     pub fn parse(text: &str, custom: impl FnOnce(&str) -> Option<u8>) -> Option<Self> {
         if text.is_empty() || text == "void" {
             return Some(Self::VOID);
@@ -82,7 +82,7 @@ impl DLDataType {
         Some(Self { code, bits, lanes })
     }
 
-    /// Writes its name. `custom` gives the name of a code that a program has defined.
+    /// Writes its name. `custom` gives the name of a custom type's code. Fails if `f` does.
     pub fn write(
         self,
         f: &mut fmt::Formatter<'_>,
@@ -123,7 +123,7 @@ impl DLDataType {
         (self.bits as usize * self.lanes as usize).div_ceil(8)
     }
 
-    /// Whether an element is one whole number of 1, 2, 4 or 8 bytes.
+    /// Whether an element is a single integer, signed or not, of 1, 2, 4 or 8 bytes.
     pub const fn is_integer(self) -> bool {
         matches!(self, Self { code: INT | UINT, bits: 8 | 16 | 32 | 64, lanes: 1 })
     }

@@ -130,7 +130,7 @@ macro_rules! table {
             /// `find` returns null or the function of that name.
             pub unsafe fn resolve(mut find: impl FnMut(&str) -> *mut c_void) -> Self {
                 Self {$(
-                    // SAFETY: the caller's promise, and null is `None`.
+                    // SAFETY: `find` gives null, which is `None`, or this very function.
                     $name: unsafe {
                         core::mem::transmute::<
                             *mut c_void,

@@ -87,7 +87,7 @@ impl TVMFFIByteArray {
     /// `data` is null, or points to `size` bytes that stay unchanged for `'a`.
     #[inline]
     pub unsafe fn as_slice<'a>(&self) -> &'a [u8] {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `size` bytes at `data` unchanged for `'a`, or `data` is null.
         unsafe { slice_or_empty(self.data, self.size) }
     }
 }
@@ -98,7 +98,7 @@ impl TVMFFIByteArray {
 /// `data` is null, or points to `len` items that stay unchanged for `'a`.
 #[inline]
 pub unsafe fn slice_or_empty<'a, T>(data: *const T, len: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
+    // SAFETY: `data` is not null, so the caller keeps `len` items there unchanged for `'a`.
     if data.is_null() { &[] } else { unsafe { core::slice::from_raw_parts(data, len) } }
 }
 
@@ -234,7 +234,7 @@ pub struct TVMParallelGroupEnv {
 pub type FTVMParallelLambda =
     unsafe extern "C" fn(task: c_int, group: *mut TVMParallelGroupEnv, data: *mut c_void) -> c_int;
 
-/// Does the indices `begin..end` of a loop. It gives 0, or raises an error and gives -1.
+/// Runs the indices `begin..end` of a loop. It returns 0, or raises an error and returns -1.
 pub type OpdockLoopBody = unsafe extern "C" fn(begin: i64, end: i64, data: *mut c_void) -> c_int;
 
 /// What opdock adds to the ABI for parallel loops. Binaries of any release share this layout.

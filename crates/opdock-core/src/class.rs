@@ -35,13 +35,13 @@ pub unsafe trait ObjectType: Send + Sync + Sized + 'static {
     #[doc(hidden)]
     fn class() -> &'static Result<Class>;
 
-    /// The type's index. The first call registers the type.
+    /// The type's index. The first call registers the type. Fails if the runtime refuses that.
     fn type_index() -> Result<i32> {
         Ok(Self::class().as_ref().map_err(Error::clone)?.index)
     }
 }
 
-/// One build's record of a type, whose address is the tag. Other builds read it too.
+/// One build's record of a type. Its address tags that build's objects. Other builds read it too.
 #[repr(C)]
 pub struct Class {
     index: i32,
@@ -62,15 +62,15 @@ struct Tagged<T> {
 }
 
 impl<T> Tagged<T> {
-    /// Marks the header of an object that has a tag. Where that is depends on the alignment.
+    /// The header's mark for a tagged object. It encodes the alignment, and so the tag's offset.
     const MARK: u32 = 0x0d0c_0100 + align_of::<Self>().ilog2();
     const VALUE_OFFSET: usize = body_offset::<Self>() + std::mem::offset_of!(Self, value);
 
-    /// The tag of an object, if it has one where a `T` does.
+    /// The object's tag, if it has one at the offset where an object of `T` does.
     #[inline]
     fn class_of(object: &Object) -> Option<&'static Class> {
         let has_tag = object.marks().load(Ordering::Relaxed) == Self::MARK;
-        // SAFETY: the mark promises a tag at the start of the body, whatever follows it.
+        // SAFETY: an object with this mark has a `&'static Class` at the start of its body.
         has_tag.then(|| unsafe { body::<Self>(object.as_raw()).cast::<&Class>().read() })
     }
 }
@@ -88,7 +88,7 @@ fn of_another_build(key: &str) -> Error {
 pub struct Ref<T>(Object, PhantomData<T>);
 
 impl<T: ObjectType> Ref<T> {
-    /// Moves `value` into a new object. Fails if its type could not be registered.
+    /// Moves `value` into a new object. Fails if its type cannot be registered, or memory runs out.
     pub fn new(value: T) -> Result<Self> {
         let class = T::class().as_ref().map_err(Error::clone)?;
         let object = try_new_object_with_tail(class.index, 0, |_| Tagged { class, value })?;
@@ -221,16 +221,17 @@ impl<T: Clone + Into<Value> + FromValue> Reflected for Mutex<T> {
     }
 }
 
-/// Who can reach the `F` at `OFFSET` in a `T`: `None` for this build, or else the maker's accessors.
+/// The field at `OFFSET` as the build that made the object describes it, or `None` if this build
+/// made it. Fails if the other build has no field of `F`'s size there.
 ///
 /// # Safety
-/// `field` is that far into an object that has `T`'s type index.
+/// `field` points to `OFFSET` in the value of a live object that has `T`'s type index.
 unsafe fn maker_of<T: ObjectType, F, const OFFSET: usize>(
     field: *mut c_void,
 ) -> Result<Option<&'static TVMFFIFieldInfo>> {
     let offset = Tagged::<T>::VALUE_OFFSET + OFFSET;
     let handle: TVMFFIObjectHandle = field.wrapping_byte_sub(offset).cast();
-    // SAFETY: the field's object is alive, and starts there.
+    // SAFETY: the caller's object is alive, and its header is `offset` bytes before `field`.
     let Some(object) = (unsafe { Object::borrow_raw(&handle) }).filter(|it| !Ref::<T>::holds(it))
     else {
         return Ok(None);
@@ -265,7 +266,7 @@ unsafe extern "C" fn write_field<T: ObjectType, F: Reflected, const OFFSET: usiz
     value: *const TVMFFIAny,
 ) -> c_int {
     // SAFETY: the ABI passes the field's address and a valid value. In this build's object, the
-    // field is an `F`, and another build's setter is this function as it compiled it.
+    // field is an `F`. Another build's setter is its own `write_field`, a `TVMFFIFieldSetter`.
     guard(|| unsafe {
         match maker_of::<T, F, OFFSET>(field)? {
             Some(theirs) => status(std::mem::transmute::<*mut c_void, TVMFFIFieldSetter>(
@@ -303,7 +304,7 @@ impl FieldSpec {
 }
 
 fn set_attribute(index: i32, name: &str, value: &Value) -> Result<()> {
-    // SAFETY: the runtime copies what it keeps.
+    // SAFETY: this module sets only a layout string, a flag and a constructor, as readers expect.
     unsafe { Attribute::new(name).set(index, value) }
 }
 
@@ -322,7 +323,7 @@ pub unsafe fn register_class<T: ObjectType>(
         total_size: i32::try_from(Tagged::<T>::VALUE_OFFSET + size_of::<T>()).unwrap_or(i32::MAX),
         structural_eq_hash_kind: kTVMFFISEqHashKindUnsupported,
     };
-    // SAFETY: the runtime copies what it keeps, and the caller vouches for the fields.
+    // SAFETY: the runtime copies what it keeps, and each `FieldSpec` describes a field of `T`.
     let register = || unsafe {
         let index =
             TVMFFITypeGetOrAllocIndex(&TVMFFIByteArray::new(T::KEY), -1, 1, 0, 0, kTVMFFIObject)?;

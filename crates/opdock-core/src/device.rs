@@ -141,12 +141,14 @@ pub struct StreamGuard {
 }
 
 impl StreamGuard {
+    /// Makes `stream` current on `device`. Fails with a `RuntimeError` if there is no runtime.
+    ///
     /// # Safety
     /// `stream` is null or a stream of `device`, and outlives the guard. Guards of one device are
     /// dropped in the reverse of the order in which they were made.
     pub unsafe fn new(device: Device, stream: *mut c_void) -> Result<Self> {
         let mut previous = std::ptr::null_mut();
-        // SAFETY: the caller's promise.
+        // SAFETY: `stream` is null or a stream of `device` that outlives the guard.
         status(unsafe {
             TVMFFIEnvSetStream(device.kind(), device.index(), stream, &mut previous)
         }?)?;

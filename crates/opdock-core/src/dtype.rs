@@ -70,7 +70,7 @@ impl DType {
         self.0.size()
     }
 
-    /// What C aligns one number of this type to.
+    /// The alignment that C gives one lane of this type.
     #[inline]
     pub(crate) const fn alignment(self) -> usize {
         let parts = if matches!(self.0.code, COMPLEX | BCOMPLEX) { 2 } else { 1 };
@@ -176,7 +176,7 @@ pub unsafe trait Element: Copy + Send + Sync + 'static {
 
 macro_rules! elements {
     ($($type:ty = $dtype:ident),*) => {$(
-        // SAFETY: a plain number of this width.
+        // SAFETY: each has its dtype's size and no padding, and only `bool` has invalid bits.
         unsafe impl Element for $type {
             const DTYPE: DType = DType::$dtype;
         }

@@ -1,4 +1,4 @@
-//! What the code that the macros generate calls.
+//! Helpers that the macros' generated code calls.
 
 use crate::error::raised::{guard, status};
 use crate::sys::calls::TVMFFIEnvModRegisterSystemLibSymbol;
@@ -18,7 +18,7 @@ pub unsafe fn serve_export(
     result: *mut TVMFFIAny,
     body: impl FnOnce(Call<'_>) -> Result<Value>,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `args` points to `count` valid values, and `result` to a writable result slot.
     unsafe { crate::function::serve(args, count, result, body) }
 }
 
@@ -54,7 +54,7 @@ pub unsafe fn register_if_linked(
     let krate = module_path.split("::").next().unwrap_or_default();
     let symbol =
         CString::new(format!("{prefix}{krate}_{name}")).map_err(|error| error.to_string())?;
-    // SAFETY: the name ends in NUL, and the caller vouches for the address.
+    // SAFETY: the name ends in NUL, and `address` is what the ABI expects under this prefix.
     status(unsafe { TVMFFIEnvModRegisterSystemLibSymbol(symbol.as_ptr(), address.cast_mut()) }?)
 }
 

@@ -92,7 +92,7 @@ impl Float for f64 {
     }
 }
 
-// The conversions of `half` branch or ask what the processor has, so their loops do not vectorise.
+// The `half` crate's conversions branch or detect CPU features, so their loops do not vectorise.
 #[cfg(feature = "half")]
 impl Float for half::bf16 {
     #[inline]
@@ -127,7 +127,7 @@ impl Float for half::f16 {
     fn from_f32(number: f32) -> Self {
         let magnitude = number.abs();
         let narrowed = if magnitude < Self::MIN_POSITIVE.to_f32_const() {
-            // Numbers just above a half are as far apart as the subnormals, so the sum rounds.
+            // `f32`s just above 0.5 are as far apart as `f16`'s subnormals, so adding 0.5 rounds.
             (magnitude + 0.5).to_bits() - 0.5f32.to_bits()
         } else if magnitude < 65536.0 {
             round_at(13, magnitude.to_bits() - BIAS_GAP) >> 13

@@ -6,6 +6,11 @@
 //! The API is safe among Rust code. What foreign code leaves to its caller is under "Safety" in the
 //! manual's `hosts.md`.
 //!
+//! Besides the failures that each function names, one that allocates may fail with a `MemoryError`,
+//! and one that needs a runtime fails with a `RuntimeError` if the process has none. Where it
+//! cannot return an error, running out of memory is a panic, which a [`Function`]'s caller gets as
+//! a `MemoryError`.
+//!
 //! ```
 //! use opdock_core::{Function, Tensor};
 //!

@@ -1,8 +1,8 @@
-//! Locking that outlives a panic.
+//! Locking that ignores poisoning.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Locks a mutex whose contents a panic cannot leave half changed, as is so of all of ours.
+/// Locks a mutex even if it is poisoned. No panic can leave the contents of ours half changed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

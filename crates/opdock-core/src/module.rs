@@ -23,7 +23,7 @@ pub trait ModuleKind: Send + Sync + 'static {
     /// The name of the kind. Its loader is registered under the same name.
     fn kind(&self) -> &str;
 
-    /// The function of this name, if there is one.
+    /// The function of this name, if there is one. Fails if it cannot be prepared.
     fn function(&self, name: &str) -> Result<Option<Function>>;
 
     /// The names of the functions, if they can be listed.
@@ -31,22 +31,23 @@ pub trait ModuleKind: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// A function's documentation.
+    /// A function's documentation. Fails if it exists but cannot be read.
     fn doc(&self, _function: &str) -> Result<Option<String>> {
         Ok(None)
     }
 
-    /// A function's metadata, as JSON.
+    /// A function's metadata, as JSON. Fails if it exists but cannot be read.
     fn metadata(&self, _function: &str) -> Result<Option<String>> {
         Ok(None)
     }
 
-    /// The source code in `format`, or in the usual format if that is empty.
+    /// The source code in `format`, or the usual one if that is empty. Fails if it cannot be read.
     fn source(&self, _format: &str) -> Result<Option<String>> {
         Ok(None)
     }
 
-    /// The bytes from which the kind's loader makes the same module, if it can be saved.
+    /// The bytes from which the kind's loader makes the same module, or `None` if the kind cannot
+    /// be saved. Fails if saving goes wrong.
     fn save(&self) -> Result<Option<Vec<u8>>> {
         Ok(None)
     }
@@ -88,7 +89,8 @@ fn ask<R: FromValue>(global: &str, args: impl Args) -> Result<R> {
 
 impl Module {
     /// Loads a shared library, whatever its name, or a file of a format that has a loader.
-    /// A relative path starts at the working folder. No other folder is searched.
+    /// A relative path starts at the working folder. No other folder is searched. Fails if the file
+    /// cannot be read or loaded, or if a name that it registers is taken.
     ///
     /// # Safety
     /// This runs the library's code, with all the rights of the process. The library must keep to
@@ -96,11 +98,12 @@ impl Module {
     /// it assumes without checking, such as sizes and which threads may share an object.
     /// The manual's `hosts.md` has the whole contract under "Safety".
     pub unsafe fn load(path: impl AsRef<Path>) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller has accepted running this file's code, which keeps to the ABI.
         unsafe { registry::get("ffi.ModuleLoadFromFile")?.call_unchecked((path.as_ref(),)) }?.get()
     }
 
-    /// The code that is linked into the program and registered under `prefix`.
+    /// The code that is linked into the program and registered under `prefix`. Fails with a
+    /// `LookupError` if nothing is registered under it.
     ///
     /// Whoever links foreign code takes on the contract of [`Module::load`] for it.
     pub fn system_lib(prefix: &str) -> Result<Self> {
@@ -110,13 +113,13 @@ impl Module {
         ask("ffi.SystemLib", (prefix,))
     }
 
-    /// Makes a module of a custom kind. This needs a host that is opdock.
+    /// Makes a module of a custom kind. Fails if the host is not opdock.
     pub fn new(kind: impl ModuleKind) -> Result<Self> {
         ask("opdock.ModuleCreate", (kind_as_function(kind),))
     }
 
     /// Registers how to make a module from the bytes that its kind saves, so that libraries that
-    /// embed one can be loaded.
+    /// embed one can be loaded. Fails if the kind has a loader already, other than a built-in one.
     pub fn register_loader<K: ModuleKind>(
         kind: &str,
         load: impl Fn(&[u8]) -> Result<K> + Send + Sync + 'static,
@@ -125,17 +128,18 @@ impl Module {
         registry::register(&name, move |bytes: Bytes| Self::new(load(&bytes)?))
     }
 
-    /// The kind of module, such as `library` or `cuda`.
+    /// The kind of module, such as `library` or `cuda`. Fails if the runtime cannot tell.
     pub fn kind(&self) -> Result<String> {
         ask("ffi.ModuleGetKind", (self,))
     }
 
-    /// The function of this name, here or in an import, if there is one.
+    /// The function of this name, here or in an import, if any. Fails if a module's lookup does.
     pub fn find_function(&self, name: &str) -> Result<Option<Function>> {
         ask("ffi.ModuleGetFunction", (self, name, true))
     }
 
-    /// The function of this name, here or in an import. The error suggests the nearest names.
+    /// The function of this name, here or in an import. Fails with an `AttributeError`, which
+    /// suggests the nearest names, if there is none.
     pub fn function(&self, name: &str) -> Result<Function> {
         if let Some(function) = self.find_function(name)? {
             return Ok(function);
@@ -154,38 +158,40 @@ impl Module {
         })
     }
 
-    /// The names of the module's own functions, sorted. This needs opdock's runtime.
+    /// The names of the module's own functions, sorted. Fails if the host is not opdock.
     pub fn function_names(&self) -> Result<Vec<String>> {
         ask("opdock.ModuleListFunctions", (self,))
     }
 
-    /// A function's documentation.
+    /// A function's documentation. Fails if the module has it but cannot produce it.
     pub fn doc(&self, function: &str) -> Result<Option<String>> {
         ask("ffi.ModuleGetFunctionDoc", (self, function, true))
     }
 
-    /// A function's metadata, as JSON.
+    /// A function's metadata, as JSON. Fails if the module has it but cannot produce it.
     pub fn metadata(&self, function: &str) -> Result<Option<String>> {
         ask("ffi.ModuleGetFunctionMetadata", (self, function, true))
     }
 
-    /// The module's source code in `format`, or in its usual format if that is empty.
+    /// The module's source code in `format`, or in its usual format if that is empty. A module
+    /// without source gives an empty string. Fails if the module cannot produce its source.
     pub fn source(&self, format: &str) -> Result<String> {
         ask("ffi.ModuleInspectSource", (self, format))
     }
 
-    /// Makes the functions of `other` available to this module. A cycle is refused.
+    /// Makes the functions of `other` available to this module. Fails if that would form a cycle.
     pub fn import(&self, other: &Module) -> Result<()> {
         ask("ffi.ModuleImportModule", (self, other))
     }
 
-    /// The modules that this one imports.
+    /// The modules that this one imports. Fails if the runtime does not reflect them.
     pub fn imports(&self) -> Result<Vec<Module>> {
         TypeInfo::of_live_index(kTVMFFIModule)?.field("imports_")?.get(&self.0)?.get()
     }
 
-    /// This module and all that it imports, as the contents of a `__tvm_ffi__library_bin` symbol.
-    /// A library stands for the one that will hold the symbol. This needs opdock's runtime.
+    /// This module and all that it imports, as the contents of a `__tvm_ffi__library_bin` symbol. A
+    /// shared library among them is saved as a reference to the library that will hold the symbol.
+    /// Fails if one of the modules cannot be saved, or if the host is not opdock.
     pub fn to_embedded(&self) -> Result<Vec<u8>> {
         Ok(ask::<Bytes>("opdock.ModuleToEmbedded", (self,))?.to_vec())
     }

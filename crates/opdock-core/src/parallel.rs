@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 /// What the body of a loop may return: `()` or `Result<()>`.
 pub trait Outcome {
-    /// `Ok` unless the loop must stop.
+    /// Fails if the body did, which stops the loop.
     fn into_result(self) -> Result<()>;
 }
 
@@ -43,12 +43,12 @@ pub fn threads() -> usize {
 
 /// Calls `body` once for each of `rows`, on several threads and in no fixed order, and waits.
 ///
-/// All of it runs on the calling thread if there is one row, if the host has no pool, or if the pool
+/// All of it runs on the calling thread if there is one row, if the host has no pool, or if that
 /// is busy with another loop, such as one around this one. Threads take turns at the iterator, so
 /// the work belongs in `body`.
 ///
-/// # Errors
-/// The first error that `body` returns, or its first panic. Other rows may then be left undone.
+/// Fails with the first error that `body` returns, or its first panic. Other rows may then be left
+/// undone.
 pub fn for_each<Row: Send, Done: Outcome>(
     rows: impl ExactSizeIterator<Item = Row> + Send,
     body: impl Fn(Row) -> Done + Sync,
@@ -65,7 +65,7 @@ pub fn for_each<Row: Send, Done: Outcome>(
                 _ => run_next::<_, 1>(&rows, batch, body),
             })?;
         }
-        // After the pool, there is a rest only if the iterator was wrong about its length.
+        // After the pool has run, rows remain only if the iterator was wrong about its length.
         run_rest()
     }))
 }
@@ -106,13 +106,13 @@ fn share_out<F: Fn(usize) -> Result<()> + Sync>(
     status(unsafe { (pool.parallel_for)(count, body::<F>, (&raw const run).cast_mut().cast()) })
 }
 
-/// That there is none is not remembered, as opdock may join the process later.
+/// The host's pool. Its absence is not cached, as opdock may be loaded into the process later.
 fn host_pool() -> Option<&'static OpdockThreadPool> {
     static POOL: AtomicPtr<OpdockThreadPool> = AtomicPtr::new(std::ptr::null_mut());
     if POOL.load(Ordering::Relaxed).is_null() {
         let address: *mut c_void = registry::find(OpdockThreadPool::GETTER)?.call_as(()).ok()?;
         POOL.store(address.cast(), Ordering::Release);
     }
-    // SAFETY: the name is reserved for a function that gives the address of a constant table.
+    // SAFETY: safe code cannot register `GETTER`, whose function gives a static table's address.
     unsafe { POOL.load(Ordering::Acquire).as_ref() }
 }

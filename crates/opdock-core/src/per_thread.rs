@@ -1,7 +1,7 @@
 //! Thread-local data that is freed when its thread exits.
 //!
-//! A plain `thread_local!` with a destructor waits, at a thread's first use of it, for the system's
-//! loader. That never ends if a library's initialiser has started the thread and waits for it.
+//! A plain `thread_local!` with a destructor takes the dynamic loader's lock at a thread's first
+//! use. That deadlocks if a library's initialiser has started the thread and waits for it.
 
 use crate::error::raised::contain;
 use std::cell::{Cell, RefCell, RefMut};
@@ -44,7 +44,8 @@ thread_local! {
         const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
-/// Only a host may call this: a plugin may be unmapped, and there are too few keys for each build.
+/// Runs `cleanup` when this thread exits. Only a host may call this: a plugin may be unmapped
+/// before then, and there are too few pthread keys for each reloaded build to take one.
 #[cold]
 pub(crate) fn on_thread_exit(cleanup: Cleanup) {
     CLEANUPS.with(|cleanups| cleanups.borrow_mut().push(cleanup));
@@ -67,7 +68,7 @@ fn watch_for_exit() {
     const UNSET: u32 = u32::MAX;
     static KEY: AtomicU32 = AtomicU32::new(UNSET);
     let mut key = UNSET;
-    // SAFETY: only keys that were made here are used, and the value is never read.
+    // SAFETY: only a pthread key that was created here is used, and its value is never read.
     unsafe {
         if KEY.load(Acquire) == UNSET {
             if libc::pthread_key_create(&mut key, Some(exiting)) != 0 {

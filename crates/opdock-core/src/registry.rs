@@ -8,7 +8,7 @@ use crate::sys::calls::*;
 use crate::{Function, IntoFunction, Object, Result};
 use opdock_abi::*;
 
-/// The metadata of a global function that gives way to any other of its name, without a clash.
+/// The metadata of a default global function, which a later one of its name replaces without error.
 #[doc(hidden)]
 pub const FALLBACK: &str = r#"{"fallback":true}"#;
 
@@ -51,7 +51,7 @@ fn lookup(name: &str) -> Result<Option<Function>> {
     }
 }
 
-/// The function of this name. The error suggests the nearest names.
+/// The function of this name. Fails with a `LookupError` that suggests near names if there is none.
 #[inline]
 pub fn get(name: &str) -> Result<Function> {
     lookup(name)?.ok_or_else(|| {
@@ -72,7 +72,7 @@ pub fn remove(name: &str) -> Result<bool> {
     get("ffi.FunctionRemoveGlobal")?.call_as((name,))
 }
 
-/// Every name, sorted.
+/// Every name, sorted. Fails if the runtime cannot list them.
 pub fn names() -> Result<Vec<String>> {
     let Some(list) = lookup("ffi.FunctionListGlobalNamesFunctor")? else { return Ok(Vec::new()) };
     let name_at: Function = list.call_as(())?;
@@ -92,14 +92,15 @@ pub fn find_all(prefix: &str) -> Result<Vec<Function>> {
     get("opdock.FindGlobals")?.call_as((prefix,))
 }
 
-/// A function's documentation, if it has any and the runtime is opdock's.
+/// A function's documentation, if it has any and the runtime is opdock's. Fails with a
+/// `LookupError` if there is no such function.
 pub fn doc(name: &str) -> Result<Option<String>> {
     get(name)?;
     let Some(doc_of) = find("opdock.GetGlobalFuncDoc") else { return Ok(None) };
     Ok(Some(doc_of.call_as::<String>((name,))?).filter(|doc| !doc.is_empty()))
 }
 
-/// A function's metadata, as JSON, if it has any.
+/// A function's metadata, as JSON, if it has any. Fails if there is no such function.
 pub fn metadata(name: &str) -> Result<Option<String>> {
     get(name)?;
     let metadata: String = get("ffi.GetGlobalFuncMetadata")?.call_as((name,))?;
@@ -147,12 +148,13 @@ impl<'a> Global<'a> {
         Self { allows_reserved: true, ..self }
     }
 
-    /// Registers the function. Fails if the name is taken.
+    /// Registers the function. Fails if the name is taken or [reserved](Global::allow_reserved).
     pub fn register(self) -> Result<()> {
         self.submit(false)
     }
 
-    /// Registers the function, in place of any other of that name.
+    /// Registers the function, in place of any other of that name. Fails if the name is
+    /// [reserved](Global::allow_reserved).
     pub fn replace(self) -> Result<()> {
         self.submit(true)
     }

@@ -8,7 +8,7 @@ pub fn did_you_mean<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Ite
 }
 
 fn nearest(name: &str, candidates: &mut dyn Iterator<Item = String>) -> String {
-    // Comparing takes the square of the length, and nobody types a name this long.
+    // The edit distance takes quadratic time, and nobody types a name this long.
     if name.len() > 200 {
         return String::new();
     }

@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 #[linkme::distributed_slice]
 pub static HOST: [fn() -> Api];
 
-/// What the symbols start with through which a host that is another runtime's guest takes the place
-/// of some of that runtime's entry points.
+/// The prefix of the symbols with which opdock overrides some entry points, when another TVM FFI
+/// runtime owns the process.
 pub const REDIRECTED: &str = "opdock_guest_";
 
 static API: OnceLock<Api> = OnceLock::new();
@@ -31,7 +31,8 @@ fn connect() -> Option<&'static Api> {
 pub fn find_loaded_runtime() -> Option<Api> {
     use std::ptr::NonNull;
     let name = if cfg!(target_os = "macos") { c"libtvm_ffi.dylib" } else { c"libtvm_ffi.so" };
-    // SAFETY: the names end in NUL, `RTLD_NOLOAD` runs no code, and the ABI owns these symbols.
+    // SAFETY: the names end in NUL, `RTLD_NOLOAD` runs no code, and a symbol with an entry point's
+    // name has its signature.
     unsafe {
         let mut scope = libc::RTLD_DEFAULT;
         if libc::dlsym(scope, c"TVMFFIFunctionGetGlobal".as_ptr()).is_null() {
@@ -58,7 +59,7 @@ pub fn find_loaded_runtime() -> Option<Api> {
         fn GetModuleHandleExA(flags: u32, name: *const c_char, out: *mut *mut c_void) -> c_int;
         fn GetProcAddress(module: *mut c_void, name: *const c_char) -> *mut c_void;
     }
-    // SAFETY: the names end in NUL, no code is loaded, and the ABI owns these symbols.
+    // SAFETY: the names end in NUL, no code is loaded, and the exports have the ABI's signatures.
     unsafe {
         let mut module = std::ptr::null_mut();
         (GetModuleHandleExA(KEEP_LOADED, c"tvm_ffi.dll".as_ptr(), &mut module) != 0)
@@ -109,11 +110,11 @@ macro_rules! checked_calls {
         /// Calls the runtime's function of this name. Fails if there is none.
         ///
         /// # Safety
-        /// As for the C function.
+        /// The arguments meet the contract of the C function of this name.
         #[inline]
         pub unsafe fn $name($($arg: $type),*) -> Result<$ret> {
             match api().and_then(|api| api.$name) {
-                // SAFETY: the caller's promise.
+                // SAFETY: the arguments meet the contract of the entry point of this name.
                 Some(function) => Ok(unsafe { function($($arg),*) }),
                 None => unavailable(stringify!($name)),
             }

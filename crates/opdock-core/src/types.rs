@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64, Ordering};
 /// A field flag of our own: the getter and the setter take a lock.
 pub(crate) const FIELD_HAS_LOCK: i64 = 1 << 40;
 
-/// The key of the type of a live value, or a stand-in where there is no runtime.
+/// The key of a live value's type, or `type N` if no runtime can name it.
 pub(crate) fn type_key(index: i32) -> Cow<'static, str> {
     let fixed = STATIC_TYPE_KEYS.iter().find(|(known, _)| *known == index).map(|(_, key)| *key);
     let registered = || {
@@ -33,9 +33,10 @@ fn kept_text(text: &TVMFFIByteArray) -> &'static str {
 /// frees or shortens one.
 ///
 /// # Safety
-/// The pointers are to such a pair.
+/// `count` and `items` point to the length and the pointer of such an array in a runtime's record.
 unsafe fn published<T>(count: *const i32, items: *const *const T) -> &'static [T] {
-    // SAFETY: the caller's promise.
+    // SAFETY: both fields are only accessed atomically. The array is published before its count, so
+    // it has at least `count` items, and it is never freed.
     unsafe {
         let count = AtomicI32::from_ptr(count.cast_mut()).load(Ordering::Acquire);
         let items = AtomicPtr::<T>::from_ptr(items.cast_mut().cast()).load(Ordering::Acquire);
@@ -49,11 +50,11 @@ pub struct TypeInfo(NonNull<TVMFFITypeInfo>);
 
 // SAFETY: the record lives for ever, and the parts that change are read atomically.
 unsafe impl Send for TypeInfo {}
-// SAFETY: as above.
+// SAFETY: the record is never changed through a `TypeInfo`, and what changes is read atomically.
 unsafe impl Sync for TypeInfo {}
 
 impl TypeInfo {
-    /// The type with this key. The error suggests the nearest keys.
+    /// The type with this key. Fails with a `LookupError` that suggests near keys if there is none.
     pub fn get(key: &str) -> Result<Self> {
         let mut index = 0;
         // SAFETY: both pointers are valid during the call.
@@ -64,12 +65,12 @@ impl TypeInfo {
         Self::of_live_index(index)
     }
 
-    /// The keys of all registered types.
+    /// The keys of all registered types. Fails if there is no runtime.
     pub fn keys() -> Result<Vec<String>> {
         registry::get("ffi.GetRegisteredTypeKeys")?.call_as(())
     }
 
-    /// The reference aborts on an unknown index, so this takes only that of a live value.
+    /// Takes only the index of a live value, as Apache's runtime aborts on an unknown one.
     #[inline]
     pub(crate) fn of_live_index(index: i32) -> Result<Self> {
         // SAFETY: the function takes a plain number.
@@ -93,13 +94,13 @@ impl TypeInfo {
     /// The type's index in this process.
     #[inline]
     pub fn index(self) -> i32 {
-        // SAFETY: this part of the record never changes.
+        // SAFETY: the record is never freed, and its index never changes.
         unsafe { (*self.as_raw()).type_index }
     }
 
     /// The type's name, which is the same in every process.
     pub fn key(self) -> &'static str {
-        // SAFETY: this part of the record never changes.
+        // SAFETY: the record is never freed, and its key never changes.
         kept_text(unsafe { &(*self.as_raw()).type_key })
     }
 
@@ -107,13 +108,13 @@ impl TypeInfo {
     #[doc(hidden)]
     #[inline]
     pub fn key_hash(self) -> u64 {
-        // SAFETY: this part of the record never changes.
+        // SAFETY: the record is never freed, and its key's hash never changes.
         unsafe { (*self.as_raw()).type_key_hash }
     }
 
     #[inline]
     fn ancestors(self) -> &'static [*const TVMFFITypeInfo] {
-        // SAFETY: this part of the record never changes.
+        // SAFETY: the record has `type_depth` ancestors, which never change and are never freed.
         unsafe {
             slice_or_empty((*self.as_raw()).type_ancestors, (*self.as_raw()).type_depth as usize)
         }
@@ -159,7 +160,7 @@ impl TypeInfo {
     #[inline]
     pub fn fields(self) -> impl Iterator<Item = Field> {
         self.lineage().flat_map(|owner| {
-            // SAFETY: these two are such a pair.
+            // SAFETY: these are the count and the pointer of the runtime's array of fields.
             let fields = unsafe {
                 published(
                     &raw const (*owner.as_raw()).num_fields,
@@ -173,7 +174,7 @@ impl TypeInfo {
     /// The methods, those of base types last.
     pub fn methods(self) -> impl Iterator<Item = Method> {
         self.lineage().rev().flat_map(|owner| {
-            // SAFETY: these two are such a pair.
+            // SAFETY: these are the count and the pointer of the runtime's array of methods.
             let methods = unsafe {
                 published(
                     &raw const (*owner.as_raw()).num_methods,
@@ -184,7 +185,7 @@ impl TypeInfo {
         })
     }
 
-    /// The field of this name.
+    /// The field of this name. Fails with an `AttributeError` if there is none.
     pub fn field(self, name: &str) -> Result<Field> {
         self.fields().find(|field| field.name() == name).ok_or_else(|| {
             let hint = did_you_mean(name, self.fields().map(Field::name));
@@ -192,7 +193,7 @@ impl TypeInfo {
         })
     }
 
-    /// The method of this name.
+    /// The method of this name. Fails with an `AttributeError` if there is none.
     pub fn method(self, name: &str) -> Result<Method> {
         self.methods().find(|method| method.name() == name).ok_or_else(|| {
             let hint = did_you_mean(name, self.methods().map(Method::name));
@@ -205,7 +206,7 @@ impl TypeInfo {
         Attribute::new(name).of_index(self.index())
     }
 
-    /// The function that makes an object of this type.
+    /// The function that makes an object of this type. Fails with a `TypeError` if it has none.
     pub fn constructor(self) -> Result<Function> {
         const INIT: &str = "__ffi_init__";
         match (self.attribute(INIT), self.method(INIT)) {
@@ -248,7 +249,7 @@ macro_rules! member {
 
         // SAFETY: the record lives for ever and never changes.
         unsafe impl Send for $name {}
-        // SAFETY: as above.
+        // SAFETY: the record never changes, so threads that share it only read.
         unsafe impl Sync for $name {}
 
         impl $name {
@@ -327,7 +328,8 @@ impl Field {
         Ok(object.as_raw().wrapping_byte_offset(self.raw.offset as isize).cast())
     }
 
-    /// Reads the field of `object`.
+    /// Reads the field of `object`. Fails with a `TypeError` if the object's type lacks this field,
+    /// or if the getter is missing or fails.
     #[inline(always)]
     pub fn get(self, object: &Object) -> Result<Value> {
         let Some(getter) = self.raw.getter else { fail!(AttributeError, "{self} cannot be read") };
@@ -339,24 +341,25 @@ impl Field {
         }
     }
 
-    /// Writes the field of `object`, even one that is read-only.
+    /// Writes the field of `object`, even one that is read-only. Fails with a `TypeError` if the
+    /// object's type lacks this field, or if the setter is missing or refuses the value.
     ///
     /// # Safety
     /// Nothing else is using the field, and the object's type can cope with the change.
     pub unsafe fn set(self, object: &Object, value: &Value) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: nothing else is using the field, and the object's type can cope with the change.
         unsafe { self.call_setter(object, value) }.map_err(|error| error.prefixed(self))
     }
 
     /// Like `set`, for a caller that names the field in its own error.
     ///
     /// # Safety
-    /// As for `set`.
+    /// Nothing else is using the field, and the object's type can cope with the change.
     #[doc(hidden)]
     pub unsafe fn call_setter(self, object: &Object, value: &Value) -> Result<()> {
         let (address, setter) = (self.address(object)?, self.raw.setter);
         ensure!(!setter.is_null(), AttributeError, "the field has no setter");
-        // SAFETY: the flag says what the setter is, and the caller vouches for the write.
+        // SAFETY: the flag says what the setter is, and it gets its own field, which is not in use.
         unsafe {
             if self.has_flag(kTVMFFIFieldFlagBitSetterIsFunctionObj) {
                 let function = Value::borrow_raw(&[TVMFFIAny::from_ptr(kTVMFFIFunction, setter)])
@@ -372,7 +375,7 @@ impl Field {
         }
     }
 
-    /// The value that the field has when a constructor is given none.
+    /// The value that the field has when a constructor is given none. Fails if its factory does.
     pub fn default_value(self) -> Result<Option<Value>> {
         // SAFETY: the record owns the value, for ever.
         let stored = unsafe {
@@ -394,7 +397,8 @@ impl Method {
         self.has_flag(kTVMFFIFieldFlagBitMaskIsStaticMethod)
     }
 
-    /// The function. Unless the method is static, its first argument is the object.
+    /// The function. Unless the method is static, its first argument is the object. Fails with a
+    /// `TypeError` if the method was registered with a value that is not a function.
     pub fn function(self) -> Result<Function> {
         // SAFETY: the record owns the value, for ever.
         unsafe { Value::borrow_raw(std::slice::from_ref(&self.raw.method))[0].get() }
@@ -429,7 +433,7 @@ impl<'a> Attribute<'a> {
         })
     }
 
-    /// Gives the type with this index its value. With the index of `None`, makes an empty column.
+    /// Sets the value for the type with this index. For `kTVMFFINone`, only creates the column.
     ///
     /// # Safety
     /// `value` is what readers of the attribute expect for that type.

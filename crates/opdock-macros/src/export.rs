@@ -48,7 +48,7 @@ fn is_symbol_name(name: &str) -> bool {
 
 /// The function's symbol, and those that give its metadata and documentation.
 pub fn symbols(name: &str, doc: &str, Wrapped { body, metadata }: &Wrapped) -> TokenStream {
-    // The loader would take the function for a variable, and write to it or parse it.
+    // The loader would take a function of such a name for one of the ABI's variables.
     if ["__library_ctx", "__library_bin"].iter().any(|end| format!("_{name}").ends_with(end)) {
         let reason = format!("the ABI reserves the name `{name}`: choose another");
         return quote!(::core::compile_error!(#reason););
@@ -75,7 +75,7 @@ fn symbol(prefix: &str, name: &str, body: &TokenStream) -> TokenStream {
             ) -> #core::abi::c_int {
                 fn typed<F: FnOnce(#core::Call<'_>) -> #core::Result<#core::Value>>(body: F) -> F { body }
                 let __opdock_body = typed(#body);
-                // SAFETY: whoever calls this symbol keeps to the calling convention.
+                // SAFETY: the ABI's callers pass `count` valid values and a writable result slot.
                 unsafe { #core::internal::serve_export(__opdock_args, __opdock_count, __opdock_result, __opdock_body) }
             }
 

@@ -119,7 +119,7 @@ pub fn wrap_call(
         |__opdock_call: #core::Call<'_>| {
             let __opdock_names = const { &#names };
             __opdock_names.check_count(&__opdock_call, #count)?;
-            // SAFETY: each index is taken once.
+            // SAFETY: each index is taken once, and the function does not get the `Call`.
             #(let #locals = unsafe { __opdock_names.take::<#types>(&__opdock_call, #positions) }?;)*
             <#output as #core::Return>::into_result(#call)
         }

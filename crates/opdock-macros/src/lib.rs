@@ -53,7 +53,7 @@ pub fn methods(options: TokenStream, item: TokenStream) -> TokenStream {
     keeping(item, |item| class::methods(&syn::parse2(item)?))
 }
 
-/// The item stays even after an error, so that its uses cause no more.
+/// Emits the item and its expansion. The item stays after an error, so that its uses still compile.
 fn keeping(
     item: TokenStream,
     expand: impl FnOnce(proc_macro2::TokenStream) -> syn::Result<proc_macro2::TokenStream>,

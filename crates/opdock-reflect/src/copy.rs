@@ -12,7 +12,7 @@ use opdock_core::{Dict, List, Object, Result, Value};
 /// Copies a value and all that it reaches. Shared parts stay shared, and cycles stay cycles.
 ///
 /// Text, numbers, shapes and enum members are kept as they are. Fails for an object whose type
-/// cannot be copied, such as a function or a tensor.
+/// cannot be copied, such as a function or a tensor, or if containers nest too deeply.
 pub fn deep_copy(value: &Value) -> Result<Value> {
     let mut copier = Copier::default();
     let root = copier.copy(value)?;
@@ -22,7 +22,7 @@ pub fn deep_copy(value: &Value) -> Result<Value> {
             if let Place::Field(field) = place
                 && !is_same(&copy, &value)
             {
-                // SAFETY: only other copies refer to the record, and the caller has none of them yet.
+                // SAFETY: only other copies refer to the record, and the caller has none yet.
                 unsafe { field.set(&record, &copy) }?;
             }
         }
@@ -33,8 +33,8 @@ pub fn deep_copy(value: &Value) -> Result<Value> {
 #[derive(Default)]
 struct Copier {
     copies: HashMap<Object, Value>,
-    /// Copies whose fields still refer to originals. They wait, so that a setter never sees a
-    /// container that is half filled.
+    /// Copies whose fields still refer to originals. Their fields are set last, so that a setter
+    /// never sees a container that is half filled.
     unfinished: Vec<Object>,
 }
 
@@ -57,7 +57,7 @@ impl Copier {
         self.remember(object, copy.into())
     }
 
-    /// The first copy of an object is the one that counts.
+    /// Records the copy of `original` and returns it, or an earlier one that a cycle has made.
     fn remember(&mut self, original: &Object, copy: Value) -> Result<Value> {
         self.copies.try_reserve(1)?;
         Ok(self.copies.entry(original.clone()).or_insert(copy).clone())
@@ -67,7 +67,7 @@ impl Copier {
         try_collect(contents(children(original, ALL_FIELDS)?).map(|part| self.copy(&part)))
     }
 
-    /// A list or a dict exists before its contents, which may lead back to it.
+    /// A list or a dict is recorded before its contents are copied, as they may lead back to it.
     fn copy_container(&mut self, original: &Value, object: &Object) -> Result<Value> {
         if original.downcast_ref::<List>().is_some() {
             let list = List::try_from_items([])?;

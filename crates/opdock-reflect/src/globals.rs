@@ -9,7 +9,7 @@ use opdock_core::{Call, Function, IntoFunction, Result, Value};
 use std::cmp::Ordering;
 
 fn add(global: Global<'_>) -> Result<()> {
-    // SAFETY: this crate's functions are those that their names stand for in the ABI.
+    // SAFETY: each of this crate's functions does what the ABI specifies for its name.
     unsafe { global.allow_reserved() }.register()
 }
 

@@ -9,7 +9,9 @@ use opdock_core::abi::*;
 use opdock_core::internal::{bytes_hash, combine_hashes, try_collect};
 use opdock_core::{Function, Object, Result, Value, ensure};
 
-/// A hash of a value's content. Values that are [`equal`](crate::equal) have the same, cycles too.
+/// A hash of a value's content. Values that are [`equal`](crate::equal) hash alike, even with
+/// cycles. Fails if a hook does, if a type has its own equality or order but no `__ffi_hash__`, or
+/// if the value is nested deeper than [`MAX_DEPTH`](crate::MAX_DEPTH).
 pub fn hash(value: &Value) -> Result<u64> {
     Hasher::default().value(value).map(|hashed| hashed.hash)
 }
@@ -44,7 +46,7 @@ pub(crate) fn hash_plain(value: &Value) -> Result<Option<u64>> {
     Ok(Some(combine_hashes(tag as u64, payload)))
 }
 
-/// Equal cycles may be unrolled to different lengths, so a part that leads to one adds nothing.
+/// A part that leads to a cycle hashes as a constant, as equal cycles may be unrolled differently.
 #[derive(Clone, Copy)]
 struct Hashed {
     hash: u64,

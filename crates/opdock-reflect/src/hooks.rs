@@ -1,4 +1,4 @@
-//! The attributes through which a type changes how it is treated.
+//! The type attributes with which a type customises copying, comparing, printing and the like.
 
 use opdock_core::abi::kTVMFFINone;
 use opdock_core::types::Attribute;
@@ -52,7 +52,7 @@ hooks! {
 
 /// Code inlined from the C++ headers throws if a column is missing, even one that would be empty.
 pub(crate) fn create_columns() -> Result<()> {
-    // SAFETY: no type gets a value.
+    // SAFETY: the index `kTVMFFINone` only creates the column, so no reader gets a value.
     let create = |name: &&str| unsafe { Attribute::new(name).set(kTVMFFINone, &Value::NONE) };
     NAMES.iter().try_for_each(create)
 }

@@ -1,4 +1,4 @@
-//! What compilers want of reflected values: comparing, hashing, copying, printing and storing them.
+//! Comparing, hashing, copying, printing and storing reflected values, such as a compiler's IR.
 //!
 //! Use it as `opdock::reflect`, with the cargo feature `reflect`. That also registers these
 //! operations as the `ffi.*` global functions that TVM and the `tvm_ffi` Python package call.

@@ -17,7 +17,7 @@ class!(pub(crate) AccessStep = "ffi.reflection.AccessStep");
 const ATTRIBUTE: i32 = 0;
 const ITEM: i32 = 1;
 const ENTRY: i32 = 2;
-/// Added to a kind, for a step to something that is not there.
+/// Added to a step's kind when the attribute, item or entry that it names is absent.
 const MISSING: i32 = 3;
 
 /// One step of a path.

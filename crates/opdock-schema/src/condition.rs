@@ -15,7 +15,7 @@ pub struct Condition {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Test {
     Compare(Operand, Comparison, Operand),
-    /// The input at this position is neither none nor false. With `not`, it is.
+    /// Tests that the input at this position is neither none nor false, or with `not`, that it is.
     IsSet {
         name: String,
         at: usize,
@@ -44,7 +44,7 @@ pub(crate) enum Comparison {
 }
 
 impl Comparison {
-    /// A sign comes before those that it starts with.
+    /// Longer signs come first, so that `<=` is not read as `<`.
     pub(crate) const SIGNS: [(&str, Self); 6] = [
         ("==", Self::Equal),
         ("!=", Self::Unequal),
@@ -67,7 +67,7 @@ impl Comparison {
     }
 }
 
-/// A value in a call, as far as a condition can tell.
+/// A value in a call, reduced to what a condition can test.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "each is named after its type")]
 pub enum Fact<'a> {
@@ -81,7 +81,7 @@ pub enum Fact<'a> {
 }
 
 impl Literal {
-    /// What a condition can tell of it, which is nothing for none.
+    /// The literal as a condition sees it, or `None` for `none`.
     pub fn as_fact(&self) -> Option<Fact<'_>> {
         Some(match self {
             Self::None => return None,
@@ -144,7 +144,7 @@ impl Test {
             Self::Compare(left, comparison, right) => match (left.value(facts), right.value(facts))
             {
                 (Some(left), Some(right)) => comparison.accepts(left.order(right)),
-                // Otherwise the arithmetic has overflowed, or divided by zero.
+                // A side has no value: it was left out, or it overflowed or divided by zero.
                 _ => if_left_out && !(left.is_known(facts) && right.is_known(facts)),
             },
         }
@@ -152,12 +152,12 @@ impl Test {
 }
 
 impl Condition {
-    /// Whether it is true of a call. A comparison with something that was left out is not.
+    /// Whether it is true of a call. A comparison with something that the call left out is false.
     pub fn holds(&self, facts: &impl Facts) -> bool {
         self.evaluate(facts, false)
     }
 
-    /// Whether a call meets it as a constraint, which asks nothing of what was left out.
+    /// Like [`Condition::holds`], but a comparison with something that the call left out is true.
     pub fn allows(&self, facts: &impl Facts) -> bool {
         self.evaluate(facts, true)
     }

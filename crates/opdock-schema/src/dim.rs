@@ -109,8 +109,8 @@ impl Dim {
         }
     }
 
-    /// The side that is not known, the operator, the other side, and whether the first is the left.
-    /// An operator that loses information has none.
+    /// For an operation with one known side: the other side, the operator, the known side, and
+    /// whether the unknown one is on the left. `None` if the operator cannot be inverted.
     fn unknown_side(
         &self,
         known: &impl Fn(usize) -> bool,
@@ -183,7 +183,7 @@ impl Dim {
         }
     }
 
-    /// How tightly it holds together when written: a sum least, and a single term most.
+    /// How tightly it binds when it is printed: a sum least, and a single term most.
     fn precedence(&self) -> u8 {
         match self {
             Self::Computed(left, Operator::Subtract, _) if **left == Self::Fixed(0) => 2,

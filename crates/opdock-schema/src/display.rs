@@ -1,4 +1,4 @@
-//! Writes a schema in the form that is read. The alternate form, `{:#}`, keeps the documentation.
+//! Prints a schema in the syntax that is parsed. The alternate form, `{:#}`, keeps documentation.
 
 use crate::*;
 use std::fmt;
@@ -13,7 +13,8 @@ pub(crate) fn quoted(text: &str) -> String {
 }
 
 impl Schema {
-    /// An input's or an output's type as it is written, without its default.
+    /// An input's or an output's type as it is written, without its default. May panic if `param`
+    /// belongs to another schema.
     pub fn type_of(&self, param: &Param) -> String {
         let tensor = match &param.kind {
             Kind::Scalar(scalar) => return scalar.to_string(),
@@ -59,7 +60,7 @@ impl Schema {
 }
 
 impl TensorType {
-    /// The shape as it is written, which is nothing if any will do.
+    /// The shape as it is written, or an empty string if any shape is allowed.
     pub fn shape_text(&self) -> String {
         let Some(dims) = &self.dims else { return String::new() };
         let mut dims: Vec<String> = dims.iter().map(Dim::to_string).collect();

@@ -1,4 +1,4 @@
-//! What is wrong with a schema, or with a question about one.
+//! Errors from parsing a schema, or from inferring shapes with one.
 
 use std::fmt;
 
@@ -44,7 +44,7 @@ pub(crate) use fail;
 pub(crate) fn hint<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let (name, tolerance) = (name.to_lowercase(), (name.len() / 3).clamp(1, 4));
     let near = candidates.into_iter().filter(|other| other.len().abs_diff(name.len()) <= tolerance);
-    // Comparing takes the square of the length, and nobody types a name this long.
+    // The edit distance takes quadratic time, and nobody types a name this long.
     let near = near.filter(|_| name.len() <= 200);
     match near.map(|other| (strsim::osa_distance(&name, &other.to_lowercase()), other)).min() {
         Some((distance, other)) if distance <= tolerance => format!("; did you mean `{other}`?"),

@@ -17,7 +17,7 @@ pub enum KernelArg {
 }
 
 impl Schema {
-    /// The name by which `args` knows an argument.
+    /// The name by which `args` knows an argument. Panics if its position is not in this schema.
     pub fn name_of(&self, arg: KernelArg) -> &str {
         match arg {
             KernelArg::Param(at) => &self.params[at].name,
@@ -28,7 +28,8 @@ impl Schema {
     }
 
     /// A kernel's arguments: those that `names` lists, or else the state, the inputs, the outputs
-    /// and the workspace. One that returns its outputs takes none of them.
+    /// and the workspace. A kernel that returns its outputs does not take them. Fails if `names`
+    /// has an unknown or repeated name, or leaves out a tensor that the kernel must write.
     pub fn kernel_args(
         &self,
         names: Option<&[String]>,
@@ -61,7 +62,8 @@ impl Schema {
     }
 
     /// Finds a function's parameter that has the name of another of the kernel's `args`, and so
-    /// would be given the wrong one. Gives its position, and says what is wrong.
+    /// would be given the wrong one. Gives its position, and says what is wrong. Panics if one of
+    /// `args` is not in this schema.
     pub fn find_misplaced(&self, args: &[KernelArg], names: &[String]) -> Option<(usize, String)> {
         // A leading `_` only says that a Rust parameter is unused.
         let is_called = |arg: &KernelArg, name: &str| {

@@ -175,7 +175,7 @@ impl Schema {
         &self.bounds
     }
 
-    /// What a tensor's dtype may be. Empty means anything.
+    /// What a tensor's dtype may be. Empty means anything. May panic for another schema's tensor.
     pub fn allowed_dtypes<'a>(&'a self, tensor: &'a TensorType) -> &'a [DLDataType] {
         match &tensor.dtype {
             DTypeRule::Any => &[],
@@ -184,7 +184,8 @@ impl Schema {
         }
     }
 
-    /// Whether the tensor at this position always has the dtype that picks a kernel.
+    /// Whether the tensor at this position always has the dtype that picks a kernel: the first
+    /// dtype variable, or else the first tensor's dtype. May panic if `at` is out of range.
     pub fn picks_kernel(&self, at: usize) -> bool {
         if self.dtype_variables.is_empty() {
             return self.params.iter().position(|param| param.tensor().is_some()) == Some(at);
@@ -192,7 +193,7 @@ impl Schema {
         self.params[at].tensor().is_some_and(|tensor| tensor.dtype == DTypeRule::Variable(0))
     }
 
-    /// What the dtype that picks a kernel may be. Empty means anything.
+    /// The dtypes on which kernels may be dispatched. Empty means any.
     pub fn dispatch_dtypes(&self) -> &[DLDataType] {
         let first_rule = self.params.iter().find_map(Param::tensor).map(|tensor| &tensor.dtype);
         match (self.dtype_variables.first(), first_rule) {

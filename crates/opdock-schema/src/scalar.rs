@@ -71,7 +71,7 @@ pub struct Scalar {
 pub enum Literal {
     None,
     Bool(bool),
-    /// It has room for a seed.
+    /// Wide enough for a seed, which may be an `i64` or a `u64`.
     Int(i128),
     Float(f64),
     Str(String),

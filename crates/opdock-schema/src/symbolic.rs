@@ -25,7 +25,7 @@ fn differ(sizes: (&Dim, &Dim)) -> bool {
     matches!(sizes, (Dim::Fixed(left), Dim::Fixed(right)) if left != right)
 }
 
-/// The sizes that are numbers. A constraint asks nothing of the others.
+/// The sizes that are known as numbers. A constraint on a symbolic size counts as met.
 struct Numbers<'a>(&'a [Option<Dim>]);
 
 impl Facts for Numbers<'_> {
@@ -45,9 +45,12 @@ impl Facts for Numbers<'_> {
 impl Schema {
     /// The outputs' shapes, for inputs whose sizes are numbers or symbols such as `batch`.
     ///
-    /// Each entry names a tensor and gives its shape. Or it gives the one value of an integer
-    /// parameter, of a dtype variable for its `sizeof`, or of a size that the data decides, which
-    /// is otherwise at its limit. Only sizes that are numbers can be found to disagree.
+    /// Each entry names a tensor and gives its shape. An entry may instead give one value: that of
+    /// an integer parameter, of a dtype variable for its `sizeof`, or of a size that the data
+    /// decides, which defaults to its bound.
+    ///
+    /// Fails if an entry is unknown or of the wrong rank, if sizes that are numbers disagree or
+    /// break a constraint, or if the inputs do not determine a valid shape for each output.
     pub fn infer_symbolic(&self, inputs: &[(&str, &[&str])]) -> Result<Vec<Vec<Dim>>> {
         let mut values: Vec<Option<Dim>> = vec![None; self.dim_names.len()];
         let (mut batch, mut axes) = (None::<Vec<Dim>>, Vec::new());
@@ -105,7 +108,7 @@ impl Schema {
                 }
             }
         }
-        // A number says more than a symbol, and a plain name more than an expression.
+        // Solve from numbers before symbols, and from plain names before expressions.
         axes.sort_by_key(|(_, dim, size)| {
             (!matches!(size, Dim::Fixed(_)), matches!(dim, Dim::Computed(..)))
         });
@@ -157,7 +160,7 @@ impl Schema {
         };
         let valid_shape = |output: &Param| {
             let shape = output.tensor().and_then(shape).ok_or_else(|| unknown(output))?;
-            // Arithmetic on numbers is left undone only if it gives no size.
+            // Arithmetic on numbers stays unevaluated only if its result is not a valid size.
             match shape
                 .iter()
                 .find(|dim| matches!(dim, Dim::Computed(..)) && dim.slots().is_empty())

@@ -1,8 +1,8 @@
-//! How a table learns what the hooks of its keys say.
+//! How a table gets the results of its keys' hash and equality hooks.
 //!
-//! A hook is anybody's code. It may use the dict that asks, or wait for a thread that does, so none
-//! runs under a dict's lock. The dict notes its questions, changes nothing, asks them with the
-//! lock released, and starts again.
+//! A hook is arbitrary code. It may use the dict that calls it, or wait for a thread that does, so
+//! none runs under a dict's lock. The dict records the hashes and comparisons that it needs,
+//! changes nothing, runs the hooks with the lock released, and repeats the operation.
 
 use super::key::Wanted;
 use crate::error::no_memory::try_push;
@@ -18,11 +18,11 @@ pub(super) trait Answers {
     /// Whether `stored` is known to be the key that is wanted.
     fn matches(&mut self, wanted: Wanted<'_>, stored: &Value) -> Result<bool>;
 
-    /// Whether an answer was missing, so that the table must stay as it is.
+    /// Whether a hook has yet to run, in which case the table must not be changed.
     fn is_waiting(&self) -> bool;
 }
 
-/// Runs hooks at once. For a map, which is either immutable or out of their reach.
+/// Runs hooks at once. For a map, which takes no lock and which no hook can change.
 pub(super) struct AtOnce;
 
 impl Answers for AtOnce {
@@ -52,7 +52,7 @@ struct Notes {
     to_compare: Vec<Value>,
 }
 
-/// Runs hooks only in [`Later::ask`]. Most keys have none, and then it holds nothing.
+/// Defers hooks until [`Later::ask`]. Most keys have no hooks, and then it allocates nothing.
 #[derive(Default)]
 pub(super) struct Later(Option<Box<Notes>>);
 
@@ -65,7 +65,7 @@ fn recall<T: Copy>(known: &ByObject<T>, open: &mut Vec<Value>, key: &Value) -> R
 }
 
 impl Later {
-    /// Answers the questions that arose in a search for `wanted`.
+    /// Runs the hooks that a search for `wanted` needed, and records their results.
     pub(super) fn ask(&mut self, wanted: &Value) -> Result<()> {
         let notes = self.0.get_or_insert_default();
         notes.hashes.try_reserve(notes.to_hash.len())?;

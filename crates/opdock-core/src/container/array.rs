@@ -26,7 +26,7 @@ impl Drop for Sequence {
     }
 }
 
-/// A number that no item's type index exceeds. Finding it takes no branch for each item.
+/// An upper bound on the items' type indices: their bitwise or, which needs no branches.
 #[inline]
 fn index_bound(items: &[Value]) -> u32 {
     items.iter().fold(0, |bits, item| bits | item.type_index().cast_unsigned())
@@ -40,13 +40,13 @@ pub struct Array(Object);
 object_wrapper!(@base Array, kTVMFFIArray, "ffi.Array");
 
 impl Array {
-    /// An array of clones of `items`.
+    /// An array of clones of `items`. Panics if memory runs out.
     #[inline]
     pub fn new(items: &[Value]) -> Self {
         or_panic(Self::of_copies(items, Value::try_clone))
     }
 
-    /// Like [`Array::new`], but no memory is an error. So is a borrowed tensor, which it cannot keep.
+    /// Like [`Array::new`]. Fails if memory runs out, or with a `TypeError` for a borrowed tensor.
     #[inline]
     pub fn try_new(items: &[Value]) -> Result<Self> {
         Self::of_copies(items, Value::get)
@@ -66,7 +66,7 @@ impl Array {
         }
     }
 
-    /// An array of `items`, or the first error among them. No memory is an error too.
+    /// An array of `items`. Fails with the first error among them, or if memory runs out.
     #[inline(never)]
     pub fn try_from_items(items: impl ExactSizeIterator<Item = Result<Value>>) -> Result<Self> {
         let (capacity, mut failure) = (items.len(), None);
@@ -84,7 +84,7 @@ impl Array {
     }
 
     /// # Safety
-    /// `fill` is given room for `capacity` values, and says how many it wrote at the start.
+    /// `fill` initialises the first `n <= capacity` values at its pointer, and returns `n`.
     #[inline(always)]
     unsafe fn filled(capacity: usize, fill: impl FnOnce(*mut Value) -> usize) -> Result<Self> {
         try_new_object_with_tail(
@@ -148,12 +148,12 @@ pub struct Shape(Object);
 object_wrapper!(@base Shape, kTVMFFIShape, "ffi.Shape");
 
 impl Shape {
-    /// Copies `dims`.
+    /// Copies `dims`. Panics if memory runs out.
     pub fn new(dims: &[i64]) -> Self {
         or_panic(Self::try_new(dims))
     }
 
-    /// Like [`Shape::new`], but no memory is an error.
+    /// Like [`Shape::new`], but fails with a `MemoryError` if memory runs out.
     pub fn try_new(dims: &[i64]) -> Result<Self> {
         try_new_object_with_tail(kTVMFFIShape, size_of_val(dims), |tail| {
             // SAFETY: the tail is aligned and has room for the dimensions.
@@ -176,7 +176,7 @@ impl Deref for Shape {
     type Target = [i64];
 
     fn deref(&self) -> &[i64] {
-        // SAFETY: a shape never changes.
+        // SAFETY: a shape's body is this cell, and neither it nor its integers ever change.
         unsafe {
             let cell = &*body::<TVMFFIShapeCell>(self.0.as_raw());
             slice_or_empty(cell.data, cell.size)

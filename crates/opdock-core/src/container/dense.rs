@@ -76,7 +76,7 @@ impl Dense {
 
     #[inline]
     fn set_tag(&mut self, slot: u64, tag: u8) {
-        // SAFETY: the table is ours to change.
+        // SAFETY: `place` gives the address of a tag, and `&mut self` excludes other access.
         unsafe { *self.place(slot).0 = tag }
     }
 
@@ -88,7 +88,7 @@ impl Dense {
 
     #[inline]
     fn entry_mut(&mut self, slot: u64) -> &mut Entry {
-        // SAFETY: as for `entry`, and the table is ours to change.
+        // SAFETY: chains and order links name only occupied slots, and `&mut self` is exclusive.
         unsafe { &mut *self.place(slot).1 }
     }
 
@@ -251,11 +251,11 @@ impl Dense {
     /// Copies in the bits of a pair whose key is not in the table, if there is room.
     ///
     /// # Safety
-    /// After success the pair has two owners, of which the caller forgets one.
+    /// After success the table and the caller both own the pair, so one must forget it.
     #[inline]
     pub(super) unsafe fn add_bits(&mut self, pair: &Pair, hash: u64) -> bool {
         let Some(slot) = self.claim(hash) else { return false };
-        // SAFETY: the slot was just claimed and holds no entry. The caller settles the ownership.
+        // SAFETY: the slot was just claimed and holds no entry, and the caller forgets one copy.
         unsafe {
             let pair = std::ptr::read(pair);
             self.place(slot).1.write(Entry { pair, earlier: self.0.last, later: NO_SLOT });

@@ -5,7 +5,7 @@ use crate::value::same_bytes;
 use crate::{Result, Value};
 use opdock_abi::*;
 
-/// `word % (2^31 - 1)`, in half the time of the compiler's way.
+/// `word % (2^31 - 1)`, in half the time that the `%` operator takes.
 #[inline]
 fn modulo_prime(word: u64) -> u64 {
     const PRIME: u64 = (1 << 31) - 1;
@@ -36,7 +36,7 @@ pub fn combine_hashes(hash: u64, value: u64) -> u64 {
     hash ^ value.wrapping_add(0x9e37_79b9).wrapping_add(hash << 6).wrapping_add(hash >> 2)
 }
 
-/// A key that is being looked for. Its text is found once, as a C string must be measured.
+/// A key that is being looked for. Its text is cached, as a C string needs a `strlen` each time.
 #[derive(Clone, Copy)]
 pub(super) struct Wanted<'a> {
     key: &'a Value,

@@ -1,8 +1,8 @@
 //! The hooks with which a type hashes and compares its objects as keys.
 //!
-//! A hook is a function object, or the address of a C function. In release 0.1.16 the C function
-//! returns a value, which may be an error. In earlier ones, with which TVM is built, it returns a
-//! bare number or flag. Nothing marks which, so the result has to tell.
+//! A hook is a function object, or the address of a C function. In TVM FFI 0.1.16 the C function
+//! returns a `TVMFFIAny`, which may hold an error. In earlier releases, with which TVM is built, it
+//! returns a bare integer or `bool`. A hook does not declare which, so the returned bits decide.
 
 use crate::types::Attribute;
 use crate::{Error, FromValue, Function, Result, Value};
@@ -13,7 +13,7 @@ use std::mem::{MaybeUninit, transmute};
 static HASH: Attribute<'_> = Attribute::new("__any_hash__");
 static EQUAL: Attribute<'_> = Attribute::new("__any_equal__");
 
-/// The two registers that a value comes back in. A bare result fills only the first.
+/// The two registers in which a `TVMFFIAny` is returned. A bare result fills only the first.
 #[repr(C)]
 struct Returned {
     first: u64,
@@ -21,15 +21,15 @@ struct Returned {
 }
 
 impl Returned {
-    /// A bare flag is 0 or 1 in the lowest byte, which is neither a flag's tag nor an error's.
+    /// A bare `bool` is 0 or 1 in the lowest byte, unlike the type index of a bool or of an error.
     fn bare_flag(&self) -> Option<bool> {
         (self.first as u8 <= 1).then_some(self.first as u8 == 1)
     }
 
     /// # Safety
-    /// The function returned a value.
+    /// The hook returned a `TVMFFIAny`, and not a bare result.
     unsafe fn value<T: FromValue>(self) -> Result<T> {
-        // SAFETY: the caller's promise, and the function handed the value over.
+        // SAFETY: the hook returned a `TVMFFIAny`, so both words are set, and we own its object.
         let value = unsafe {
             Value::from_raw(TVMFFIAny::new(self.first as i32, self.second.assume_init()))
         };
@@ -52,7 +52,7 @@ pub(super) fn has_equal(type_index: i32) -> bool {
     type_index >= kTVMFFIStaticObjectBegin && EQUAL.of_index(type_index).is_some()
 }
 
-/// Runs a hook. One that looks its own key up would otherwise overflow the stack.
+/// Runs a hook under a depth limit, as one that looks up its own key would overflow the stack.
 fn nested<T>(hook: Result<Hook>, run: impl FnOnce(Hook) -> Result<T>) -> Result<T> {
     const MAX_DEPTH: u32 = 100;
     thread_local! {
@@ -85,7 +85,7 @@ fn find(hooks: &Attribute<'_>, type_index: i32) -> Option<Result<Hook>> {
 /// `address` is the equality hook of the type of `a` and `b`.
 unsafe fn compare(address: *mut c_void, a: &Value, b: &Value) -> Returned {
     type Equal = unsafe extern "C" fn(&Value, &Value) -> Returned;
-    // SAFETY: the caller's promise. The hook takes values in their owned form.
+    // SAFETY: `address` is this type's equality hook, which takes two owned values by reference.
     unsafe { transmute::<*mut c_void, Equal>(address)(&a.clone(), &b.clone()) }
 }
 
@@ -102,10 +102,10 @@ pub(super) fn equal(type_index: i32, a: &Value, b: &Value) -> Option<Result<bool
     }))
 }
 
-/// Whether the C functions of the key's type return bare results, as its equality hook shows.
+/// Whether the type's C hooks return bare results, found by comparing `key` with itself.
 fn returns_bare(type_index: i32, key: &Value) -> bool {
     let Some(Ok(Hook::Native(address))) = find(&EQUAL, type_index) else { return false };
-    // SAFETY: as in `equal`.
+    // SAFETY: it is the key's own equality hook, and a result that is not bare is a value.
     unsafe {
         let returned = compare(address, key, key);
         let is_bare = returned.bare_flag().is_some();

@@ -18,8 +18,8 @@ pub struct List(Object);
 
 object_wrapper!(@base List, kTVMFFIList, "ffi.List");
 
-/// C++ grows a list with `operator new` but keeps its deleter, so ours must know whose storage it
-/// is given. Ours starts this far into a block, and so is never aligned to 16 as that of C++ is.
+/// C++ grows a list with `operator new` but keeps our deleter, which must tell the two kinds of
+/// storage apart. Ours starts this far into its block, so unlike C++'s it is never aligned to 16.
 const SKEW: usize = 8;
 const FREE_STORAGE: Option<TVMFFIDeleter> = Some(free_storage);
 
@@ -28,7 +28,7 @@ fn new_storage(capacity: usize) -> Result<*mut TVMFFIAny> {
 }
 
 unsafe extern "C" fn free_storage(data: *mut c_void) {
-    // SAFETY: the address says where the storage came from.
+    // SAFETY: storage at this skew is from `new_storage`, and any other from `operator new`.
     unsafe {
         match data.addr() % (2 * SKEW) {
             SKEW => libc::free(data.byte_sub(SKEW)),
@@ -85,12 +85,12 @@ impl Locked<'_> {
 }
 
 impl List {
-    /// An empty list.
+    /// An empty list. Panics if memory runs out.
     pub fn new() -> Self {
         or_panic(Self::try_from_items([]))
     }
 
-    /// A list of `items`, or the first error among them. No memory is an error too.
+    /// A list of `items`. Fails with the first error among them, or if memory runs out.
     pub fn try_from_items(items: impl IntoIterator<Item = Result<Value>>) -> Result<Self> {
         let mut items = items.into_iter();
         let capacity = items.size_hint().0.max(1);
@@ -126,7 +126,7 @@ impl List {
         self.lock().items().get(index).cloned()
     }
 
-    /// The items as they are now.
+    /// The items as they are now. Panics if memory runs out.
     pub fn to_vec(&self) -> Vec<Value> {
         or_panic(self.try_to_vec())
     }
@@ -135,18 +135,18 @@ impl List {
         try_collect(self.lock().items().iter().cloned().map(Ok))
     }
 
-    /// Adds an item at the end.
+    /// Adds an item at the end. Panics if memory runs out.
     pub fn push(&self, item: impl Into<Value>) {
         or_panic(self.try_push(item));
     }
 
-    /// Like [`List::push`], but no memory is an error.
+    /// Like [`List::push`], but fails with a `MemoryError` if memory runs out.
     pub fn try_push(&self, item: impl Into<Value>) -> Result<()> {
         let mut item = [item.into()];
         self.lock().append(&mut item)
     }
 
-    /// Replaces the item at `index`, and returns the old one.
+    /// Replaces the item at `index`, and returns the old one. Fails if `index` is out of bounds.
     pub fn set(&self, index: usize, item: impl Into<Value>) -> Result<Value> {
         let item = item.into();
         let mut list = self.lock();
@@ -155,7 +155,8 @@ impl List {
         Ok(std::mem::replace(&mut list.items()[index], item))
     }
 
-    /// Replaces a range with other items, and returns those that it held.
+    /// Replaces a range with other items, and returns those that it held. Fails with an
+    /// `IndexError` if the range is out of bounds, or if memory runs out.
     pub fn splice(
         &self,
         range: impl RangeBounds<usize>,
@@ -177,7 +178,7 @@ impl List {
         removed.try_reserve_exact(count)?;
         list.reserve(len - count + items.len())?;
         removed.extend(list.items()[bounds].iter_mut().map(std::mem::take));
-        // The emptied places go to the end and are cut off. The new items come from there.
+        // The emptied slots rotate to the end and are cut off. New items rotate in from there.
         list.items()[start..].rotate_left(removed.len());
         list.cell.size -= removed.len() as i64;
         list.append(&mut items)?;
@@ -185,12 +186,12 @@ impl List {
         Ok(removed)
     }
 
-    /// Makes room for `capacity` items in all.
+    /// Makes room for `capacity` items in all. Panics if memory runs out.
     pub fn reserve(&self, capacity: usize) {
         or_panic(self.try_reserve(capacity));
     }
 
-    /// Like [`List::reserve`], but no memory is an error.
+    /// Like [`List::reserve`], but fails with a `MemoryError` if memory runs out.
     pub fn try_reserve(&self, capacity: usize) -> Result<()> {
         self.lock().reserve(capacity)
     }

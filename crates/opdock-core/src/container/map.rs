@@ -1,7 +1,7 @@
 //! Maps and dicts. Both keep their entries in order of insertion.
 //!
-//! A method that takes a key fails only for lack of memory, or if a key's own hash or equality
-//! fails. The entries then stay as they were.
+//! A key's type may have hooks that hash and compare it. If one of them fails, or memory runs out,
+//! the entries stay as they were.
 
 use super::Lock;
 use super::answers::{Answers, AtOnce, Later};
@@ -24,28 +24,29 @@ pub struct Map(Object);
 object_wrapper!(@base Map, kTVMFFIMap, "ffi.Map");
 
 impl Map {
-    /// An empty map.
+    /// An empty map. Panics if memory runs out.
     pub fn new() -> Self {
         Self::with_capacity(0)
     }
 
-    /// An empty map with room for `capacity` entries.
+    /// An empty map with room for `capacity` entries. Panics if memory runs out.
     pub fn with_capacity(capacity: usize) -> Self {
         or_panic(Self::try_with_capacity(capacity))
     }
 
-    /// Like [`Map::with_capacity`], but no memory is an error.
+    /// Like [`Map::with_capacity`], but fails with a `MemoryError` if memory runs out.
     pub fn try_with_capacity(capacity: usize) -> Result<Self> {
         let object = new_table(kTVMFFIMap, capacity)?;
         object.marks().store(ROOMY, Ordering::Relaxed);
         Ok(Self(object))
     }
 
-    /// A map of `entries`, in which a later one overrides an earlier one.
+    /// A map of `entries`, in which a later one overrides an earlier one. Fails if a key's own hash
+    /// or equality fails, or if memory runs out.
     pub fn from_entries(entries: impl IntoIterator<Item = (Value, Value)>) -> Result<Self> {
         let entries = entries.into_iter();
         let map = Self::try_with_capacity(entries.size_hint().0)?;
-        // SAFETY: the map is new.
+        // SAFETY: the map comes from `new_table`, and nothing else refers to it yet.
         let mut table = unsafe { TableMut::of(&map.0) };
         for (key, value) in entries {
             table.insert(&mut Pair(key, value), &mut AtOnce)?;
@@ -87,18 +88,19 @@ impl Map {
         self.table().to_vec()
     }
 
-    /// The value of `key`.
+    /// The value of `key`. Fails if the key's own hash or equality fails, or if memory runs out.
     pub fn get(&self, key: impl Into<Value>) -> Result<Option<&Value>> {
         self.lookup(&catching(|| key.into())?)
     }
 
-    /// Like [`Map::get`], for a key that is already a value.
+    /// Like [`Map::get`], for a key that is already a value. Fails if its hash or equality does.
     #[inline]
     pub fn lookup(&self, key: &Value) -> Result<Option<&Value>> {
         self.table().get(key, &mut AtOnce)
     }
 
-    /// Sets the value of `key`, and returns the old one.
+    /// Sets the value of `key`, and returns the old one. Fails if a key's own hash or equality
+    /// fails, or if memory runs out. The entries then stay as they were.
     pub fn insert(
         &mut self,
         key: impl Into<Value>,
@@ -108,7 +110,7 @@ impl Map {
         Ok(self.table_mut()?.insert(&mut pair, &mut AtOnce)?.then_some(pair.1))
     }
 
-    /// Removes `key`, and returns its value.
+    /// Removes `key`, and returns its value. Fails as [`Map::insert`] does.
     pub fn remove(&mut self, key: impl Into<Value>) -> Result<Option<Value>> {
         let key = catching(|| key.into())?;
         Ok(self.table_mut()?.remove(&key, &mut AtOnce)?.map(|pair| pair.1))
@@ -121,8 +123,7 @@ impl Default for Map {
     }
 }
 
-/// # Panics
-/// If a key's own hash or equality fails. [`Map::from_entries`] returns that error instead.
+/// Panics if a key's own hash or equality fails. [`Map::from_entries`] returns that error instead.
 impl<K: Into<Value>, V: Into<Value>> FromIterator<(K, V)> for Map {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
         let entries = entries.into_iter().map(|(key, value)| (key.into(), value.into()));
@@ -162,12 +163,13 @@ pub struct Dict(Object);
 object_wrapper!(@base Dict, kTVMFFIDict, "ffi.Dict");
 
 impl Dict {
-    /// An empty dict.
+    /// An empty dict. Panics if memory runs out.
     pub fn new() -> Self {
         or_panic(Self::from_entries([]))
     }
 
-    /// A dict of `entries`, in which a later one overrides an earlier one.
+    /// A dict of `entries`, in which a later one overrides an earlier one. Fails as
+    /// [`Dict::insert`] does.
     pub fn from_entries(entries: impl IntoIterator<Item = (Value, Value)>) -> Result<Self> {
         let dict = Self(new_table(kTVMFFIDict, 0)?);
         entries.into_iter().try_for_each(|(key, value)| dict.insert(key, value).map(drop))?;
@@ -186,14 +188,14 @@ impl Dict {
         write(unsafe { TableMut::of(&self.0) })
     }
 
-    /// Repeats a search for the key of `pair` until it has had every answer that it needs.
+    /// Repeats `attempt` until it lacks no hook's result. The hooks run between attempts, unlocked.
     #[inline]
     fn search<R>(
         &self,
         pair: &mut Pair,
         attempt: impl Fn(TableMut<'_>, &mut Pair, &mut Later) -> Result<R>,
     ) -> Result<R> {
-        // Three are enough, unless the dict gains keys in between.
+        // Three attempts are enough, unless the dict gains keys between them.
         const ATTEMPTS: usize = 1000;
         let mut answers = Later::default();
         for _ in 0..ATTEMPTS {
@@ -216,7 +218,7 @@ impl Dict {
         self.len() == 0
     }
 
-    /// The keys and values as they are now.
+    /// The keys and values as they are now. Panics if memory runs out.
     pub fn to_vec(&self) -> Vec<(Value, Value)> {
         or_panic(self.try_to_vec())
     }
@@ -225,13 +227,14 @@ impl Dict {
         self.read(|table| table.to_vec())
     }
 
-    /// The value of `key`.
+    /// The value of `key`. Fails as [`Dict::insert`] does.
     pub fn get(&self, key: impl Into<Value>) -> Result<Option<Value>> {
         let mut pair = catching(|| Pair(key.into(), Value::NONE))?;
         self.search(&mut pair, |table, pair, answers| Ok(table.0.get(&pair.0, answers)?.cloned()))
     }
 
-    /// Sets the value of `key`, and returns the old one.
+    /// Sets the value of `key`, and returns the old one. Fails if a key's own hash or equality
+    /// fails, if memory runs out, or if the dict keeps gaining keys while those hooks run.
     pub fn insert(&self, key: impl Into<Value>, value: impl Into<Value>) -> Result<Option<Value>> {
         let mut pair = catching(|| Pair(key.into(), value.into()))?;
         let was_there =
@@ -239,7 +242,7 @@ impl Dict {
         Ok(was_there.then_some(pair.1))
     }
 
-    /// Removes `key`, and returns its value.
+    /// Removes `key`, and returns its value. Fails as [`Dict::insert`] does.
     pub fn remove(&self, key: impl Into<Value>) -> Result<Option<Value>> {
         let mut pair = catching(|| Pair(key.into(), Value::NONE))?;
         let removed =
@@ -247,7 +250,7 @@ impl Dict {
         Ok(removed.map(|pair| pair.1))
     }
 
-    /// Removes every entry.
+    /// Removes every entry. Panics if memory runs out.
     pub fn clear(&self) {
         or_panic(self.write(|mut table| table.clear()));
     }

@@ -21,7 +21,7 @@ use crate::{Object, Result, Value};
 use opdock_abi::*;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Where an array, a list, a map or a dict keeps each of its values. Another object has none.
+/// The address of each value in an array, a list, a map or a dict. Other objects give none.
 ///
 /// # Safety
 /// Nothing else uses the container during the call.
@@ -54,13 +54,13 @@ const FREE: Option<TVMFFIDeleter> = Some(libc::free);
 /// `data` is storage that nothing uses any more, and `deleter` came with it.
 unsafe fn deallocate(data: *mut c_void, deleter: Option<TVMFFIDeleter>) {
     if let Some(deleter) = deleter.filter(|_| !data.is_null()) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `deleter` came with `data`, which is not null and is no longer in use.
         unsafe { deleter(data) }
     }
 }
 
-/// Excludes other Rust threads from a list or a dict. The ABI has no lock, and so no room for
-/// one but the header's spare word. No hook or deleter may run while it is held.
+/// A spin lock that excludes other Rust threads from a list or a dict. The ABI's layouts have no
+/// lock, so it lives in the header's spare word. No hook or deleter may run while it is held.
 struct Lock<'a>(&'a AtomicU32);
 
 impl<'a> Lock<'a> {

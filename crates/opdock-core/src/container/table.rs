@@ -65,13 +65,13 @@ impl<'a> Table<'a> {
 
     #[inline]
     pub(super) fn len(self) -> usize {
-        // SAFETY: both forms have this field.
+        // SAFETY: the body is alive, and has `size` in both the small and the dense form.
         unsafe { (*self.0).size as usize }
     }
 
     #[inline]
     fn form(self) -> Form<'a> {
-        // SAFETY: the tag says which form the body has.
+        // SAFETY: the top bit of `slots` says which form the body has.
         unsafe {
             match (*self.0).slots & SMALL_FORM {
                 0 => Form::Dense(&*self.0.cast()),
@@ -86,7 +86,7 @@ impl<'a> Table<'a> {
             Form::Small(pairs) => (0..pairs.len(), None),
             Form::Dense(dense) => (0..0, Some(dense)),
         };
-        // SAFETY: both forms have this field.
+        // SAFETY: the body is alive, and has `data` in both the small and the dense form.
         let pairs = unsafe { (*self.0).data }.cast::<Pair>();
         let dense = dense.into_iter().flat_map(Dense::pair_addresses);
         small.map(move |at| pairs.wrapping_add(at)).chain(dense).take(self.len())
@@ -133,7 +133,7 @@ fn position(pairs: &[Pair], key: &Value, answers: &mut impl Answers) -> Result<O
     Ok(None)
 }
 
-/// Write access to a body. A method that fails, or has to wait for an answer, changes nothing.
+/// Write access to a body. A method that fails, or needs a deferred hook, changes nothing.
 pub(super) struct TableMut<'a>(pub(super) Table<'a>);
 
 impl<'a> TableMut<'a> {
@@ -141,7 +141,7 @@ impl<'a> TableMut<'a> {
     /// `object` is a dict or comes from [`new_table`], and nobody else uses it meanwhile.
     #[inline]
     pub(super) unsafe fn of(object: &'a Object) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `object` is a map or a dict, and the caller has exclusive use of it.
         Self(unsafe { Table::of(object) })
     }
 
@@ -216,7 +216,8 @@ impl<'a> TableMut<'a> {
         let mut capacity = hashes.len();
         let larger = loop {
             let mut larger = Dense::with_capacity(capacity)?;
-            // SAFETY: either this table forgets its entries, or the old one and the caller do.
+            // SAFETY: each pair keeps one owner. After a failure `larger` is freed without dropping
+            // its pairs, and after success the originals are forgotten below.
             if pairs().zip(&hashes).all(|(pair, hash)| unsafe { larger.add_bits(pair, *hash) }) {
                 break larger;
             }
@@ -255,7 +256,7 @@ impl<'a> TableMut<'a> {
     pub(super) fn clear(&mut self) -> Result<Vec<Pair>> {
         let mut pairs = Vec::new();
         pairs.try_reserve_exact(self.0.len())?;
-        // C++ may know the object only as dense, so a dense one stays so.
+        // C++ may have typed the object as a dense map, so a dense one stays dense.
         let empty = if self.dense().is_some() { Dense::with_capacity(0)?.0 } else { small_cell()? };
         self.drain(|pair| pairs.push(pair));
         // SAFETY: a body that may be changed is large enough for a whole cell.
@@ -266,7 +267,7 @@ impl<'a> TableMut<'a> {
     /// Hands over the entries and frees the storage. The caller replaces or abandons the cell.
     fn drain(&mut self, mut take: impl FnMut(Pair)) {
         if let Some(dense) = self.dense() {
-            // SAFETY: the cell is not used again in this state.
+            // SAFETY: the copy takes over the storage, and the cell is then replaced or abandoned.
             return unsafe { std::ptr::read(dense) }.drain(take);
         }
         for pair in self.pairs() {

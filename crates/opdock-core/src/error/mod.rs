@@ -2,8 +2,8 @@
 
 /// Makes an [`Error`](crate::Error) of a kind, such as `ValueError`, with a formatted message.
 ///
-/// The message may quote any input, as the middle of a very long word or sentence is left out.
-/// [`Error::new`](crate::Error::new) keeps a message whole.
+/// The message may quote input of any length, as the middle of a very long word or sentence is left
+/// out. [`Error::new`](crate::Error::new) keeps a message whole.
 #[macro_export]
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
@@ -63,7 +63,7 @@ struct Body {
 }
 
 impl Body {
-    /// Without the memory for it, the text is left out.
+    /// Appends `text` to the backtrace, unless there is no memory for it.
     fn add_backtrace(&mut self, text: &[u8]) {
         if !text.is_empty() && self.backtrace.try_reserve(text.len() + 1).is_ok() {
             self.backtrace.extend_from_slice(text);
@@ -93,7 +93,7 @@ unsafe extern "C" fn update_backtrace(
     body.add_backtrace(&text.unwrap_or_default());
 }
 
-/// The answer is kept without a lock, which the child of a `fork` could find taken.
+/// Reads `OPDOCK_BACKTRACE` once. No lock guards that, as the child of a `fork` could find it held.
 fn wants_backtraces() -> bool {
     const UNKNOWN: u8 = 2;
     static WANTED: AtomicU8 = AtomicU8::new(UNKNOWN);
@@ -225,13 +225,13 @@ impl Error {
 
     /// The class of error, such as `ValueError`.
     pub fn kind(&self) -> &str {
-        // SAFETY: every error has this field, and it never changes.
+        // SAFETY: every error's cell has `kind`, whose text never changes while the error lives.
         str::from_utf8(unsafe { (*self.cell()).kind.as_slice() }).unwrap_or("RuntimeError")
     }
 
     /// What went wrong.
     pub fn message(&self) -> Cow<'_, str> {
-        // SAFETY: every error has this field, and it never changes.
+        // SAFETY: every error's cell has `message`, whose text never changes while it lives.
         String::from_utf8_lossy(unsafe { (*self.cell()).message.as_slice() })
     }
 
@@ -252,8 +252,8 @@ impl Error {
     }
 
     fn links(&self) -> Option<&[Option<Object>; 2]> {
-        // SAFETY: where an old error lacks these fields it has a string, whose first word points
-        // at the kind. Otherwise they are two nullable handles that never change.
+        // SAFETY: an error from before ABI 0.1.8 has a string in place of these fields, whose first
+        // word points at the kind. In any other they are two nullable handles that never change.
         unsafe {
             let links = &raw const (*self.cell()).cause_chain;
             let is_old = (*links).cast_const().cast() == (*self.cell()).kind.data;
@@ -319,7 +319,7 @@ impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
 
 /// Says what was being done when a result failed.
 pub trait Context<T> {
-    /// Puts the text and a colon before the error's message.
+    /// If the result is an error, puts the text and a colon before its message.
     fn context<D: fmt::Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
 }
 

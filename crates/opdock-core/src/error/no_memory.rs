@@ -8,7 +8,7 @@ use std::fmt::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind, panic_any, resume_unwind};
 use std::sync::atomic::Ordering;
 
-/// Marks an error that lives in static memory, and is shared by all who need it.
+/// The header's mark for the shared, static `MemoryError`, in this binary or another.
 const STATIC: u32 = 0x0d0c_0003;
 const PANIC_MESSAGE: &str = "out of memory for a value of the ABI";
 
@@ -17,7 +17,7 @@ struct StaticError(TVMFFIObject, TVMFFIErrorCell);
 
 extern "C" fn keep_no_backtrace(_: TVMFFIObjectHandle, _: *const TVMFFIByteArray, _: i32) {}
 
-/// For when not even a message fits. It holds a reference to itself, so nobody frees it.
+/// The `MemoryError` for when no message fits. Its count starts at one, so it is never freed.
 static mut LAST_RESORT: StaticError = StaticError(
     TVMFFIObject {
         combined_ref_count: 1 << 32 | 1,
@@ -40,7 +40,7 @@ const fn c_text(text: &'static std::ffi::CStr) -> TVMFFIByteArray {
 }
 
 impl Error {
-    /// The error for a failed allocation of `what`. Making it needs no memory.
+    /// A `MemoryError` for a failed allocation of `what`. It works even with no memory left.
     #[cold]
     pub fn out_of_memory(what: impl fmt::Display) -> Self {
         // The compiler would otherwise leave out an allocation that is not used.
@@ -52,7 +52,7 @@ impl Error {
         Self(unsafe { Object::borrow_raw(&handle).unwrap_unchecked() }.clone())
     }
 
-    /// Whether there was no memory left to say more, so that nothing may be added to it.
+    /// Whether this is the static `MemoryError`, to which no text may be added.
     pub(super) fn is_last_resort(&self) -> bool {
         self.0.marks().load(Ordering::Relaxed) == STATIC
     }
@@ -64,7 +64,7 @@ impl From<TryReserveError> for Error {
     }
 }
 
-/// For a function that cannot return the error. A call turns this panic into a `MemoryError`.
+/// Unwraps an allocation where no error can be returned. `guard` makes the panic a `MemoryError`.
 #[inline]
 pub(crate) fn or_panic<T>(allocated: Result<T>) -> T {
     allocated.unwrap_or_else(|_| panic_any(PANIC_MESSAGE))
@@ -75,14 +75,14 @@ pub(super) fn from_panic(payload: &(dyn Any + Send)) -> Option<Error> {
     (payload.downcast_ref() == Some(&PANIC_MESSAGE)).then(|| Error::out_of_memory("a value"))
 }
 
-/// Runs a conversion that has no way to return an error, and undoes [`or_panic`].
+/// Runs a conversion that cannot return an error, and turns a panic of [`or_panic`] into one.
 #[inline(always)]
 pub(crate) fn catching<T>(convert: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(convert))
         .map_err(|payload| from_panic(&*payload).unwrap_or_else(|| resume_unwind(payload)))
 }
 
-/// Like `collect`, but no memory is an error.
+/// Like `collect`, but fails if memory runs out.
 pub fn try_collect<T>(items: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
     let (items, mut collected) = (items.into_iter(), Vec::new());
     collected.try_reserve_exact(items.size_hint().0)?;
@@ -92,7 +92,7 @@ pub fn try_collect<T>(items: impl IntoIterator<Item = Result<T>>) -> Result<Vec<
     Ok(collected)
 }
 
-/// Like `to_vec`, but no memory is an error.
+/// Like `to_vec`, but fails if memory runs out.
 pub fn try_copy<T: Copy>(items: &[T]) -> Result<Vec<T>> {
     let mut copy = Vec::new();
     copy.try_reserve_exact(items.len())?;
@@ -100,7 +100,7 @@ pub fn try_copy<T: Copy>(items: &[T]) -> Result<Vec<T>> {
     Ok(copy)
 }
 
-/// Like `write!` to a string, but no memory is an error.
+/// Like `write!` to a string, but fails if memory runs out.
 pub fn try_write(text: &mut String, more: impl fmt::Display) -> Result<()> {
     struct Fallible<'a>(&'a mut String);
 
@@ -113,7 +113,7 @@ pub fn try_write(text: &mut String, more: impl fmt::Display) -> Result<()> {
     write!(Fallible(text), "{more}").map_err(|_| Error::out_of_memory("the text of a value"))
 }
 
-/// Like `push`, but no memory is an error.
+/// Like `push`, but fails if memory runs out.
 #[inline]
 pub fn try_push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
     items.try_reserve(1)?;
@@ -121,7 +121,7 @@ pub fn try_push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
     Ok(())
 }
 
-/// Like `+=`, but no memory is an error.
+/// Like `+=`, but fails if memory runs out.
 pub fn try_append(text: &mut String, more: &str) -> Result<()> {
     text.try_reserve(more.len())?;
     text.push_str(more);

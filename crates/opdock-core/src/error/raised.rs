@@ -8,17 +8,17 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 thread_local! {
-    /// The slot of opdock's own runtime, which also serves where there is no runtime.
+    /// This thread's raised error, if this binary is the runtime or the process has none.
     static RAISED: PerThread<Option<Error>> = const { PerThread::new(None, || RAISED.with(PerThread::clear)) };
 }
 
-/// Fills this binary's own slot.
+/// Stores `error` as this thread's raised error, in this binary's own slot.
 pub fn put_local(error: Error) {
-    // The old error's deleter may raise, so it runs after the slot has been left.
+    // The old error's deleter may raise, so it is dropped after the borrow has ended.
     let _previous = RAISED.with(|slot| slot.borrow_mut().replace(error));
 }
 
-/// Empties this binary's own slot. It is asked only after a failure, so there is always an error.
+/// Takes the error from this binary's own slot, or makes one if a function failed without raising.
 pub fn take_local() -> Error {
     RAISED.with(|slot| slot.borrow_mut().take()).unwrap_or_else(silent_failure)
 }
@@ -48,9 +48,9 @@ pub fn status(code: c_int) -> Result<()> {
 #[cold]
 fn fetch() -> Error {
     let mut handle = std::ptr::null_mut();
-    // SAFETY: the runtime hands over null or an owned handle.
+    // SAFETY: `handle` is a valid place for the runtime to write.
     let raised = match unsafe { TVMFFIErrorMoveFromRaised(&mut handle) } {
-        // SAFETY: as above.
+        // SAFETY: the runtime has stored null, or a reference that we now own.
         Ok(()) => unsafe { Object::from_raw(handle) }.and_then(|object| object.downcast().ok()),
         Err(_) => Some(take_local()),
     };
@@ -69,7 +69,7 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
 
 const PANICKED: &str = "Rust code panicked";
 
-/// Whether an error tells of a panic. Only its text does, in a plugin of any release.
+/// Whether an error came from a panic. It goes by the text, which works for plugins of any release.
 pub fn is_panic(error: &Error) -> bool {
     error.message().contains(PANICKED)
 }

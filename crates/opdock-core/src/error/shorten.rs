@@ -48,12 +48,12 @@ impl Write for Ends {
     }
 }
 
-/// The start and the end of an input, for quoting it. [`error!`] does this unasked.
+/// The start and the end of an input, for quoting it. [`error!`] does this to every long word.
 pub fn excerpt(input: impl fmt::Display) -> String {
     Ends::of(input, 200, 50)
 }
 
-/// About 2,000 bytes at most, in which each very long word is an excerpt.
+/// Cuts `text` to about 2,000 bytes, and each very long word in it to its two ends.
 fn shorten_sentence(text: &str) -> String {
     Ends::of(text, 1400, 600).split_inclusive(' ').map(excerpt).collect()
 }
@@ -62,12 +62,12 @@ fn within_limit(text: impl fmt::Display) -> String {
     Ends::of(text, 48_000, 16_000)
 }
 
-/// For a report such as a compiler's log, in which each line counts.
+/// Shortens each line separately, for a report such as a compiler's log.
 pub(super) fn shorten_lines(report: impl fmt::Display) -> String {
     within_limit(report).split_inclusive('\n').map(shorten_sentence).collect()
 }
 
-/// For a sentence. If its first line ends in a colon, a report follows.
+/// Shortens a message as one sentence, or line by line if its first line ends in a colon.
 pub(super) fn shorten(message: impl fmt::Display) -> String {
     let message = within_limit(message);
     match message.split_once('\n') {

@@ -17,7 +17,8 @@ pub struct Arg<'a> {
 }
 
 impl<'a> Arg<'a> {
-    /// Converts anything that can be an argument.
+    /// Converts anything that can be an argument. Fails for `&mut` of a tensor that is shared or
+    /// read-only, or if memory runs out.
     #[inline]
     pub fn new(argument: impl IntoArg<'a>) -> Result<Self> {
         argument.into_arg()
@@ -41,7 +42,7 @@ impl<'a> Arg<'a> {
         Self { raw, owner: None, writable, needs_sole_owner: false, _borrow: PhantomData }
     }
 
-    /// An argument that was kept may have been cloned since, through `value` or by a callee.
+    /// Fails if a writable tensor has been cloned since, through `value` or by an earlier callee.
     #[inline(always)]
     fn check_still_exclusive(&self) -> Result<()> {
         if self.needs_sole_owner { self.check_sole_owner() } else { Ok(()) }
@@ -105,7 +106,7 @@ impl std::fmt::Debug for Arg<'_> {
     note = "pass a number, a string, a collection, or a reference to a tensor, a view or an object"
 )]
 pub trait IntoArg<'a> {
-    /// Fails for `&mut` of a tensor that is shared or read-only.
+    /// Converts to an argument. Fails for `&mut` of a tensor that is shared or read-only.
     fn into_arg(self) -> Result<Arg<'a>>;
 }
 
@@ -207,7 +208,7 @@ impl<'a, T> IntoArg<'a> for &'a mut TensorViewMut<'_, T> {
 /// All the arguments of a call: a tuple of [`IntoArg`], a slice of values, or a vector of [`Arg`].
 ///
 /// # Safety
-/// `apply` passes valid arguments, and sets only the bits of those that may be written.
+/// `apply` passes valid arguments, and a mask with bits only for those that may be written.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a list of arguments",
     note = "write a tuple: `()`, `(x,)` or `(x, y)`"
@@ -222,7 +223,7 @@ fn writable_bits(args: &[Arg<'_>]) -> u64 {
     args.iter().take(64).enumerate().fold(0, |bits, (at, arg)| bits | u64::from(arg.writable) << at)
 }
 
-// SAFETY: borrowed values are valid, and none is marked.
+// SAFETY: borrowed values are valid, and the mask of writable arguments is empty.
 unsafe impl Args for &[Value] {
     #[inline]
     fn apply<R>(self, call: impl FnOnce(&[TVMFFIAny], u64) -> Result<R>) -> Result<R> {
@@ -250,7 +251,7 @@ unsafe impl Args for &mut [Arg<'_>] {
     }
 }
 
-// SAFETY: as for the slice.
+// SAFETY: each `Arg` is valid and knows whether it may be written. The vector is owned.
 unsafe impl Args for Vec<Arg<'_>> {
     fn apply<R>(mut self, call: impl FnOnce(&[TVMFFIAny], u64) -> Result<R>) -> Result<R> {
         self.as_mut_slice().apply(call)
@@ -260,7 +261,7 @@ unsafe impl Args for Vec<Arg<'_>> {
 /// The arguments of a method, after the object that it is called on.
 pub(crate) struct WithReceiver<'a, A>(pub(crate) &'a Object, pub(crate) A);
 
-// SAFETY: the bits move along with their arguments.
+// SAFETY: the receiver is valid and not writable, and the mask shifts along with the arguments.
 unsafe impl<A: Args> Args for WithReceiver<'_, A> {
     fn apply<R>(self, call: impl FnOnce(&[TVMFFIAny], u64) -> Result<R>) -> Result<R> {
         let receiver = self.0.into_arg()?;
@@ -274,7 +275,8 @@ macro_rules! tuple_args {
         unsafe impl<'a, $($name: IntoArg<'a>),*> Args for ($($name,)*) {
             #[inline(always)]
             fn apply<Out>(self, call: impl FnOnce(&[TVMFFIAny], u64) -> Result<Out>) -> Result<Out> {
-                // Each is taken apart at once. Kept whole for its drop, it would go through memory.
+                // Each `Arg` is destructured at once. Kept whole until its drop, it would be
+                // spilled to the stack.
                 $(
                     let Arg { raw, writable, owner: _owner, .. } = self.$at.into_arg().context(|| concat!("argument ", $at))?;
                     #[allow(non_snake_case, reason = "named after its type")]

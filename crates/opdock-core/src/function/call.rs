@@ -1,9 +1,9 @@
 //! The callee's side: the arguments of one call, and what may be done with them.
 //!
 //! The ABI cannot say which tensors a caller lets the callee write. A safe Rust caller therefore
-//! leaves a mark in the result slot, which other callees simply overwrite. The mark holds a bit
-//! for each writable argument, and part of the arguments' address, so that it is ignored if C
-//! passes the slot on to a call of its own. For such a call, `loans` stands in.
+//! leaves a mark in the result slot, which other callees simply overwrite. The mark holds a bit for
+//! each writable argument, and part of the arguments' address, so that it is ignored if C passes
+//! the slot on to a call of its own. A callee without a mark consults `loans` instead.
 
 use super::{Args, Function, loans, unlikely};
 use crate::error::raised::guard;
@@ -51,7 +51,8 @@ pub(crate) unsafe fn serve(
     body: impl FnOnce(Call<'_>) -> Result<Value>,
 ) -> c_int {
     guard(|| {
-        // SAFETY: the caller's promise. C may leave the payload of an empty slot unset.
+        // SAFETY: the caller passes `count` valid values and a writable result slot. C may leave
+        // the payload of an empty slot unset, so only that of a mark is read.
         unsafe {
             let marked = (*result).type_index == SAFE_CALLER;
             let mark = if marked {
@@ -90,7 +91,7 @@ impl<'a> Call<'a> {
         self.args
     }
 
-    /// Converts the argument at `index`.
+    /// Converts the argument at `index`. Fails if there is none, or if it is not a valid `T`.
     pub fn arg<T: FromValue>(&self, index: usize) -> Result<T> {
         let Some(value) = self.args.get(index) else {
             fail!(TypeError, "expected at least {} arguments, got {}", index + 1, self.args.len());
@@ -98,14 +99,14 @@ impl<'a> Call<'a> {
         value.get().context(|| format!("argument {index}"))
     }
 
-    /// Whether the caller is safe Rust, which has promised nothing.
+    /// Whether the caller is safe Rust, and so has taken on no safety contract.
     #[inline]
     pub fn is_from_safe_code(&self) -> bool {
         self.mark.type_index == SAFE_CALLER
             && u64::from(self.mark.v_uint64 as u16) == address_bits(self.args.as_ptr().cast())
     }
 
-    /// Fails if the caller is safe Rust. For the function `name`, whose contract cannot be checked.
+    /// Fails if the caller is safe Rust. A function `name` with a safety contract calls it first.
     pub fn refuse_safe_code(&self, name: &str) -> Result<()> {
         ensure!(
             !self.is_from_safe_code(),
@@ -116,7 +117,8 @@ impl<'a> Call<'a> {
     }
 
     /// Whether the caller lets the function write to the argument at `index`. Safe Rust can allow
-    /// that for the first 48. C allows it, unless safe Rust has lent it that memory only to read.
+    /// that for the first 48. A C caller always allows it, unless safe Rust has passed that memory
+    /// as `&` to a foreign function that is still running.
     #[inline(always)]
     pub fn may_write(&self, index: usize) -> bool {
         fn is_lent(value: &Value) -> bool {
@@ -157,13 +159,15 @@ impl<'a> Call<'a> {
         find_overlap(all).map(|(_, other)| other)
     }
 
-    /// Passes the arguments on to another function, with the caller's leave to write.
+    /// Passes the arguments on to another function, which may write those that this one may. Fails
+    /// if that function does.
     ///
     /// # Safety
     /// Nothing that was taken from the arguments is in use during the call.
     #[inline]
     pub unsafe fn forward(self, function: &Function) -> Result<Value> {
-        // SAFETY: `Value` has the same layout, and the mark is the caller's own.
+        // SAFETY: `Value` has the layout of `TVMFFIAny`, the mark is the original caller's, and
+        // nothing taken from the arguments is in use.
         unsafe {
             function.invoke(
                 std::slice::from_raw_parts(self.args.as_ptr().cast(), self.args.len()),

@@ -1,9 +1,9 @@
 //! The tensors that safe Rust has lent to foreign code for reading.
 //!
-//! A caller's mark does not survive a C frame. C may pass what it was lent on to a Rust function,
-//! in another binary, on another thread, and in a description of its own. So each call into foreign
-//! code stays in a ledger of the whole process while it runs, where a function that would write
-//! looks first.
+//! A caller's mark of writable arguments is lost in a C frame. C may pass a tensor on to a Rust
+//! function, in another binary, on another thread, and under a new `DLTensor`. So a process-wide
+//! ledger lists each such call into foreign code while it runs, and a Rust function that gets no
+//! mark checks the ledger before it writes.
 
 use super::call::{SAFE_CALLER, is_marked_writable};
 use super::call_handle;
@@ -19,14 +19,14 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 /// below, so a change to them needs another name.
 pub const LEDGER: &str = "opdock.GetLoanLedger";
 
-/// One call, on its caller's stack.
+/// A running call that lends tensors to foreign code. It lives on its caller's stack.
 #[repr(C)]
 struct Loan {
     args: *const Value,
     count: usize,
     mark: u64,
     next: AtomicPtr<Loan>,
-    /// The call does not return while anyone is looking at its arguments.
+    /// How many threads are reading the arguments. The call does not return until that is zero.
     readers: AtomicU32,
 }
 
@@ -52,7 +52,7 @@ static OWN: Ledger = Ledger {
 
 /// The address of this binary's ledger, for a host to offer as [`LEDGER`].
 pub fn own_ledger() -> *mut c_void {
-    /// The other threads are gone, and their stacks may be used again.
+    /// After a `fork`, forgets all loans: their threads are gone, and the stacks may be reused.
     #[cfg(unix)]
     extern "C" fn in_child() {
         for page in &OWN.pages {
@@ -83,12 +83,13 @@ fn ledger() -> &'static Ledger {
         address
     }
     let address = Some(CHOSEN.load(Relaxed)).filter(|it| !it.is_null()).unwrap_or_else(choose);
-    // SAFETY: the name is reserved, so this is a static of ours or of the host, which stays mapped.
+    // SAFETY: safe code cannot register `LEDGER`, so this is a `Ledger` in a static of ours or of
+    // the host, which stays mapped.
     unsafe { &*address.cast() }
 }
 
 impl Page {
-    /// `access` runs none but this module's code, and does not panic.
+    /// Runs `access` under the lock. It must not panic, or run code from outside this module.
     #[inline]
     fn locked<R>(&self, access: impl FnOnce() -> R) -> R {
         while self.is_locked.swap(true, Acquire) {
@@ -137,12 +138,12 @@ impl Loan {
     }
 }
 
-/// A loan that cannot end before this is dropped.
+/// Counts as one of a loan's readers, so the loan cannot end before this is dropped.
 struct Reading(*const Loan);
 
 impl Reading {
     fn shared_args(&self) -> impl Iterator<Item = &Value> {
-        // SAFETY: the loan's call is waiting for us, so its arguments are alive.
+        // SAFETY: the call cannot return while it has a reader, so its arguments are alive.
         let (args, mark) =
             unsafe { (slice_or_empty((*self.0).args, (*self.0).count), (*self.0).mark) };
         let is_shared = move |(at, _): &(usize, &Value)| !is_marked_writable(mark, *at);
@@ -182,7 +183,7 @@ fn reaches(root: &Value, target: &TensorRef) -> bool {
     false
 }
 
-/// Whether safe Rust is waiting for a foreign function that it has let only read this memory.
+/// Whether safe Rust has passed this memory as `&` to a foreign function that is still running.
 #[inline]
 pub(super) fn is_lent(tensor: &TensorRef) -> bool {
     let ledger = ledger();
@@ -216,7 +217,7 @@ pub(super) fn might_lend(args: &[TVMFFIAny], mark: &TVMFFIAny) -> bool {
     mark.type_index == SAFE_CALLER && !args.iter().all(is_plain)
 }
 
-/// Calls a foreign function for safe Rust, after checking what its tensors hold.
+/// Calls a foreign function for safe Rust. It checks the tensors first, and lists the loan.
 ///
 /// # Safety
 /// `function` is alive, `args` are valid and fit an `i32`, and `result` holds their mark.

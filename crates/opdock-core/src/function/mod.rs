@@ -23,7 +23,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-/// Marks the header of a function whose body starts with a [`Head`].
+/// The header's mark for a function whose body starts with a [`Head`].
 const HOLDS_TARGET: u32 = 0x0d0c_0002;
 
 /// A function in any language. A call allocates nothing unless an argument must be converted to a
@@ -34,9 +34,9 @@ pub struct Function(Object);
 
 object_wrapper!(Function, kTVMFFIFunction, "ffi.Function");
 
-/// The body of a function that takes its arguments as they come.
+/// The body of a function that gets its arguments unconverted, as a [`Call`].
 pub trait Callable: Send + Sync + 'static {
-    /// Runs one call.
+    /// Runs one call. If it fails, the caller gets the error.
     fn call(&self, call: Call<'_>) -> Result<Value>;
 }
 
@@ -96,7 +96,7 @@ unsafe extern "C" fn call_extern(
     unsafe { call_handle(handle.cast(), args, count, result) }
 }
 
-/// Has the compiler put the code around its call out of the straight line.
+/// Tells the compiler that the branch which calls it is cold.
 #[cold]
 #[inline(always)]
 fn unlikely() {}
@@ -123,14 +123,15 @@ unsafe fn target(handle: TVMFFIObjectHandle) -> Extern {
 /// `handle` is a live object.
 #[inline(always)]
 pub unsafe fn is_own_function(handle: TVMFFIObjectHandle) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller keeps the object alive, and a function's mark never changes.
     unsafe { (*handle).type_index == kTVMFFIFunction && (*handle).__padding == HOLDS_TARGET }
 }
 
 /// Calls a function as C does.
 ///
 /// # Safety
-/// As for `TVMFFIFunctionCall`.
+/// `handle` is a live function, `args` points to `count` valid values, `result` is a result slot,
+/// and the function's own contract is met.
 #[inline(always)]
 pub unsafe fn call_handle(
     handle: TVMFFIObjectHandle,
@@ -138,7 +139,7 @@ pub unsafe fn call_handle(
     count: i32,
     result: *mut TVMFFIAny,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `handle` is a live function, and the arguments and the result slot are valid.
     unsafe {
         let Extern { call, context } = target(handle);
         call(context, args, count, result)
@@ -178,7 +179,7 @@ impl Function {
     /// Makes a function whose body [`Function::callable`] can find again.
     pub fn from_callable<T: Callable>(callable: T) -> Self {
         let identity = const { &Identity(&THIS_BINARY, TypeId::of::<T>()) };
-        // SAFETY: all three are for `T`.
+        // SAFETY: the entry point and the identity are both instantiated for `T`.
         unsafe { Self::from_erased(call_callable::<T>, identity, Arc::new(callable)) }
     }
 
@@ -206,12 +207,13 @@ impl Function {
         context: *mut c_void,
         owner: O,
     ) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `call` accepts `context` on any thread for as long as `owner` lives.
         unsafe { Self::from_parts(Extern { call, context }, None, owner) }
     }
 
     /// # Safety
-    /// As for `from_extern`, and `callable` tells the truth.
+    /// `target` keeps to the ABI on any thread until `owner` is dropped. `callable`, if given,
+    /// identifies the type behind its context.
     #[inline]
     unsafe fn from_parts<O: Send + 'static>(
         target: Extern,
@@ -220,7 +222,8 @@ impl Function {
     ) -> Self {
         const { assert!(align_of::<O>() <= 8, "box an owner that needs more alignment") };
         let cell = TVMFFIFunctionCell { safe_call: call_extern, cpp_call: std::ptr::null_mut() };
-        // SAFETY: the body starts with a function cell, and the caller vouches for threads.
+        // SAFETY: the body starts with a function cell, `target` works on any thread, and the owner
+        // is `Send` and is only ever dropped.
         let object = unsafe {
             new_object(
                 kTVMFFIFunction,
@@ -231,11 +234,11 @@ impl Function {
         Self(object)
     }
 
-    /// The type of the body, if that is a [`Callable`] of any binary. Those obey a caller's mark.
+    /// The type of the body, if it is a [`Callable`] of any binary, and so honours a caller's mark.
     #[inline]
     fn identity(&self) -> Option<&Identity> {
         let has_head = self.0.marks().load(Ordering::Relaxed) == HOLDS_TARGET;
-        // SAFETY: the mark promises a head.
+        // SAFETY: the body of a function that is marked `HOLDS_TARGET` starts with a `Head`.
         has_head.then(|| unsafe { (*body::<Head>(self.0.as_raw())).callable })?
     }
 
@@ -249,7 +252,9 @@ impl Function {
     }
 
     /// Calls the function with a tuple of arguments, a slice of values, or a vector of [`Arg`].
-    /// Pass as `&mut` each tensor that it writes.
+    /// Pass as `&mut` each tensor that it writes. Fails with the function's own error, or with a
+    /// `ValueError` if a `&mut` tensor is shared or read-only, or if a tensor for foreign code is
+    /// misaligned or holds invalid bools.
     #[inline(always)]
     pub fn call(&self, args: impl Args) -> Result<Value> {
         // SAFETY: `Args` gives valid arguments, and marks as writable only exclusive borrows.
@@ -259,10 +264,11 @@ impl Function {
         )
     }
 
-    /// Like [`Function::call`], and converts the result.
+    /// Like [`Function::call`], and converts the result. Fails too if that is not a valid `R`.
     #[inline(always)]
     pub fn call_as<R: FromValue>(&self, args: impl Args) -> Result<R> {
-        // SAFETY: as in `call`.
+        // SAFETY: `Args` gives valid arguments, and marks as writable only exclusive borrows. The
+        // result is read only after success.
         args.apply(
             #[inline(always)]
             |args, writable| unsafe {
@@ -278,14 +284,15 @@ impl Function {
         )
     }
 
-    /// Calls as C would: the function may write to any tensor that is not read-only, and may be
-    /// one that safe code is refused, such as the one that loads a library.
+    /// Calls as C would: the function may write to any tensor that is not read-only, and may be one
+    /// that refuses safe callers, such as the one that loads a library. Fails if an argument cannot
+    /// be converted, or with the function's own error.
     ///
     /// # Safety
     /// Nothing else uses a tensor that the function writes, and its own contract is met.
     #[inline]
     pub unsafe fn call_unchecked(&self, args: impl Args) -> Result<Value> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `Args` gives valid arguments, and nothing else uses a tensor that is written.
         args.apply(|args, _| unsafe { self.invoke(args, TVMFFIAny::NONE) })
     }
 
@@ -293,7 +300,7 @@ impl Function {
     /// The arguments are valid, and `result` truthfully says which of them may be written.
     #[inline(always)]
     unsafe fn invoke(&self, args: &[TVMFFIAny], mut result: TVMFFIAny) -> Result<Value> {
-        // SAFETY: the caller's promise, and after success the result is ours.
+        // SAFETY: the arguments are valid, their mark is true, and a successful result is ours.
         unsafe {
             self.run(args, &mut result)?;
             Ok(if result.type_index == kTVMFFIInt {
@@ -307,11 +314,11 @@ impl Function {
     }
 
     /// # Safety
-    /// As for `invoke`.
+    /// The arguments are valid, and `result` truthfully says which of them may be written.
     #[inline(always)]
     unsafe fn run(&self, args: &[TVMFFIAny], result: &mut TVMFFIAny) -> Result<()> {
         let Ok(count) = i32::try_from(args.len()) else { fail!(ValueError, "too many arguments") };
-        // SAFETY: `self` is a live function, and the caller vouches for the rest.
+        // SAFETY: `self` is a live function, the arguments are valid, and their mark is true.
         unsafe {
             if loans::might_lend(args, result) && self.identity().is_none() {
                 return loans::call_foreign(self.0.as_raw(), args, result);
@@ -327,7 +334,7 @@ impl Function {
 unsafe fn owned_result(slot: &TVMFFIAny) -> Value {
     match slot.type_index {
         call::SAFE_CALLER => Value::NONE,
-        // SAFETY: the caller's promise.
+        // SAFETY: a call that succeeds leaves a valid value, whose object its caller owns.
         _ => unsafe { Value::from_raw(*slot) },
     }
 }

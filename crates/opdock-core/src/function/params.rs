@@ -25,7 +25,7 @@ pub trait Param {
     /// The type as metadata names it.
     fn schema() -> TypeSchema;
 
-    /// Converts an argument.
+    /// Converts an argument. Fails if its type differs, or if the value does not fit this one.
     ///
     /// # Safety
     /// If `WRITES`, the caller may write the argument, and nothing else uses it meanwhile.
@@ -97,7 +97,7 @@ macro_rules! optional_param {
 
             #[inline]
             unsafe fn take(value: &$crate::Value) -> $crate::Result<Self::Item<'_>> {
-                // SAFETY: the caller's promise.
+                // SAFETY: `WRITES` is the inner type's, so the access is exclusive if it writes.
                 (!value.is_none()).then(|| unsafe { <$type as $crate::Param>::take(value) }).transpose()
             }
         }
@@ -119,7 +119,7 @@ pub trait Return {
     /// The type as metadata names it.
     fn schema() -> TypeSchema;
 
-    /// Converts a result.
+    /// Converts a result. Fails if it is an `Err`, or if its object cannot be made.
     fn into_result(self) -> Result<Value>;
 }
 
@@ -280,7 +280,7 @@ macro_rules! closures {
                 let signature = Signature::<Box<str>> { name: name.unwrap_or_default().into(), params: &[] };
                 Function::variadic(#[inline(always)] move |call| {
                     signature.check_count(&call, <[usize]>::len(&[$($at),*]))?;
-                    // SAFETY: each index is taken once.
+                    // SAFETY: each index is taken once, and the closure does not get the `Call`.
                     let args = ($(unsafe { signature.take::<$name>(&call, $at) }?,)*);
                     run::<Out, $($name::Item<'_>),*>(&self, args).into_result()
                 })

@@ -33,12 +33,12 @@ pub fn body<T>(handle: TVMFFIObjectHandle) -> *mut T {
     handle.wrapping_byte_add(body_offset::<T>()).cast()
 }
 
-/// Where the word before the header is.
+/// The address of the word just before the header.
 pub fn prefix_word(handle: TVMFFIObjectHandle) -> *mut *const c_void {
     handle.cast::<*const c_void>().wrapping_sub(1)
 }
 
-/// Puts `body` behind a header.
+/// Allocates an object with this body. Panics if memory runs out.
 ///
 /// # Safety
 /// `T` starts with the layout that everyone expects of `type_index`, and any thread may use it.

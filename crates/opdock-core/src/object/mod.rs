@@ -56,7 +56,7 @@ unsafe fn counts<'a>(header: NonNull<TVMFFIObject>) -> &'a AtomicU64 {
 #[inline]
 unsafe fn delete(header: NonNull<TVMFFIObject>, flags: i32) {
     fence(Ordering::Acquire);
-    // SAFETY: the caller's promise.
+    // SAFETY: the header is still allocated, and the counts in `flags` have just reached zero.
     unsafe {
         if let Some(deleter) = (*header.as_ptr()).deleter {
             deleter(header.as_ptr().cast(), flags);
@@ -116,7 +116,7 @@ impl Object {
         unsafe { (*self.as_raw()).type_index }
     }
 
-    /// The description of the object's type.
+    /// The description of the object's type. Fails if the type is not registered.
     #[inline]
     pub fn type_info(&self) -> Result<TypeInfo> {
         TypeInfo::of_live_index(self.type_index())
@@ -142,32 +142,33 @@ impl Object {
     /// Borrows the object as a more specific type, such as [`Tensor`](crate::Tensor).
     #[inline]
     pub fn downcast_ref<T: ObjectWrapper>(&self) -> Option<&T> {
-        // SAFETY: the contract of `ObjectWrapper`.
+        // SAFETY: a wrapper is transparent over `Object`, and valid for any that `holds` accepts.
         T::holds(self).then(|| unsafe { &*std::ptr::from_ref(self).cast() })
     }
 
-    /// Converts to a more specific type, or gives the object back.
+    /// Converts to a more specific type. Fails, and gives the object back, if it is not one.
     #[inline]
     pub fn downcast<T: ObjectWrapper>(self) -> Result<T, Self> {
         if !T::holds(&self) {
             return Err(self);
         }
-        // SAFETY: the contract of `ObjectWrapper`. The reference moves into the result.
+        // SAFETY: `T` is transparent over `Object`, and `holds` accepted it. The reference moves.
         Ok(unsafe { std::mem::transmute_copy(&self.into_raw()) })
     }
 
-    /// Makes an object of a registered type by calling its constructor.
+    /// Makes an object of a registered type by calling its constructor. Fails if the key is
+    /// unknown, if the type has no constructor, or if the constructor fails.
     pub fn construct(type_key: &str, args: impl Args) -> Result<Self> {
         TypeInfo::get(type_key)?.constructor()?.call_as(args)
     }
 
-    /// Reads a field by name.
+    /// Reads a field by name. Fails if there is none, or if its getter does.
     pub fn field(&self, name: &str) -> Result<Value> {
         self.type_info()?.field(name)?.get(self)
     }
 
-    /// Writes a field by name. Unless the field has a lock of its own, this must be the only
-    /// reference to the object.
+    /// Writes a field by name. Fails if it is missing or read-only, if it refuses the value, or if
+    /// the object is shared and the field has no lock of its own.
     pub fn set_field(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
         let field = self.type_info()?.field(name)?;
         ensure!(field.is_writable(), AttributeError, "{field} is read-only");
@@ -180,7 +181,7 @@ impl Object {
         unsafe { field.set(self, &value.into()) }
     }
 
-    /// Calls a method by name.
+    /// Calls a method by name. Fails if there is none, or if the call does.
     pub fn call_method(&self, name: &str, args: impl Args) -> Result<Value> {
         let method = self.type_info()?.method(name)?;
         if method.is_static() {
@@ -205,18 +206,18 @@ impl Clone for Object {
 impl Drop for Object {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: `self` is not used again.
+        // SAFETY: `self` owns a strong reference, and is not used again.
         unsafe { release_apart(self.0) }
     }
 }
 
-/// Keeps each drop short, and lets whatever is dropped stay in registers.
+/// [`decrement`] out of line, which keeps each drop short and lets the value stay in registers.
 ///
 /// # Safety
-/// As for [`decrement`].
+/// The caller owns a strong reference, and does not use it again.
 #[inline(never)]
 unsafe extern "C" fn release_apart(header: NonNull<TVMFFIObject>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller gives up the strong reference that it owns.
     unsafe { decrement(header) }
 }
 
@@ -269,16 +270,16 @@ impl fmt::Debug for Object {
 /// A reference that does not keep its object alive.
 pub struct WeakObject(NonNull<TVMFFIObject>);
 
-// SAFETY: as for `Object`.
+// SAFETY: the counts are atomic, and the ABI lets any thread free an object.
 unsafe impl Send for WeakObject {}
-// SAFETY: as for `Object`.
+// SAFETY: a shared weak reference touches only the counts, which are atomic.
 unsafe impl Sync for WeakObject {}
 
 impl WeakObject {
     /// # Safety
     /// The caller holds a reference of either kind.
     unsafe fn new(header: NonNull<TVMFFIObject>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's reference keeps the header allocated.
         if unsafe { counts(header) }.fetch_add(WEAK_ONE, Ordering::Relaxed) >> 32 > MAX_COUNT {
             std::process::abort();
         }
@@ -301,7 +302,7 @@ impl WeakObject {
         let revive = |counts: u64| {
             (1..MAX_COUNT).contains(&(counts & STRONG_MASK)).then(|| counts + STRONG_ONE)
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps `header` allocated, and its counts are only accessed atomically.
         let counts = unsafe { counts(header) };
         counts
             .fetch_update(Ordering::Acquire, Ordering::Relaxed, revive)
@@ -312,7 +313,7 @@ impl WeakObject {
 
 impl Clone for WeakObject {
     fn clone(&self) -> Self {
-        // SAFETY: `self` is a reference.
+        // SAFETY: `self` is a weak reference, which keeps the header allocated.
         unsafe { Self::new(self.0) }
     }
 }

@@ -5,7 +5,7 @@ use opdock_abi::{kTVMFFIBytes, kTVMFFIStr};
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 
-/// Past this depth, objects wait for the outermost release.
+/// At this depth, objects are queued for the outermost release to drop.
 const MAX_DEPTH: u32 = 32;
 
 struct Releases {
@@ -20,7 +20,7 @@ thread_local! {
     };
 }
 
-/// A reference that an object holds. Any length of chain of these can be dropped.
+/// A reference that an object holds. Dropping a chain of any length takes bounded stack.
 #[repr(transparent)]
 pub(crate) struct Nested(pub(crate) Option<Object>);
 

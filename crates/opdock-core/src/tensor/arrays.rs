@@ -45,14 +45,14 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for TensorVie
 }
 
 impl TensorRef {
-    /// The axes along which addresses fall.
+    /// The axes that have a negative stride.
     fn backward_axes(&self) -> impl Iterator<Item = usize> {
         let (shape, strides) = (self.shape(), self.strides());
         (0..shape.len())
             .filter(move |&axis| !self.is_empty() && shape[axis] > 1 && strides[axis] < 0)
     }
 
-    /// The layout with every backward axis turned, and its lowest address, as `ndarray` wants them.
+    /// The layout with every negative stride flipped, and its lowest address, as `ndarray` needs.
     fn forward_layout<T: Element>(&self) -> Result<(StrideShape<IxDyn>, *mut T)> {
         let (first, shape, strides) = (self.first::<T>()?, self.shape(), self.strides());
         if self.is_empty() {
@@ -64,7 +64,8 @@ impl TensorRef {
         Ok((IxDyn(shape).strides(IxDyn(&Vec::from_iter((0..shape.len()).map(step)))), lowest))
     }
 
-    /// The elements as an `ndarray` view, whatever the strides.
+    /// The elements as an `ndarray` view, whatever the strides. Fails unless the tensor is on the
+    /// CPU and holds aligned, valid elements of `T`'s dtype.
     pub fn as_array<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
         let (layout, lowest) = self.forward_layout::<T>()?;
         // SAFETY: this reaches exactly the elements, which nothing writes while `self` is shared.
@@ -75,7 +76,7 @@ impl TensorRef {
 }
 
 impl<T: Element> TensorViewMut<'_, T> {
-    /// The elements as a mutable `ndarray` view, unless the axes interleave.
+    /// The elements as a mutable `ndarray` view. Fails with a `ValueError` if the axes interleave.
     pub fn as_mut_array(&mut self) -> Result<ArrayViewMutD<'_, T>> {
         let (layout, lowest) = self.forward_layout::<T>()?;
         let nest = |reach, (step, count)| (step > reach).then(|| reach + step * count);
@@ -86,7 +87,7 @@ impl<T: Element> TensorViewMut<'_, T> {
             self.shape(),
             self.strides()
         );
-        // SAFETY: this reaches exactly the elements, which are distinct, and this view is exclusive.
+        // SAFETY: this reaches exactly the elements, which are distinct, and `self` is exclusive.
         let mut array = unsafe { ArrayViewMut::from_shape_ptr(layout, lowest) };
         self.backward_axes().for_each(|axis| array.invert_axis(Axis(axis)));
         Ok(array)

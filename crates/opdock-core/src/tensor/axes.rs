@@ -3,7 +3,7 @@
 use crate::TensorRef;
 use smallvec::SmallVec;
 
-/// Something for each axis. Ordinary ranks need no allocation.
+/// One item for each axis. Ordinary ranks need no allocation.
 pub(super) type PerAxis<T> = SmallVec<[T; 8]>;
 
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ impl TensorRef {
     }
 }
 
-/// The fewest axes that visit the same positions in the same order. Both lists start at the last.
+/// The fewest axes that visit the same positions in the same order, innermost first like `axes`.
 #[inline]
 pub(super) fn merged(axes: impl Iterator<Item = Axis>) -> PerAxis<Axis> {
     let mut merged = PerAxis::<Axis>::new();
@@ -53,7 +53,7 @@ pub(super) fn merged(axes: impl Iterator<Item = Axis>) -> PerAxis<Axis> {
     merged
 }
 
-/// Each position's distance from the first, in row-major order. `axes` start at the last.
+/// Each position's distance from the first, in row-major order. `axes` come innermost first.
 #[inline]
 pub(super) fn offsets(
     axes: impl Iterator<Item = Axis>,

@@ -1,4 +1,4 @@
-//! Bringing back what a kernel changed in a copy.
+//! Copies back into a tensor the elements that a kernel changed in a copy of it.
 
 use super::axes::{Axis, merged, offset_at};
 use super::copy::with_constant_size;
@@ -11,7 +11,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 /// About how many bytes are compared at once, to skip what has not changed.
 const BLOCK: usize = 1024;
 
-/// The process that is writing changes, or 0. A forked child takes the lock from its parent.
+/// A lock: the id of the process that is writing changes, or 0. A forked child finds its parent's
+/// id here, and so treats the lock as free.
 static WRITER: AtomicU32 = AtomicU32::new(0);
 
 struct Lock;
@@ -96,7 +97,7 @@ impl Run<'_> {
 }
 
 impl TensorViewMut<'_> {
-    /// Writes the elements that differ between `before` and `after`, which are packed copies of this
+    /// Writes the elements that differ between `before` and `after`, two packed copies of this
     /// tensor. Other threads' writes to the other elements survive.
     ///
     /// If one of those elements no longer holds what `before` does, this fails and writes nothing.
@@ -144,7 +145,7 @@ impl TensorViewMut<'_> {
         let runs = || changed.iter().copied().flat_map(runs_of);
 
         let _lock = Lock::take();
-        // SAFETY: a run has only elements of this view.
+        // SAFETY: a run holds only elements of this view, each of `size` bytes.
         let is_intact = runs().all(|run| unsafe { run.is_intact(size) });
         ensure!(
             is_intact,

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 /// The bytes that are copied together, about half of a first-level cache.
 const TILE: usize = 16 << 10;
 const CACHE_LINE: usize = 64;
-/// An axis with fewer positions makes a poor inner loop, and its lines all stay in the cache.
+/// An axis shorter than this makes a poor inner loop, and its cache lines all stay cached.
 const SHORT: usize = 8;
 
 /// Evaluates `$body` with `$size` as a constant if it is a usual one, so that moving or comparing
@@ -28,7 +28,7 @@ macro_rules! with_constant_size {
 }
 pub(super) use with_constant_size;
 
-/// An axis of both tensors, with the bytes in a step of each.
+/// An axis of both tensors, with its stride in bytes in the target and in the source.
 #[derive(Clone, Copy)]
 struct Axis {
     len: usize,
@@ -39,7 +39,7 @@ struct Axis {
 impl Axis {
     const SINGLE: Self = Self { len: 1, to: 0, from: 0 };
 
-    /// Whether `outer` goes on where this axis ends, in both tensors.
+    /// Whether `outer` continues where this axis ends in both tensors, so that the two can merge.
     fn is_continued_by(self, outer: Self) -> bool {
         let len = self.len.cast_signed();
         (self.to * len, self.from * len) == (outer.to, outer.from)
@@ -83,7 +83,7 @@ impl Cursor {
         with_constant_size!(size, {
             for row in (0..outer.len).map(|at| self.along(outer, at)) {
                 for Self { to, from } in (0..inner.len).map(|at| row.along(inner, at)) {
-                    // SAFETY: this is a position of the two axes.
+                    // SAFETY: the caller allows copying `size` bytes at each position of the axes.
                     unsafe { to.copy_from_nonoverlapping(from, size) };
                 }
             }
@@ -91,8 +91,8 @@ impl Cursor {
     }
 
     /// Like `copy_plane`, for a tile of at most [`TILE`] bytes in which the source is packed along
-    /// `outer`. Lines that are a power of two apart evict each other, so it goes through a buffer,
-    /// and uses all of each line at once.
+    /// `outer`. Cache lines that are a power of two apart evict each other, so the tile goes
+    /// through a buffer, and all of each line is used at once.
     ///
     /// # Safety
     /// At each position of the two axes, `size` bytes may be copied.
@@ -101,7 +101,7 @@ impl Cursor {
         let (staged, line) = (buffer.as_mut_ptr().cast::<u8>(), outer.len * size);
         debug_assert!(inner.len * line <= TILE && outer.from == size.cast_signed());
         let step = line.cast_signed();
-        // SAFETY: the buffer has room for the tile, and the first copy writes what the second reads.
+        // SAFETY: the tile fits the buffer, and the first copy writes what the second reads.
         unsafe {
             Self { to: staged, ..self }.copy_plane(line, Axis { to: step, ..inner }, Axis::SINGLE);
             Self { from: staged, ..self }.copy_plane(size, Axis { from: step, ..inner }, outer);
@@ -115,7 +115,7 @@ enum Order {
     Staged,
 }
 
-/// How a plane is cut up. Its rows run along the axis on which the target is densest.
+/// How a plane is cut into tiles. Its rows run along the target's axis of smallest stride.
 struct Tiling {
     width: usize,
     height: usize,
@@ -126,7 +126,7 @@ impl Tiling {
     fn choose(size: usize, written: Axis, read: Axis) -> Self {
         let (area, pitch) = (TILE / size, written.from.unsigned_abs());
         let is_transposed = read.len > 1 && read.from.unsigned_abs() < pitch;
-        // Lines this far apart compete for a few of the cache's sets.
+        // Cache lines this far apart compete for a few of the cache's sets.
         let is_crowded = pitch.is_multiple_of(4 * CACHE_LINE);
         let can_stage = read.from == size.cast_signed() && read.len >= SHORT;
         if size >= CACHE_LINE {
@@ -139,7 +139,7 @@ impl Tiling {
             let width = area.isqrt().max(area / read.len).min(written.len);
             Self { width, height: area / width, order: Order::Staged }
         } else {
-            // The next row reads the same lines again, so the cache must hold a row's.
+            // The next row reads the same cache lines again, so one row's lines must fit.
             Self { width: if is_crowded { 32 } else { 1024 }, height: read.len, order: Order::Rows }
         }
     }
@@ -158,7 +158,7 @@ pub(super) unsafe fn copy_strided(target: &TensorRef, source: &TensorRef) {
         .collect();
     given.sort_unstable_by_key(|axis| axis.to.unsigned_abs());
 
-    // An element's bytes are an axis too, which grows into the run that both tensors have packed.
+    // An element's bytes count as an axis, which merges with those that both tensors have packed.
     let (mut run, mut axes) =
         (Axis { len: size.cast_unsigned(), to: 1, from: 1 }, PerAxis::<Axis>::new());
     for axis in given {
@@ -168,7 +168,7 @@ pub(super) unsafe fn copy_strided(target: &TensorRef, source: &TensorRef) {
         }
     }
 
-    // A plane has the axis on which the target is densest, and the other on which the source is.
+    // A plane is the target's axis of smallest stride, and of the others, the source's.
     let written: Axis = axes.first().copied().unwrap_or(Axis::SINGLE);
     let densest = (1..axes.len()).min_by_key(|&at| axes[at].from.unsigned_abs());
     let read = densest.map_or(Axis::SINGLE, |at| axes.remove(at));

@@ -28,7 +28,8 @@ unsafe extern "C" fn release<M>(managed: *mut M) {
 }
 
 impl Tensor {
-    /// Takes over a DLPack tensor. After an error it still belongs to the caller.
+    /// Takes over a DLPack tensor. Fails if it is null, malformed or newer than 1.x, or if it pads
+    /// elements of under a byte. It then still belongs to the caller.
     ///
     /// # Safety
     /// `managed` is valid and owned by the caller, any thread may call its deleter, and nothing
@@ -43,7 +44,7 @@ impl Tensor {
             ValueError,
             "DLPack {major}.{minor} is newer than the 1.x that is supported"
         );
-        // SAFETY: the caller's promise.
+        // SAFETY: `managed` is a valid 1.x tensor, and nothing writes its elements while read.
         let (layout, flags, deleter) = unsafe {
             (TensorRef::borrow_raw(&(*managed).dl_tensor)?, (*managed).flags, (*managed).deleter)
         };
@@ -59,14 +60,15 @@ impl Tensor {
         Ok(Self::adopt_in_place(layout, flags as u32 & READ_ONLY, Producer(managed, deleter)))
     }
 
-    /// Like [`Tensor::from_dlpack`], for the form without a version.
+    /// Like [`Tensor::from_dlpack`], for the form without a version. Fails if it is malformed.
     ///
     /// # Safety
-    /// As for [`Tensor::from_dlpack`].
+    /// `managed` is valid and owned by the caller, any thread may call its deleter, and nothing
+    /// else writes its elements while they are read through the result.
     #[inline]
     pub unsafe fn from_legacy_dlpack(managed: *mut DLManagedTensor) -> Result<Self> {
         ensure!(!managed.is_null(), ValueError, "the DLPack tensor is null");
-        // SAFETY: the caller's promise.
+        // SAFETY: `managed` is valid, and nothing writes its elements while they are read.
         let (layout, deleter) =
             unsafe { (TensorRef::borrow_raw(&(*managed).dl_tensor)?, (*managed).deleter) };
         layout.check_placement()?;
@@ -85,8 +87,8 @@ impl Tensor {
         Box::into_raw(Box::new(Exported(managed, Nested(Some(self.into()))))).cast()
     }
 
-    /// Like [`Tensor::into_dlpack`], for the form without a version. That form cannot say that a
-    /// tensor is read-only, so such a tensor is refused.
+    /// Like [`Tensor::into_dlpack`], for the form without a version. Fails with a `BufferError` if
+    /// the tensor is read-only, which that form cannot say.
     pub fn into_legacy_dlpack(self) -> Result<*mut DLManagedTensor> {
         ensure!(!self.is_read_only(), BufferError, "a read-only tensor needs DLPack 1.0 or later");
         let manager_ctx = self.as_object().as_raw().cast();

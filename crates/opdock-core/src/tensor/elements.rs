@@ -74,7 +74,7 @@ impl TensorRef {
         self.unusual_slice_ptr()
     }
 
-    /// For bools, for a tensor that is empty, vast or has no strides, and for saying what is wrong.
+    /// The slow path: bools, a tensor that is empty, huge or has no strides, and every error.
     #[inline(never)]
     fn unusual_slice_ptr<T: Element>(&self) -> Result<*mut [T]> {
         let first = self.first()?;
@@ -89,20 +89,22 @@ impl TensorRef {
         Ok(std::ptr::slice_from_raw_parts_mut(first.as_ptr(), self.byte_len()))
     }
 
-    /// The elements. The tensor must be contiguous, on the CPU, and of `T`'s dtype.
+    /// The elements. Fails unless the tensor is contiguous, on the CPU, and holds aligned, valid
+    /// elements of `T`'s dtype.
     #[inline]
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         // SAFETY: the elements were checked, and nothing writes them while `self` is shared.
         Ok(unsafe { &*self.slice_ptr()? })
     }
 
-    /// The bytes of a contiguous tensor on the CPU.
+    /// The tensor's bytes. Fails unless it is contiguous and on the CPU.
     pub fn as_bytes(&self) -> Result<&[u8]> {
-        // SAFETY: as for `as_slice`.
+        // SAFETY: the bytes are packed on the CPU, and nothing writes them while `self` is shared.
         Ok(unsafe { &*self.bytes_ptr()? })
     }
 
-    /// A copy of the elements in row-major order, whatever the strides.
+    /// A copy of the elements in row-major order, whatever the strides. Fails with a `TypeError` if
+    /// the dtype is not `T`'s, or as [`TensorRef::to_contiguous`] does.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.check_dtype(T::DTYPE)?;
         match self.as_slice() {
@@ -111,7 +113,8 @@ impl TensorRef {
         }
     }
 
-    /// A contiguous, aligned and writable copy of a tensor on the CPU.
+    /// A contiguous, aligned and writable copy. Fails if the tensor is not on the CPU, holds
+    /// invalid bools, or is strided with elements that share bytes, or if memory runs out.
     pub fn to_contiguous(&self) -> Result<Tensor> {
         self.check_cpu()?;
         self.check_bools()?;
@@ -148,13 +151,14 @@ impl TensorRef {
         if bytes == 0 {
             return Ok(());
         } else if self.is_contiguous() && source.is_contiguous() {
-            // SAFETY: both are packed into this many bytes, which are apart by this contract.
+            // SAFETY: both are packed into this many bytes, and the caller rules out an overlap.
             unsafe { to.cast::<u8>().copy_from_nonoverlapping(from.cast(), bytes) };
             return Ok(());
         }
         let whole_bytes = self.dtype().element_bits().is_multiple_of(8);
         ensure!(whole_bytes, ValueError, "cannot copy a strided {} tensor", self.dtype());
-        // SAFETY: the layouts were just checked, and this contract covers the memory.
+        // SAFETY: both are non-empty, on the CPU, and alike in shape and in a dtype of whole bytes.
+        // The caller may write `self`, and rules out an overlap.
         unsafe { copy_strided(self, source) };
         Ok(())
     }

@@ -18,7 +18,7 @@ unsafe impl Sync for TensorRef {}
 /// The number of elements in `shape`, if it and its size in bytes can be represented.
 #[inline(always)]
 fn checked_len(shape: &[usize], dtype: DType) -> Result<usize> {
-    // Leaving out zeros keeps every stride in range too.
+    // Counting a zero extent as one also checks that every row-major stride is in range.
     let extent = shape.iter().try_fold(1_usize, |product, &dim| product.checked_mul(dim.max(1)));
     // An element has fewer than 2^32 bytes, so most shapes need no closer look.
     match extent
@@ -88,7 +88,8 @@ pub(super) fn describe(
 }
 
 impl TensorRef {
-    /// Borrows a description from C, after checking its shape.
+    /// Borrows a description from C. Fails with a `ValueError` if its shape is null, negative or
+    /// too large to address.
     ///
     /// # Safety
     /// The pointers in `raw` are valid, and nothing writes its elements while they are read.
@@ -96,7 +97,7 @@ impl TensorRef {
     pub unsafe fn borrow_raw(raw: &DLTensor) -> Result<&Self> {
         ensure!(raw.ndim >= 0, ValueError, "a tensor's shape has a negative length, {}", raw.ndim);
         ensure!(raw.ndim == 0 || !raw.shape.is_null(), ValueError, "a tensor's shape is null");
-        // SAFETY: `TensorRef` is transparent, and the caller vouches for the pointers.
+        // SAFETY: `TensorRef` is transparent over `DLTensor`, and the pointers in `raw` are valid.
         let tensor: &Self = unsafe { &*std::ptr::from_ref(raw).cast() };
         checked_len(tensor.shape(), tensor.dtype())?;
         Ok(tensor)
@@ -127,7 +128,8 @@ impl TensorRef {
         unsafe { slice_or_empty(self.0.shape.cast(), self.0.ndim as usize) }
     }
 
-    /// The shape as an array, if it has `N` axes: `let [tokens, heads, width] = q.dims()?`.
+    /// The shape as an array: `let [tokens, heads, width] = q.dims()?`. Fails with a `ValueError`
+    /// unless there are `N` axes.
     #[inline]
     pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
         let dims = self.shape().try_into();

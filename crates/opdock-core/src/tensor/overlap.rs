@@ -51,7 +51,8 @@ impl TensorRef {
         if !ends.iter().all(|end| (-LIMIT..LIMIT).contains(end)) {
             return true;
         }
-        // Stepping up from our lowest byte and down from their highest must close the gap.
+        // They share a byte if steps up from our lowest byte and down from their highest can add up
+        // to the distance between those two.
         let mut terms = Terms::default();
         self.add_byte_steps(&mut terms);
         other.add_byte_steps(&mut terms);
@@ -61,7 +62,7 @@ impl TensorRef {
     /// Adds the steps that lead from either end of the span to each byte of each element.
     fn add_byte_steps(&self, terms: &mut Terms) {
         let bits = self.dtype().element_bits() as i64;
-        // Steps of less than whole bytes count as covering all that they pass.
+        // A stride that is not whole bytes counts as covering every byte that it passes over.
         let (mut low, mut high) = (0, bits);
         for axis in self.axes().filter(|axis| axis.len > 1 && axis.stride != 0) {
             let (step, count) = (axis.stride as i64 * bits, axis.len as i64 - 1);
@@ -84,8 +85,8 @@ impl TensorRef {
     fn repeats_an_element(&self) -> bool {
         let axes = self.sorted_steps();
         let (mut budget, mut reach) = (Budget::new(), 0_usize);
-        // Of the axes on which two indices differ, one has the longest step. At least one such step
-        // must be undone by the shorter ones, which may go either way.
+        // If two indices name one element, take the axis of longest stride on which they differ.
+        // The shorter axes, stepping either way, must then cancel one or more of its steps.
         axes.iter().enumerate().any(|(at, &(step, count))| {
             let shorter_reach = reach;
             reach = reach.saturating_add(step.saturating_mul(count));
@@ -102,7 +103,7 @@ impl TensorRef {
         })
     }
 
-    /// The length and the number of each axis's steps, shortest first.
+    /// The absolute stride and the number of steps of each axis longer than 1, smallest first.
     pub(super) fn sorted_steps(&self) -> PerAxis<(usize, usize)> {
         let axes = self.axes().filter(|axis| axis.len > 1);
         let mut steps: PerAxis<_> =

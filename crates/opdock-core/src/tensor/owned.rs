@@ -1,4 +1,4 @@
-//! The counted tensor.
+//! The reference-counted tensor.
 
 use super::layout::{TensorRef, check_len, describe, row_major_reversed};
 use super::parts::Part;
@@ -12,7 +12,7 @@ use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use std::fmt;
 use std::sync::atomic::Ordering;
 
-/// What TVM's kernels assume of their arguments.
+/// The alignment in bytes that TVM's kernels assume of their tensors.
 const ALIGNMENT: usize = 64;
 
 // Marks in the object's header. The low ones are DLPack's flags.
@@ -65,7 +65,7 @@ impl Drop for Allocation {
 }
 
 impl Tensor {
-    /// Copies the description, always with strides, and keeps `owner` until the end.
+    /// Copies the description, always with strides, and keeps `owner` until the tensor is freed.
     #[inline]
     pub(super) fn adopt<O: 'static>(layout: &TensorRef, marks: u32, owner: O) -> Self {
         let (shape, ndim) = (layout.shape(), layout.shape().len());
@@ -110,7 +110,8 @@ impl Tensor {
     }
 
     /// A tensor of a vector's elements, aligned to 64 bytes as TVM's kernels assume. They are
-    /// copied unless the vector happens to be aligned.
+    /// copied unless the vector happens to be aligned. Fails with a `ValueError` if `shape` has
+    /// another number of elements, or if memory runs out.
     pub fn from_vec<T: Element>(elements: Vec<T>, shape: &[usize]) -> Result<Self> {
         let tensor = Self::from_vec_unaligned(elements, shape)?;
         let is_aligned = tensor.data_ptr().addr().is_multiple_of(ALIGNMENT);
@@ -118,18 +119,20 @@ impl Tensor {
     }
 
     /// Takes over a vector without copying it. TVM's kernels then get an aligned copy at each call.
+    /// Fails with a `ValueError` if `shape` has another number of elements.
     pub fn from_vec_unaligned<T: Element>(mut elements: Vec<T>, shape: &[usize]) -> Result<Self> {
         check_len(shape, T::DTYPE, elements.len())?;
         let raw = describe(elements.as_mut_ptr().cast(), shape, None, T::DTYPE, Device::CPU)?;
         Ok(Self::adopt(&TensorRef(raw), EXCLUSIVE, elements))
     }
 
-    /// A tensor of zeros on the CPU, aligned to 64 bytes.
+    /// A tensor of zeros on the CPU, aligned to 64 bytes. Fails with a `ValueError` if the shape is
+    /// too large to address, or with a `MemoryError` if memory runs out.
     pub fn zeros<T: Element>(shape: &[usize]) -> Result<Self> {
         Self::zeros_of(T::DTYPE, shape)
     }
 
-    /// Like [`Tensor::zeros`], for a dtype that is known only at run time.
+    /// Like [`Tensor::zeros`], for a dtype that is known only at run time. It fails likewise.
     pub fn zeros_of(dtype: DType, shape: &[usize]) -> Result<Self> {
         // SAFETY: the elements start as zeros.
         unsafe { Self::allocate(dtype, shape, alloc_zeroed) }
@@ -143,7 +146,7 @@ impl Tensor {
     }
 
     /// # Safety
-    /// `allocator` is one of the global allocator's, and nothing is read that it left uninitialised.
+    /// `allocator` is `alloc` or `alloc_zeroed`, and nothing is read that it left uninitialised.
     unsafe fn allocate(
         dtype: DType,
         shape: &[usize],
@@ -164,7 +167,8 @@ impl Tensor {
     }
 
     /// Wraps memory on any device. `owner` is dropped with the tensor's last reference.
-    /// Without `strides`, the order is row-major.
+    /// Without `strides`, the order is row-major. Fails if `strides` and `shape` differ in length,
+    /// if the layout cannot be addressed, or if `data` is null and there are elements.
     ///
     /// # Safety
     /// `data` holds initialised elements of this layout on `device` until `owner` is dropped, and
@@ -179,13 +183,14 @@ impl Tensor {
     ) -> Result<Self> {
         let layout = TensorRef(describe(data, shape, strides, dtype, device)?);
         layout.check_placement()?;
-        // SAFETY: the memory is used only through the tensor, by this function's contract.
+        // SAFETY: the caller uses the memory only through the tensor until `owner` is dropped.
         Ok(unsafe { Self::adopt(&layout, 0, Box::new(owner)).assume_exclusive() })
     }
 
     /// A tensor over part of the same memory. `offset` counts elements from this tensor's first.
     ///
-    /// This tensor must be contiguous, and the result must lie within it.
+    /// Fails with a `ValueError` unless this tensor is contiguous, its elements are whole bytes,
+    /// there is a stride for each axis, and the result lies within it.
     pub fn as_strided(&self, shape: &[usize], strides: &[isize], offset: usize) -> Result<Self> {
         self.check_contiguous()?;
         let whole_bytes = self.dtype().element_bits().is_multiple_of(8);
@@ -212,25 +217,25 @@ impl Tensor {
     /// `layout` describes memory that lives as long as `self`.
     #[doc(hidden)]
     pub unsafe fn with_layout(&self, layout: &TensorRef) -> Self {
-        // An exclusive part must be kept, since its count says whether it may be written.
+        // An exclusive tensor is kept itself, so its count forbids writing while the view lives.
         let kept = if self.marks() & EXCLUSIVE == 0 { self.whole() } else { Some(self.0.clone()) };
         Self::adopt(layout, self.marks() & READ_ONLY | PART, Nested(kept))
     }
 
-    /// What keeps the memory alive. A part of a part keeps only this, so that walking along a buffer
-    /// builds no chain.
+    /// The tensor that owns the memory. A part of a part refers directly to it, so that repeated
+    /// slicing builds no chain of references.
     fn whole(&self) -> Option<Object> {
         if self.marks() & PART == 0 {
             return Some(self.0.clone());
         }
-        // SAFETY: the mark says which body this is, and its owner never changes.
+        // SAFETY: a tensor that is marked `PART` has a `Body<Nested>`, whose owner never changes.
         unsafe { &(*body::<Body<Nested>>(self.0.as_raw())).owner }.0.clone()
     }
 
     /// # Safety
     /// The parts were made from this tensor, and share no index of it.
     pub(super) unsafe fn into_parts<const N: usize>(self, parts: [Part; N]) -> [Self; N] {
-        // The only reference ends here, so each part becomes the only way to its elements.
+        // A writable `self` is the only reference and ends here, so each part is exclusive in turn.
         let is_writable = self.is_writable();
         parts.map(|part| match is_writable {
             true => Self::adopt(&part.within(&self), PART | EXCLUSIVE, Nested(self.whole())),
@@ -306,7 +311,7 @@ impl Tensor {
         unsafe { TensorViewMut::from_ref(self) }
     }
 
-    /// Like [`TensorRef::as_slice`], for writing. Fails if the tensor is shared or read-only.
+    /// Like [`TensorRef::as_slice`], for writing. Fails too if the tensor is shared or read-only.
     #[inline]
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
         self.check_writable()?;
@@ -314,10 +319,11 @@ impl Tensor {
         Ok(unsafe { &mut *self.slice_ptr()? })
     }
 
-    /// Like [`TensorRef::as_bytes`], for writing. Fails if the tensor is shared or read-only.
+    /// Like [`TensorRef::as_bytes`], for writing. Fails too if the tensor is shared or read-only.
     pub fn as_mut_bytes(&mut self) -> Result<&mut [u8]> {
         self.check_writable()?;
-        // SAFETY: as for `as_mut_slice`. Bools are checked when they are next read.
+        // SAFETY: the bytes are packed in main memory, and nothing else can reach them during the
+        // borrow. Bools are checked when they are next read.
         Ok(unsafe { &mut *self.bytes_ptr()? })
     }
 }

@@ -46,7 +46,7 @@ macro_rules! tensor_params {
             }
 
             unsafe fn take<'a>(value: &'a Value) -> Result<Vec<$item>> {
-                // SAFETY: the contract of `take` covers each tensor in the array.
+                // SAFETY: if `WRITES`, the caller has exclusive use of each tensor in the array.
                 let take = |(at, item)| unsafe { <$type>::take(item) }.context(|| format!("item {at}"));
                 try_collect(value.expect_ref::<Array>()?.iter().enumerate().map(take))
             }
@@ -59,15 +59,15 @@ tensor_params! {
     [] TensorView<'p> => TensorView<'a>, false, |value| Ok(readable(value)?.into());
     [T: Element] TensorView<'p, T> => TensorView<'a, T>, false, |value| TensorView::from(readable(value)?).typed();
     [T: Element] &'p mut [T] => &'a mut [T], true, |value| {
-        // SAFETY: the contract of `take` makes the access exclusive.
+        // SAFETY: `slice_ptr` checks the elements, and `take`'s caller has exclusive use of them.
         Ok(unsafe { &mut *writable(value)?.slice_ptr()? })
     };
     [] TensorViewMut<'p> => TensorViewMut<'a>, true, |value| {
-        // SAFETY: the contract of `take` makes the access exclusive.
+        // SAFETY: the caller of `take` may write the tensor, and nothing else uses it meanwhile.
         unsafe { TensorViewMut::from_ref(writable(value)?) }
     };
     [T: Element] TensorViewMut<'p, T> => TensorViewMut<'a, T>, true, |value| {
-        // SAFETY: the contract of `take` makes the access exclusive.
+        // SAFETY: the caller of `take` may write the tensor, and nothing else uses it meanwhile.
         unsafe { TensorViewMut::from_ref(writable(value)?) }?.typed()
     };
 }

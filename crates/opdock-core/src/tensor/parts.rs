@@ -1,7 +1,7 @@
 //! `narrow`, `split` and `reshape`: other layouts over a tensor's own elements.
 //!
-//! All take `self`. A mutable view dereferences to a shared one of the same lifetime, so a part made
-//! from `&self` could be read while the whole is written.
+//! All take `self`. A mutable view dereferences to a shared one of the same lifetime, so a part
+//! made from `&self` could be read while the whole is written.
 
 use super::axes::{PerAxis, merged};
 use super::layout::{TensorRef, check_len, row_major_reversed};
@@ -9,7 +9,7 @@ use crate::{Result, Tensor, TensorView, TensorViewMut};
 use opdock_abi::DLTensor;
 use std::ops::{Bound, Range, RangeBounds};
 
-/// Some of a tensor's elements, each named no more often than the tensor names it.
+/// A layout over some of a tensor's elements. It repeats an element only where the tensor does.
 pub(super) struct Part {
     shape: PerAxis<usize>,
     strides: PerAxis<isize>,
@@ -18,7 +18,7 @@ pub(super) struct Part {
 }
 
 impl Part {
-    /// A description that points into `self`.
+    /// The part as a tensor over the memory of `whole`. Its shape and strides point into `self`.
     pub(super) fn within(&self, whole: &TensorRef) -> TensorRef {
         let (data, byte_offset) = match whole.device().has_addresses() {
             true => (whole.data_ptr().wrapping_byte_offset(self.offset), 0),
@@ -41,7 +41,7 @@ impl TensorRef {
         extent.ok_or_else(|| error!(ValueError, "there is no axis {axis} in {self:?}"))
     }
 
-    /// The positions `range` of `axis`, which both exist.
+    /// The positions `range` of `axis`. The caller has checked both.
     fn cut(&self, axis: usize, range: Range<usize>) -> Part {
         let mut shape = PerAxis::from_slice(self.shape());
         let mut strides: PerAxis<isize> = self.axes().map(|axis| axis.stride).collect();
@@ -95,7 +95,7 @@ impl TensorRef {
         Ok(self.cut(axis, start..end))
     }
 
-    /// The parts share no index.
+    /// Cuts `axis` into consecutive parts of these sizes, which share no index.
     fn divided<const N: usize>(&self, axis: usize, sizes: [usize; N]) -> Result<[Part; N]> {
         let extent = self.extent(axis)?;
         ensure!(
@@ -130,7 +130,8 @@ impl TensorRef {
         Ok(Part { shape: shape.into(), strides, offset: 0 })
     }
 
-    /// Each axis of `shape`, which has as many elements, must lie within one evenly spaced run.
+    /// The strides, innermost first, that view the same elements as `shape`. There are none unless
+    /// each of its axes lies within one evenly spaced run of elements.
     fn reversed_strides_for(&self, shape: &[usize]) -> Option<PerAxis<isize>> {
         let (mut runs, mut left, mut stride) = (merged(self.axes()).into_iter(), 1_usize, 1_isize);
         let strides = shape.iter().rev().map(|&extent| {
@@ -148,7 +149,8 @@ impl TensorRef {
 macro_rules! parts {
     ($([$($generics:tt)*] $type:ty, $promise:literal;)*) => {$(
         impl<$($generics)*> $type {
-            /// The positions `range` of `axis`, without copying.
+            /// The positions `range` of `axis`, without copying. Fails with a `ValueError` if
+            /// either is out of bounds, or if the part would share a byte with other elements.
             #[doc = $promise]
             pub fn narrow(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
                 let part = self.narrowed(axis, range)?;
@@ -157,7 +159,8 @@ macro_rules! parts {
                 Ok(part)
             }
 
-            /// Consecutive parts of `axis`, without copying. The sizes must add up to its extent.
+            /// Consecutive parts of `axis`, without copying. Fails if there is no such axis, if the
+            /// sizes do not add up to its extent, or if parts would share a byte.
             #[doc = $promise]
             pub fn split<const N: usize>(self, axis: usize, sizes: [usize; N]) -> Result<[Self; N]> {
                 let parts = self.divided(axis, sizes)?;
@@ -165,8 +168,8 @@ macro_rules! parts {
                 Ok(unsafe { self.into_parts(parts) })
             }
 
-            /// The same elements in the same order, with another shape. It never copies, so it fails
-            /// if no strides can express that.
+            /// The same elements in the same order, with another shape. It never copies. Fails with
+            /// a `ValueError` if the number of elements differs, or if no strides can express that.
             #[doc = $promise]
             pub fn reshape(self, shape: &[usize]) -> Result<Self> {
                 let part = self.reshaped(shape)?;

@@ -48,15 +48,16 @@ impl<T: Element> TensorView<'_, T> {
         error!(IndexError, "there is no row {index} in {self:?}, which has {count}")
     }
 
-    /// The slices along the last axis, in row-major order. That axis must be contiguous, and the
-    /// others may have any strides. A tensor of no axes has one row of one element.
+    /// The slices along the last axis, in row-major order. Fails unless that axis is contiguous.
+    /// The others may have any strides. A tensor of no axes has one row of one element.
     #[inline]
     pub fn rows(&self) -> Result<impl ExactSizeIterator<Item = &[T]> + Send> {
         // SAFETY: a typed view's elements are valid, and nothing writes them while it is shared.
         Ok(self.row_ptrs()?.map(|row| unsafe { &*row }))
     }
 
-    /// Item number `index` of [`TensorView::rows`].
+    /// Item number `index` of [`TensorView::rows`]. Fails as that does, or with an `IndexError` if
+    /// there is no such row.
     #[inline]
     pub fn row(&self, index: usize) -> Result<&[T]> {
         // SAFETY: a typed view's elements are valid, and nothing writes them while it is shared.
@@ -65,14 +66,14 @@ impl<T: Element> TensorView<'_, T> {
 }
 
 impl<T: Element> TensorViewMut<'_, T> {
-    /// Like [`TensorView::rows`], for writing.
+    /// Like [`TensorView::rows`], for writing. Fails unless the last axis is contiguous.
     #[inline]
     pub fn rows_mut(&mut self) -> Result<impl ExactSizeIterator<Item = &mut [T]> + Send> {
         // SAFETY: this view is exclusive, and no element of it is in two rows.
         Ok(self.row_ptrs()?.map(|row| unsafe { &mut *row }))
     }
 
-    /// Like [`TensorView::row`], for writing.
+    /// Like [`TensorView::row`], for writing. It fails likewise.
     #[inline]
     pub fn row_mut(&mut self, index: usize) -> Result<&mut [T]> {
         // SAFETY: a typed view's elements are valid, and this one is exclusive.

@@ -1,8 +1,8 @@
 //! Whether bounded multiples of some steps can add up to a target.
 //!
-//! That is NP-complete, so the search has a budget. It divides the steps into small and large ones,
-//! where that leaves the fewest ways to share the target between them. For slices of one buffer,
-//! the border between two of the buffer's axes leaves at most two.
+//! That is NP-complete, so the search has a budget. It splits the steps into small and large ones
+//! at the point that leaves the fewest ways to share the target between the two groups. For slices
+//! of one buffer, a split between two of the buffer's axes leaves at most two ways.
 
 use smallvec::SmallVec;
 
@@ -13,7 +13,7 @@ pub(super) struct Term {
     pub(super) count: i64,
 }
 
-/// Terms in the order of their steps. Together they reach less than 2^62.
+/// Terms, sorted by step. The largest sum that they can make is below 2^62.
 #[derive(Default)]
 pub(super) struct Terms(SmallVec<[Term; 16]>);
 
@@ -31,7 +31,7 @@ impl Terms {
 pub(super) struct Budget(usize);
 
 impl Budget {
-    /// A few milliseconds.
+    /// A budget that lasts a few milliseconds.
     pub(super) fn new() -> Self {
         Self(1 << 18)
     }
@@ -73,7 +73,7 @@ struct Shares {
 }
 
 impl Shares {
-    /// Each side's share is within its reach, and a multiple of what divides all its steps.
+    /// Each group's share is at most its largest sum, and a multiple of the gcd of its steps.
     fn of((small, large): (&[Term], &[Term]), target: i64) -> Option<Self> {
         let reach = |terms: &[Term]| terms.iter().map(|term| term.step * term.count).sum::<i64>();
         let unit = |terms: &[Term]| terms.iter().fold(0, |unit, term| gcd(term.step, unit));
@@ -101,7 +101,7 @@ fn gcd(mut a: i64, mut b: i64) -> i64 {
     a
 }
 
-/// An `x` for which `factor * x - target` is a multiple of `modulus`, and how far apart such are.
+/// An `x` for which `factor * x - target` is a multiple of `modulus`, and the period of such `x`.
 fn solve_congruence(factor: i64, target: i64, modulus: i64) -> Option<(i64, i64)> {
     // Euclid's algorithm, with `factor * x` congruent to `a`, and `factor * y` to `b`.
     let ((mut a, mut x), (mut b, mut y)) = ((factor, 1), (modulus, 0));

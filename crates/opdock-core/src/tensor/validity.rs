@@ -1,17 +1,17 @@
-//! Whether a tensor's memory can be there, and holds what its dtype says.
+//! Checks that a tensor's layout is addressable, and that its elements are valid for its dtype.
 
 use crate::{DType, Result, TensorRef};
 
 impl TensorRef {
-    /// Fails unless the description is well formed, and its elements can be at addresses.
+    /// Fails unless the description is well formed, and every element has a possible address.
     #[doc(hidden)]
     #[inline]
     pub fn check_memory(&self) -> Result<()> {
-        // SAFETY: `self` vouches for the pointers, and no element is read.
+        // SAFETY: a live `TensorRef` has a valid shape and strides, and no element is read.
         unsafe { Self::borrow_raw(&self.0) }?.check_placement()
     }
 
-    /// The part of `check_memory` that `borrow_raw` leaves out, as it also takes prototypes.
+    /// The part of `check_memory` that `borrow_raw` omits, as it accepts tensors without data.
     #[inline(always)]
     pub(super) fn check_placement(&self) -> Result<()> {
         let is_usual =
@@ -21,7 +21,7 @@ impl TensorRef {
 
     #[inline(never)]
     fn check_unusual_placement(&self) -> Result<()> {
-        // No processor has more, and `span` counts bits, so it is exact up to here.
+        // No processor has more than 57 address bits, and `span` is exact up to that limit.
         const LIMIT: isize = 1 << 57;
         if self.byte_len() == 0 {
             return Ok(());
@@ -48,7 +48,7 @@ impl TensorRef {
     }
 
     /// Fails if this is a `bool` tensor in main memory with a byte other than 0 and 1.
-    /// Its memory has been checked.
+    /// The caller has run `check_memory`.
     #[doc(hidden)]
     #[inline]
     pub fn check_bools(&self) -> Result<()> {
@@ -67,7 +67,7 @@ impl TensorRef {
         !self.0.data.is_null() && self.offsets().all(|at| unsafe { *first.offset(at) } <= 1)
     }
 
-    /// Checks what a kernel in C takes for granted. An output may hold anything until it is written.
+    /// Checks what a C kernel assumes: aligned data that is not null, and valid bools if it reads.
     #[inline]
     pub(crate) fn check_for_kernel(&self, is_read: bool) -> Result<()> {
         let alignment = self.dtype().alignment();

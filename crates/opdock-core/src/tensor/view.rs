@@ -66,7 +66,7 @@ impl<'a, T> TensorView<'a, T> {
         parts.map(|part| Self::with_own_dims(part.within(&self).0))
     }
 
-    /// Keeps a copy of the shape and strides. The caller answers for the memory.
+    /// Keeps a copy of the shape and strides. The caller ensures that the elements outlive `'a`.
     pub(super) fn with_own_dims(raw: DLTensor) -> Self {
         let layout = TensorRef(raw);
         let shape = layout.shape().iter().map(|dim| dim.cast_signed());
@@ -82,7 +82,7 @@ impl<'a, T> TensorView<'a, T> {
 }
 
 impl<'a> TensorView<'a> {
-    /// Checks that the tensor is on the CPU and holds aligned elements of type `T`.
+    /// Gives the view an element type. Fails unless it is on the CPU and holds aligned, valid `T`s.
     #[inline]
     pub fn typed<T: Element>(self) -> Result<TensorView<'a, T>> {
         self.first::<T>()?;
@@ -96,12 +96,12 @@ impl<'a, T: Element> TensorView<'a, T> {
         Ok(Self::with_own_dims(describe(elements.cast(), shape, None, T::DTYPE, Device::CPU)?))
     }
 
-    /// Borrows a slice as a row-major tensor.
+    /// Borrows a slice as a row-major tensor. Fails if `shape` has another number of elements.
     pub fn from_slice(elements: &'a [T], shape: &[usize]) -> Result<Self> {
         Self::over(std::ptr::from_ref(elements).cast_mut(), shape)
     }
 
-    /// The elements, if they are contiguous.
+    /// The elements. Fails with a `ValueError` unless they are contiguous.
     #[inline]
     pub fn as_slice(&self) -> Result<&[T]> {
         self.layout.as_slice()
@@ -115,6 +115,8 @@ impl<'a, T: Element> TensorView<'a, T> {
 }
 
 impl<'a> TensorViewMut<'a> {
+    /// Borrows `tensor` for writing. Fails with a `ValueError` if its elements overlap each other.
+    ///
     /// # Safety
     /// The caller may write the elements, and nothing else uses them during `'a`.
     #[inline]
@@ -129,7 +131,7 @@ impl<'a> TensorViewMut<'a> {
         Ok(Self(tensor.into()))
     }
 
-    /// Checks that the tensor is on the CPU and holds aligned elements of type `T`.
+    /// Gives the view an element type. Fails unless it is on the CPU and holds aligned, valid `T`s.
     #[inline]
     pub fn typed<T: Element>(self) -> Result<TensorViewMut<'a, T>> {
         self.0.typed().map(TensorViewMut)
@@ -138,13 +140,14 @@ impl<'a> TensorViewMut<'a> {
 
 impl<'a, T> TensorViewMut<'a, T> {
     /// # Safety
-    /// As for [`TensorViewMut::from_ref`], and no two elements overlap.
+    /// The caller may write the elements, nothing else uses them during `'a`, and no two overlap.
     #[cfg(feature = "ndarray")]
     pub(super) unsafe fn from_view(view: TensorView<'a, T>) -> Self {
         Self(view)
     }
 
-    /// Copies a tensor of the same dtype and shape on the CPU, whatever the strides.
+    /// Copies `source`, whatever the strides. Fails unless both are on the CPU with one dtype and
+    /// shape, if `source` holds invalid bools, or if strided elements share bytes.
     pub fn copy_from(&mut self, source: &TensorRef) -> Result<()> {
         if source.dtype() == bool::DTYPE {
             self.check_like(source)?;
@@ -169,12 +172,12 @@ impl<'a, T> TensorViewMut<'a, T> {
 }
 
 impl<'a, T: Element> TensorViewMut<'a, T> {
-    /// Borrows a slice as a row-major tensor.
+    /// Borrows a slice as a row-major tensor. Fails if `shape` has another number of elements.
     pub fn from_slice(elements: &'a mut [T], shape: &[usize]) -> Result<Self> {
         TensorView::over(elements, shape).map(Self)
     }
 
-    /// The elements, if they are contiguous.
+    /// The elements. Fails with a `ValueError` unless they are contiguous.
     #[inline]
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
         // SAFETY: the elements were checked, and this view is exclusive.

@@ -11,12 +11,12 @@ use std::fmt;
 pub struct BigInt(Value);
 
 impl BigInt {
-    /// No words at all mean zero.
+    /// The integer with these words. An empty slice is zero. Panics if memory runs out.
     pub fn from_words(words: &[i64]) -> Self {
         or_panic(Self::try_from_words(words))
     }
 
-    /// Like [`BigInt::from_words`], but no memory is an error.
+    /// Like [`BigInt::from_words`], but fails with a `MemoryError` if memory runs out.
     pub fn try_from_words(mut words: &[i64]) -> Result<Self> {
         while let [rest @ .., top] = words
             && rest.last().is_some_and(|below| *top == below >> 63)

@@ -14,11 +14,11 @@ use std::hash::{BuildHasher, Hash};
 /// A type that a [`Value`] can be converted to. The other direction is `Into<Value>`.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be read from a value of the ABI")]
 pub trait FromValue: Described + Sized {
-    /// The index of the scalar that this type usually comes from, for which calls have a short way.
+    /// The index of the scalar that this type usually comes from, for which calls have a fast path.
     #[doc(hidden)]
     const SCALAR: Option<i32> = None;
 
-    /// Converts, or says what was expected.
+    /// Converts. Fails with a `TypeError` for another type, or if the value does not fit this one.
     fn from_value(value: &Value) -> Result<Self>;
 }
 
@@ -46,12 +46,12 @@ impl Value {
         }
     }
 
-    /// The items of an array, a list or a shape.
+    /// The items of an array, a list or a shape. Panics if memory runs out.
     pub fn items(&self) -> Option<Cow<'_, [Value]>> {
         or_panic(self.try_items())
     }
 
-    /// Like [`Value::items`], but no memory is an error.
+    /// Like [`Value::items`], but fails with a `MemoryError` if memory runs out.
     pub fn try_items(&self) -> Result<Option<Cow<'_, [Value]>>> {
         let copy = if let Some(array) = self.downcast_ref::<Array>() {
             return Ok(Some(Cow::Borrowed(array)));
@@ -63,12 +63,12 @@ impl Value {
         Ok(copy.transpose()?.map(Cow::Owned))
     }
 
-    /// The entries of a map or a dict, in order.
+    /// The entries of a map or a dict, in order. Panics if memory runs out.
     pub fn entries(&self) -> Option<Vec<(Value, Value)>> {
         or_panic(self.try_entries())
     }
 
-    /// Like [`Value::entries`], but no memory is an error.
+    /// Like [`Value::entries`], but fails with a `MemoryError` if memory runs out.
     pub fn try_entries(&self) -> Result<Option<Vec<(Value, Value)>>> {
         let of_dict = || self.downcast_ref().map(Dict::try_to_vec);
         self.downcast_ref().map(Map::try_to_vec).or_else(of_dict).transpose()
@@ -135,7 +135,7 @@ impl From<bool> for Value {
     }
 }
 
-/// A float is expected to be rounded, and an integer is not.
+/// Fails if converting `integer` to `float` rounded it. Only a float may be rounded silently.
 #[inline]
 fn check_exact(integer: i64, float: f64, name: &str) -> Result<()> {
     ensure!(

@@ -4,7 +4,7 @@ use crate::{BigInt, DType, Device, Value};
 use opdock_abi::*;
 use std::fmt::{self, Debug, Formatter};
 
-/// A list may contain itself.
+/// Limits the nesting that is shown, as a list may contain itself.
 const MAX_DEPTH: u32 = 4;
 
 struct Nested<'a>(&'a Value, u32);
@@ -21,7 +21,7 @@ impl Debug for Nested<'_> {
         } else if let Some(bytes) = value.as_bytes() {
             write!(f, "b\"{}\"", bytes.escape_ascii())
         } else if let Some(words) = value.integer_words() {
-            // Finding the digits takes the square of their number.
+            // Converting to decimal takes quadratic time.
             match words.len() {
                 ..=16 => write!(f, "{}", BigInt::from_words(words)),
                 count => write!(f, "an integer of about {} bits", 64 * count),

@@ -81,7 +81,7 @@ impl Value {
     /// The values, and all that they point to, stay valid and unchanged during the borrow.
     #[inline]
     pub unsafe fn borrow_raw(raw: &[TVMFFIAny]) -> &[Self] {
-        // SAFETY: `Value` has the same layout, and the caller vouches for the contents.
+        // SAFETY: `Value` has the layout of `TVMFFIAny`, and the caller keeps the values valid.
         unsafe { std::slice::from_raw_parts(raw.as_ptr().cast(), raw.len()) }
     }
 
@@ -178,7 +178,7 @@ impl Value {
         self.downcast_ref::<crate::Tensor>().map(|tensor| &**tensor)
     }
 
-    /// The tensors in the value, which are itself or the items of an array, each with its value.
+    /// The value if it is a tensor, or the tensors among an array's items, each with its value.
     #[doc(hidden)]
     #[inline]
     pub fn tensors(&self) -> impl Iterator<Item = (&Self, &TensorRef)> + Clone {
@@ -193,7 +193,7 @@ impl Value {
         error!(TypeError, "expected {}, got {}", expected(), self.type_name())
     }
 
-    /// Like `clone`, but no memory for a copy of borrowed text is an error.
+    /// Like `clone`, but fails with a `MemoryError` if borrowed text cannot be copied.
     #[inline]
     #[allow(non_upper_case_globals, reason = "C names")]
     pub fn try_clone(&self) -> Result<Self> {

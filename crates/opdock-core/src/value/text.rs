@@ -14,7 +14,7 @@ const INLINE_CAPACITY: usize = 7;
 /// `target` has room for them.
 #[inline]
 pub(crate) unsafe fn write_c_text(target: *mut u8, text: &[u8]) -> TVMFFIByteArray {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller gives `target` room for the text and a NUL.
     unsafe {
         super::short::copy_bytes(target, text);
         target.add(text.len()).write(0);
@@ -23,7 +23,7 @@ pub(crate) unsafe fn write_c_text(target: *mut u8, text: &[u8]) -> TVMFFIByteArr
 }
 
 impl Value {
-    /// `kind` is the index of either heap form.
+    /// A string if `kind` is `kTVMFFIStr`, or a byte string if it is `kTVMFFIBytes`.
     #[inline(always)]
     pub(super) fn new_text(kind: i32, bytes: &[u8]) -> Result<Self> {
         if bytes.len() > INLINE_CAPACITY {
@@ -38,19 +38,19 @@ impl Value {
         }))
     }
 
-    /// A string that need not be UTF-8, such as a path.
+    /// A string that need not be UTF-8, such as a path. Panics if memory runs out.
     #[inline]
     pub fn string_from_bytes(bytes: &[u8]) -> Self {
         or_panic(Self::try_string(bytes))
     }
 
-    /// Like [`Value::string_from_bytes`], but no memory is an error.
+    /// Like [`Value::string_from_bytes`], but fails with a `MemoryError` if memory runs out.
     #[inline]
     pub fn try_string(text: impl AsRef<[u8]>) -> Result<Self> {
         Self::new_text(kTVMFFIStr, text.as_ref())
     }
 
-    /// The contents of a string or byte string in any form, with the index of its heap form.
+    /// The contents of a string or byte string in any form, with `kTVMFFIStr` or `kTVMFFIBytes`.
     #[inline]
     #[allow(non_upper_case_globals, reason = "C names")]
     pub(crate) fn text(&self) -> Option<(i32, &[u8])> {
@@ -116,13 +116,13 @@ impl Value {
 pub struct Bytes(Value);
 
 impl Bytes {
-    /// Copies `bytes`.
+    /// Copies `bytes`. Panics if memory runs out.
     #[inline]
     pub fn new(bytes: impl AsRef<[u8]>) -> Self {
         or_panic(Self::try_new(bytes))
     }
 
-    /// Like [`Bytes::new`], but no memory is an error.
+    /// Like [`Bytes::new`], but fails with a `MemoryError` if memory runs out.
     #[inline]
     pub fn try_new(bytes: impl AsRef<[u8]>) -> Result<Self> {
         Value::new_text(kTVMFFIBytes, bytes.as_ref()).map(Self)

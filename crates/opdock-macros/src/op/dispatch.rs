@@ -11,7 +11,7 @@ use quote::{format_ident, quote};
 use syn::visit_mut::VisitMut;
 use syn::{Error, GenericParam, Ident, Signature, Type, parse_quote};
 
-/// Each combination of dtypes is compiled apart.
+/// Limits the code's size, as each combination of dtypes is compiled separately.
 const MAX_INSTANCES: usize = 256;
 
 /// A type parameter, and how a call decides it.
@@ -141,7 +141,7 @@ pub(super) fn wrap(
             parameters.iter().map(|it| it.name).zip(parameters.iter().map(choose)).collect();
         instance(options, signature, params, &types, name).map(|it| (types, it))
     };
-    // The first also gets the calls that fit none, and says what is wrong with them.
+    // The first instance also gets the calls whose dtypes match none, and reports the mismatch.
     let (first_types, Wrapped { body: first, metadata }) = instance(0)?;
     if count == 1 {
         return Ok(Wrapped { body: first, metadata });

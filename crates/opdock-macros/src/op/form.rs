@@ -1,4 +1,4 @@
-//! What a parameter's type says, as far as its spelling shows.
+//! Classifies a parameter's Rust type by its syntax, as a macro cannot resolve types.
 
 use opdock_abi::DLDataType;
 use opdock_schema::ScalarType;
@@ -29,7 +29,7 @@ pub(super) fn is_element_type(name: &str) -> bool {
     ELEMENTS.iter().any(|(rust, _)| *rust == name)
 }
 
-/// A type that is known by its name. An alias is not, and is checked at each call instead.
+/// A type that is recognised by its name. An alias has no `Form`, and is checked at each call.
 pub(super) struct Form {
     pub(super) is_option: bool,
     pub(super) is_vec: bool,

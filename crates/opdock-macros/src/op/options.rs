@@ -9,7 +9,7 @@ use syn::{Error, Ident, LitBool, LitInt, LitStr, Path, Token};
 pub(super) struct Options {
     pub(super) text: LitStr,
     pub(super) schema: Schema,
-    /// Where the function itself applies.
+    /// The target for which the annotated function is the kernel.
     pub(super) target: Target,
     /// The other kernels, each with its function's name.
     kernels: Vec<(Target, String)>,
@@ -21,7 +21,7 @@ pub(super) struct Options {
     pub(super) functions: Vec<Path>,
 }
 
-/// A kernel's target, as far as it matters before the plugin is installed.
+/// A kernel's target, parsed only as far as the checks at compile time need.
 pub(super) struct Target {
     place: String,
     when: Option<String>,
@@ -178,7 +178,7 @@ impl Options {
         allowed.into_iter().filter(|dtype| !taken.contains(dtype)).collect()
     }
 
-    /// The kernels for each place. Those that have a condition come first, in the order written.
+    /// The kernels for each target. Those that have a condition come first, in the order written.
     fn kernel_table(&self, function: &str) -> String {
         let others = self.kernels.iter().map(|(target, function)| (target, function.as_str()));
         let mut all: Vec<_> = [(&self.target, function)].into_iter().chain(others).collect();

@@ -1,4 +1,4 @@
-//! The bases of enums, and what binding generators ask about the ABI's own types.
+//! The base classes of enums, and the metadata and hooks of the ABI's built-in types.
 
 use super::{Class, Definition, FieldSpec, construct};
 use crate::hooks;
@@ -17,7 +17,7 @@ class!(StrEnum = "ffi.StrEnum");
 class!(EnumState = "ffi.EnumState");
 
 impl Enum {
-    /// What stands for a member in a graph: its number if that is its value, and otherwise its name.
+    /// What a JSON graph stores for a member: the number for an `IntEnum`, and otherwise the name.
     pub(crate) fn stored_form(member: &Object) -> Result<Value> {
         member.field(if IntEnum::includes(member) { "_int_index" } else { "_str_index" })
     }
@@ -63,7 +63,7 @@ fn register_enums() -> Result<()> {
     Ok(())
 }
 
-/// Gives the type that `T` refers to the hook that turns a value into a `V`.
+/// Gives `T`'s registered type an `__ffi_convert__` hook, which converts a value to a `V`.
 fn convert_to<T: Described, V: FromValue + Into<Value> + 'static>() -> Result<()> {
     let target = TypeInfo::get(T::schema().name())?;
     Class(target).hook(&hooks::CONVERT, move |value: &Value| {

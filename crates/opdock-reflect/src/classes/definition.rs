@@ -23,7 +23,7 @@ pub(crate) struct FieldSpec {
 }
 
 impl FieldSpec {
-    /// An `i32`, an `i64`, or a field that has the layout of any value.
+    /// An `i32`, an `i64`, or a field that is stored as a `TVMFFIAny`.
     pub(crate) fn new<T: FromValue + Into<Value>>(name: &'static str, offset: i64) -> Self {
         let (schema, is_narrow) = (T::schema(), size_of::<T>() == size_of::<i32>());
         let convert = |value: &Value| value.get::<T>().map(Into::into);
@@ -120,7 +120,7 @@ impl Definition {
     /// Registers a class whose objects are made by other means.
     pub(crate) fn describe(self) -> Result<Class> {
         let key = self.schema.name();
-        // SAFETY: the runtime copies what it keeps, and both attributes are flags.
+        // SAFETY: the runtime copies what it keeps, and both attributes' readers expect a bool.
         unsafe {
             let index =
                 TVMFFITypeGetOrAllocIndex(&TVMFFIByteArray::new(key), -1, 0, 0, 1, self.base)?;

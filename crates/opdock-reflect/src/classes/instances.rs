@@ -29,7 +29,7 @@ impl Contents {
     }
 }
 
-/// What an object of one class consists of. It lives for ever, and each object points to it.
+/// The layout and the fields of a class's objects. It is never freed, and each object points to it.
 struct Blueprint {
     info: TypeInfo,
     layout: Layout,
@@ -77,7 +77,7 @@ impl Blueprint {
         let copy = self.allocate()?;
         for &(field, contents) in &self.fields {
             let (from, to) = (address(original.as_raw(), field), address(copy.as_raw(), field));
-            // SAFETY: both objects have the field, as `contents` says, and nobody else has the copy.
+            // SAFETY: both objects have the field, as `contents` says, and only we have the copy.
             unsafe {
                 match contents {
                     Contents::Plain => to.copy_from(from, field.as_raw().size as usize),
@@ -135,7 +135,8 @@ pub(super) unsafe fn provide(info: TypeInfo, size: usize) -> Result<()> {
     let blueprint = &*Box::leak(Box::new(Blueprint { info, layout, fields }));
     let new = Function::new(|| blueprint.allocate());
     let copy = Function::new(|original: &Object| blueprint.copy(original));
-    // SAFETY: these are what the two hooks do.
+    // SAFETY: the first function makes an empty object of the type and the second a shallow copy,
+    // as readers of these hooks expect.
     unsafe {
         hooks::NEW.0.set(info.index(), &new.into())?;
         hooks::SHALLOW_COPY.0.set(info.index(), &copy.into())

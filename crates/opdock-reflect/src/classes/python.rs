@@ -9,7 +9,7 @@ use opdock_core::types::TypeInfo;
 use opdock_core::{Call, Result, Value, error, fail, registry};
 use std::ptr::with_exposed_provenance_mut;
 
-/// Only Rust types have this attribute. Zeroed memory is no object of theirs.
+/// Only Rust types have this attribute. Zeroed memory is not a valid object of such a type.
 const RUST_LAYOUT: &str = "__opdock_layout__";
 
 type Convert = unsafe extern "C" fn(*mut c_void, *const TVMFFIAny, *mut TVMFFIAny) -> c_int;
@@ -18,12 +18,12 @@ type Convert = unsafe extern "C" fn(*mut c_void, *const TVMFFIAny, *mut TVMFFIAn
 fn make_setter(call: Call<'_>) -> Result<Value> {
     call.refuse_safe_code("ffi.MakeFieldSetter")?;
     let (converter, code) = (call.arg::<usize>(1)?, with_exposed_provenance_mut(call.arg(2)?));
-    // SAFETY: the caller is not safe code, and vouches for the address.
+    // SAFETY: safe callers are refused, and any other passes null or the address of a `Convert`.
     let convert = unsafe { std::mem::transmute::<*mut c_void, Option<Convert>>(code) };
     let convert = convert.ok_or_else(|| error!(ValueError, "the converter's address is null"))?;
     let setter = Storage::of_index(call.arg(0)?)?.setter(move |value| {
         let (value, mut converted) = (value.clone(), TVMFFIAny::NONE);
-        // SAFETY: as above, and the function hands over its result.
+        // SAFETY: the unsafe caller gave `convert` with its `converter`, and we own the result.
         unsafe {
             status(convert(
                 with_exposed_provenance_mut(converter),
@@ -40,7 +40,8 @@ fn make_setter(call: Call<'_>) -> Result<Value> {
 fn complete_class(call: Call<'_>) -> Result<Value> {
     call.refuse_safe_code("ffi._PyClassRegisterTypeAttrColumns")?;
     let index: i32 = call.arg(0)?;
-    // SAFETY: the caller is not safe code, and vouches for the type's layout.
+    // SAFETY: safe callers are refused. Any other passes a registered type that has all its fields,
+    // and for which zeroed memory is a valid object.
     unsafe {
         let info = TypeInfo::from_raw(TVMFFIGetTypeInfo(index)?);
         let info = info.ok_or_else(|| error!(ValueError, "there is no type with index {index}"))?;

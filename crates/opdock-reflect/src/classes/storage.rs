@@ -23,7 +23,7 @@ unsafe extern "C" fn get<T: Clone + Into<Value>>(field: *mut c_void, out: *mut T
 /// # Safety
 /// `field` holds a `T` that nothing else is using.
 unsafe fn write<T: FromValue>(field: *mut c_void, value: &Value) -> Result<()> {
-    // SAFETY: the caller's promise. The old value's deleter runs once the new one is in place.
+    // SAFETY: `field` holds a `T` that nothing else uses. The old one is dropped after the swap.
     value.get::<T>().map(|value| drop(unsafe { field.cast::<T>().replace(value) }))
 }
 
@@ -36,7 +36,7 @@ impl Storage {
     pub(super) const NARROW_INTEGER: Self = Self::of::<i32>();
     pub(super) const OBJECT: Self = Self::of::<Option<Object>>();
 
-    /// That of a field whose declared type has this index.
+    /// The storage of a field whose declared type has this index.
     #[allow(non_upper_case_globals, reason = "C names")]
     pub(super) fn of_index(declared: i32) -> Result<Self> {
         Ok(match declared {
@@ -62,7 +62,8 @@ impl Storage {
             let [field, value] = call.args() else {
                 fail!(TypeError, "a field's setter takes an address and a value");
             };
-            // SAFETY: the caller is not safe code, and vouches for the address.
+            // SAFETY: safe callers are refused, and any other passes a field of this storage that
+            // nothing else is using.
             unsafe { (self.write)(field.get()?, &convert(value)?) }.map(Value::from)
         })
     }

@@ -15,10 +15,11 @@ use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-/// A few shared parts can stand for more text than there is memory.
+/// Limits the text, as a small graph with shared parts can expand to more than fits in memory.
 const MAX_BYTES: usize = 256 << 20;
 
-/// A value as text. Where an object contains itself, that is `...`.
+/// A value as text. Where an object contains itself, that is `...`. Fails if a hook does, if the
+/// text is over 256 MiB, or if the value is nested deeper than [`MAX_DEPTH`](crate::MAX_DEPTH).
 ///
 /// Objects show their addresses if `TVM_FFI_REPR_WITH_ADDR=1`.
 pub fn repr(value: &Value) -> Result<String> {
@@ -26,7 +27,7 @@ pub fn repr(value: &Value) -> Result<String> {
     Printing { with_addresses, entered: HashSet::default() }.text(value)
 }
 
-/// What the texts of one value share, when hooks ask for those of its parts.
+/// The state that one call of `repr` shares with the nested calls that its hooks make.
 #[derive(Default)]
 struct Printing {
     with_addresses: bool,
@@ -48,7 +49,7 @@ struct Printer<'a> {
     spans: HashMap<Object, Range<usize>>,
 }
 
-/// The name of an object that stands for the absence of a value, or for the start of keywords.
+/// The name of the sentinel for a missing value, or of the one that starts keyword arguments.
 fn marker_name(object: &Object) -> Option<&'static str> {
     static MARKERS: OnceLock<[(Option<Object>, &str); 2]> = OnceLock::new();
     let fetch = |name| registry::find(name)?.call_as(()).ok();

@@ -32,7 +32,7 @@ impl FromValue for Order {
 /// Functions, each with the index of the type that it takes.
 pub(super) type Typed = Vec<(i32, Function)>;
 
-/// The same, each with whether it takes one more argument. The first that suits a value is used.
+/// Like [`Typed`], each with whether it takes an extra argument. The first that matches is used.
 pub(super) struct Callbacks(pub(super) Vec<(i32, Function, bool)>);
 
 impl Callbacks {

@@ -1,4 +1,4 @@
-//! Rewriting. Each step gives a replacement, or says that its input stays.
+//! Rewriting. Each step returns a replacement for its input, or the `unchanged` marker.
 
 use super::callbacks::{Callbacks, Order, Typed};
 use super::driver::{Mutator, Native, Subject, is_unchanged, outcome, unchanged};
@@ -93,7 +93,7 @@ fn descend(mutator: &Mutator, subject: Subject<'_>) -> Result<Value> {
         Some(_) if in_place.is_none() && BUILTIN.contains(&subject.type_index()) => {
             mutate_parts(mutator, &subject)
         }
-        // SAFETY: both take a mutator, and the first is chosen only for a value that may change.
+        // SAFETY: both hooks take a mutator, and the in-place one is chosen only for a sole owner.
         Some(hook) => unsafe {
             deeper(|| mutator.run_hook(hook, &subject).unwrap_or(Ok(unchanged())))
         },
@@ -109,14 +109,14 @@ fn run(
 ) -> Result<Value> {
     let mut root: Value = call.arg(0)?;
     if call[0].type_index() == kTVMFFIObjectRValueRef && !call.is_from_safe_code() {
-        // SAFETY: by passing this form, the caller gives up its reference and lets us clear it.
+        // SAFETY: the payload of an rvalue reference points to a handle that the callee may take.
         drop(unsafe { call[0].as_raw().ptr::<Option<Object>>().replace(None) });
     }
     let result = Mutator::new(policy)?.step(Subject::Owned(&mut root));
     Ok(resolved(result.map_err(enriched(&root))?, &root))
 }
 
-/// Callbacks replace values, and the traversal descends.
+/// `ffi.StructuralMap`: callbacks replace values, and the traversal descends into each.
 fn map(call: Call<'_>) -> Result<Value> {
     let callbacks = Callbacks::new(call.arg::<Typed>(1)?, call.arg::<Typed>(2)?);
     let order: Order = call.arg(3)?;
@@ -138,7 +138,7 @@ fn map(call: Call<'_>) -> Result<Value> {
     })
 }
 
-/// A callback descends by itself, if it wants to.
+/// `ffi.StructuralMutate`: a callback gets the mutator, and decides itself whether to descend.
 fn delegate(call: Call<'_>) -> Result<Value> {
     let callbacks = Callbacks(call.arg(1)?);
     run(call, move |mutator, subject| {
@@ -156,7 +156,7 @@ fn delegate(call: Call<'_>) -> Result<Value> {
 }
 
 unsafe extern "C" fn mutate_builtin(mutator: TVMFFIObjectHandle, value: TVMFFIAny) -> TVMFFIAny {
-    // SAFETY: this is a mutator's hook, whose callers keep to the ABI.
+    // SAFETY: a mutate hook is called with a live mutator and a valid value.
     unsafe { Mutator::serve(mutator, value, |mutator, value| mutate_parts(mutator, value)) }
 }
 
@@ -164,7 +164,7 @@ unsafe extern "C" fn mutate_builtin_in_place(
     mutator: TVMFFIObjectHandle,
     value: TVMFFIAny,
 ) -> TVMFFIAny {
-    // SAFETY: as above, and this hook's caller vouches that the value may change.
+    // SAFETY: this hook is called with a live mutator, and a valid value that nothing else uses.
     unsafe {
         Mutator::serve(mutator, value, |mutator, value| mutate_parts_in_place(mutator, value))
     }

@@ -14,7 +14,7 @@ class!(Trail = "ffi.VisitErrorContext");
 const OBJECTS: &str = "reverse_visit_pattern";
 const EARLIER_CONTEXT: &str = "prev_error_context";
 
-/// Each addition copies the trail. One that lacks its outer objects still finds its paths.
+/// Limits a trail, as each addition copies it. Paths are still found without the outer objects.
 const MAX_OBJECTS: usize = 1024;
 
 fn trail_of(error: &Error) -> Option<&Object> {
@@ -42,14 +42,14 @@ fn extended(error: &Error, object: &Object) -> Result<Option<Error>> {
     )))
 }
 
-/// Adds `value` to the trail of an error that comes from within it.
+/// Adds `value` to the trail of an error that was raised while traversing it.
 pub(super) fn passing(value: &Value) -> impl FnOnce(Error) -> Error {
     move |error| {
         value.as_object().and_then(|object| extended(&error, object).ok()?).unwrap_or(error)
     }
 }
 
-/// Lets the type of a traversal's root say where an error is. If that fails, the error stays.
+/// Lets a hook of the root's type add a location to an error. If that fails, the error stays.
 pub(super) fn enriched(root: &Value) -> impl FnOnce(Error) -> Error {
     move |error| {
         let hook = trail_of(&error)

@@ -5,7 +5,7 @@ use super::dtypes::exact_dtype;
 use crate::condition::{Comparison, Operand, Test};
 use crate::*;
 
-/// What can be compared with each other.
+/// The kinds of operand. Only two of the same kind can be compared.
 #[derive(Clone, Copy, PartialEq)]
 enum Category {
     Number,

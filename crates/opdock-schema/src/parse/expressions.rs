@@ -90,7 +90,7 @@ impl Parser<'_> {
         }
     }
 
-    /// A variable's size is a name of its own, which gets its value when the variable does.
+    /// Reads `sizeof`'s argument. `sizeof(T)` of a variable is a dimension name, bound when `T` is.
     fn size_of(&mut self) -> Result<Dim> {
         let start = self.lexer;
         let name = self.lexer.name("a dtype")?;

@@ -37,11 +37,13 @@ impl std::str::FromStr for Schema {
 
 impl Schema {
     /// Reads an expression over the schema's sizes and integer parameters, such as a workspace's.
+    /// Fails if it is malformed, or uses a name that no input determines.
     pub fn expression(&mut self, text: &str) -> Result<Dim> {
         self.extend(text, "`+`, `-`, `*`, `/` or `%`", Parser::known_expression)
     }
 
-    /// Reads a condition on the schema's sizes and parameters, such as a kernel's `when`.
+    /// Reads a condition on the schema's sizes and parameters, such as a kernel's `when`. Fails if
+    /// it is malformed, compares unlike types, or uses a name that no input determines.
     pub fn condition(&mut self, text: &str) -> Result<Condition> {
         self.extend(text, "`and`, `or` or the end", Parser::condition)
     }
