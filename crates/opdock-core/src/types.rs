@@ -3,7 +3,7 @@
 use crate::error::raised::status;
 use crate::suggest::did_you_mean;
 use crate::sys::calls::*;
-use crate::{Function, Object, Result, Value, registry};
+use crate::{Error, Function, Object, Result, Value, registry};
 use opdock_abi::*;
 use std::borrow::Cow;
 use std::fmt;
@@ -159,16 +159,22 @@ impl TypeInfo {
     /// The fields, those of base types first.
     #[inline]
     pub fn fields(self) -> impl Iterator<Item = Field> {
-        self.lineage().flat_map(|owner| {
-            // SAFETY: these are the count and the pointer of the runtime's array of fields.
-            let fields = unsafe {
-                published(
-                    &raw const (*owner.as_raw()).num_fields,
-                    &raw const (*owner.as_raw()).fields,
-                )
-            };
-            fields.iter().map(move |raw| Field { owner, raw })
-        })
+        // Traversals spend much of their time here, and `flat_map` is slow in a `for` loop.
+        let (mut lineage, mut owner, mut fields) = (self.lineage(), self, [].iter());
+        std::iter::from_fn(
+            #[inline(always)]
+            move || loop {
+                if let Some(raw) = fields.next() {
+                    return Some(Field { owner, raw });
+                }
+                owner = lineage.next()?;
+                let raw = owner.as_raw();
+                // SAFETY: these are the count and the pointer of the runtime's array of fields.
+                fields =
+                    unsafe { published(&raw const (*raw).num_fields, &raw const (*raw).fields) }
+                        .iter();
+            },
+        )
     }
 
     /// The methods, those of base types last.
@@ -320,12 +326,19 @@ impl Field {
         self.has_flag(FIELD_HAS_LOCK)
     }
 
-    #[inline]
+    #[inline(always)]
     fn address(self, object: &Object) -> Result<*mut c_void> {
         let belongs =
             object.type_index() == self.owner.index() || object.type_info()?.is_a(self.owner);
-        ensure!(belongs, TypeError, "{object:?} has no field {self}");
+        if !belongs {
+            return Err(self.missing_from(object));
+        }
         Ok(object.as_raw().wrapping_byte_offset(self.raw.offset as isize).cast())
+    }
+
+    #[cold]
+    fn missing_from(self, object: &Object) -> Error {
+        error!(TypeError, "{object:?} has no field {self}")
     }
 
     /// Reads the field of `object`. Fails with a `TypeError` if the object's type lacks this field,
@@ -444,7 +457,7 @@ impl<'a> Attribute<'a> {
     }
 
     /// The value for the type with this index.
-    #[inline]
+    #[inline(always)]
     pub fn of_index(&self, type_index: i32) -> Option<Value> {
         let column = self.column()?.as_ptr();
         // SAFETY: the runtime publishes a cell's payload before its tag, changes only the payload

@@ -2,9 +2,7 @@
 
 use crate::classes::Enum;
 use crate::depth::deeper;
-use crate::node::{
-    ALL_FIELDS, Child, Node, Place, children, container, contents, is_same, shallow_copy,
-};
+use crate::node::{Node, container, contents, is_same, shallow_copy};
 use foldhash::HashMap;
 use opdock_core::internal::{try_collect, try_push};
 use opdock_core::{Dict, List, Object, Result, Value};
@@ -17,11 +15,10 @@ pub fn deep_copy(value: &Value) -> Result<Value> {
     let mut copier = Copier::default();
     let root = copier.copy(value)?;
     while let Some(record) = copier.unfinished.pop() {
-        for Child { place, value } in children(&record.clone().into(), ALL_FIELDS)? {
+        for field in record.type_info()?.fields() {
+            let value = field.get(&record)?;
             let copy = copier.copy(&value)?;
-            if let Place::Field(field) = place
-                && !is_same(&copy, &value)
-            {
+            if !is_same(&copy, &value) {
                 // SAFETY: only other copies refer to the record, and the caller has none yet.
                 unsafe { field.set(&record, &copy) }?;
             }
@@ -64,7 +61,7 @@ impl Copier {
     }
 
     fn copy_contents(&mut self, original: &Value) -> Result<Vec<Value>> {
-        try_collect(contents(children(original, ALL_FIELDS)?).map(|part| self.copy(&part)))
+        try_collect(contents(original)?.iter().map(|part| self.copy(part)))
     }
 
     /// A list or a dict is recorded before its contents are copied, as they may lead back to it.

@@ -9,12 +9,12 @@ pub(crate) struct Hook(pub(crate) Attribute<'static>);
 
 impl Hook {
     /// The function of the object's own type. Hooks are not inherited.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(&self, object: &Object) -> Result<Option<Function>> {
         self.of_index(object.type_index())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_index(&self, type_index: i32) -> Result<Option<Function>> {
         let Some(found) = self.0.of_index(type_index) else { return Ok(None) };
         found.get().map(Some).context(|| format!("the hook `{}`", self.0.name()))

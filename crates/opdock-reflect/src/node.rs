@@ -59,6 +59,7 @@ impl<'a> Node<'a> {
     }
 
     /// The object, if it is one that can have children.
+    #[inline(always)]
     pub(crate) fn branch(self) -> Option<&'a Object> {
         match self {
             Self::Sequence(object) | Self::Mapping(object) | Self::Record(object) => Some(object),
@@ -124,21 +125,32 @@ pub(crate) fn find_child<T>(
     hidden: i64,
     mut test: impl FnMut(Place, &Value) -> Result<Option<T>>,
 ) -> Result<Option<T>> {
-    match Node::of(parent) {
-        Node::Sequence(_) => {
-            find(items(parent)?.iter().enumerate(), |(at, item)| test(Place::Item(at), item))
-        }
-        Node::Mapping(object) => match object.downcast_ref::<Map>() {
-            Some(map) => find(map.iter(), |(key, value)| test(Place::Entry(key.clone()), value)),
-            None => find(parent.try_entries()?.unwrap_or_default(), |(key, value)| {
-                test(Place::Entry(key), &value)
-            }),
-        },
-        Node::Record(object) => find(fields(object.type_info()?, hidden), |field| {
-            test(Place::Field(field), &field.get(object)?)
-        }),
-        _ => Ok(None),
+    macro_rules! test_each {
+        ($each:pat in $all:expr => $place:expr, $child:expr) => {
+            for $each in $all {
+                if let Some(found) = test($place, $child)? {
+                    return Ok(Some(found));
+                }
+            }
+        };
     }
+    match (Node::of(parent), parent.downcast_ref::<Map>()) {
+        (Node::Sequence(_), _) => {
+            test_each!((at, item) in items(parent)?.iter().enumerate() => Place::Item(at), item)
+        }
+        (Node::Record(object), _) => {
+            let fields = fields(object.type_info()?, hidden);
+            test_each!(field in fields => Place::Field(field), &field.get(object)?)
+        }
+        (_, Some(map)) => {
+            test_each!((key, value) in map.iter() => Place::Entry(key.clone()), value)
+        }
+        _ => {
+            let entries = parent.try_entries()?.unwrap_or_default();
+            test_each!((key, value) in entries => Place::Entry(key), &value)
+        }
+    }
+    Ok(None)
 }
 
 /// A type's fields, without those that have the flag `hidden`.
@@ -212,12 +224,10 @@ pub(crate) fn container(type_index: i32, contents: Vec<Value>) -> Result<Value> 
     })
 }
 
-/// What [`container`] takes to make a container of these children.
-pub(crate) fn contents(children: Vec<Child>) -> impl Iterator<Item = Value> {
-    children.into_iter().flat_map(|Child { place, value }| match place {
-        Place::Entry(key) => Some(key).into_iter().chain([value]),
-        _ => None.into_iter().chain([value]),
-    })
+/// What [`container`] takes to make one like this.
+pub(crate) fn contents(container: &Value) -> Result<Cow<'_, [Value]>> {
+    let Some(entries) = container.try_entries()? else { return items(container) };
+    try_collect(entries.into_iter().flat_map(|(key, value)| [Ok(key), Ok(value)])).map(Cow::Owned)
 }
 
 /// A new record with the same fields as `original`.
@@ -249,15 +259,16 @@ pub(crate) fn with_changes(original: &Value, changes: Vec<Child>) -> Result<Valu
         return Ok(copy.into());
     }
     // An entry that comes again keeps its place, and takes the later value.
-    let mut parts = children(original, ALL_FIELDS)?;
-    parts.try_reserve(changes.len())?;
-    for change in changes {
-        let Place::Item(at) = change.place else {
-            parts.push(change);
-            continue;
-        };
-        let shrank = || error!(IndexError, "the list lost item {at} while it was being rewritten");
-        *parts.get_mut(at).ok_or_else(shrank)? = change;
+    let mut parts = try_collect(contents(original)?.iter().cloned().map(Ok))?;
+    parts.try_reserve(2 * changes.len())?;
+    for Child { place, value } in changes {
+        let shrank =
+            |at| error!(IndexError, "the list lost item {at} while it was being rewritten");
+        match place {
+            Place::Item(at) => *parts.get_mut(at).ok_or_else(|| shrank(at))? = value,
+            Place::Entry(key) => parts.extend([key, value]),
+            Place::Field(_) => {}
+        }
     }
-    container(type_index(original), try_collect(contents(parts).map(Ok))?)
+    container(type_index(original), parts)
 }

@@ -9,7 +9,7 @@ pub const MAX_DEPTH: usize = 512;
 
 /// Parses a document. Objects become maps, and integers too large for 64 bits become floats.
 pub fn parse(text: &str) -> Result<Value> {
-    let mut parser = Parser { text, at: 0 };
+    let mut parser = Parser { text, at: 0, unplaced: Vec::new() };
     let value = parser.value(0)?;
     match parser.peek() {
         None => Ok(value),
@@ -20,6 +20,8 @@ pub fn parse(text: &str) -> Result<Value> {
 struct Parser<'a> {
     text: &'a str,
     at: usize,
+    /// The items, keys and values of the containers that are still open.
+    unplaced: Vec<Value>,
 }
 
 impl<'a> Parser<'a> {
@@ -59,32 +61,39 @@ impl<'a> Parser<'a> {
             }
             Some(b'[') => {
                 let items = self.list(b']', |parser| parser.value(depth + 1))?;
-                Array::try_from_items(items.into_iter().map(Ok)).map(Value::from)
+                Array::try_from_items(items.map(Ok)).map(Value::from)
             }
-            Some(b'{') => Map::from_entries(self.list(b'}', |parser| parser.member(depth + 1))?)
-                .map(Value::from),
+            Some(b'{') => {
+                let mut parts = self.list(b'}', |parser| parser.member(depth + 1))?;
+                let count = parts.len() / 2;
+                let entry =
+                    |_| (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+                Map::from_entries((0..count).map(entry)).map(Value::from)
+            }
             Some(b'"') => self.string(),
             _ => self.scalar(),
         }
     }
 
-    fn list<T>(
+    fn list(
         &mut self,
         close: u8,
-        mut item: impl FnMut(&mut Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
+        mut item: impl FnMut(&mut Self) -> Result<Value>,
+    ) -> Result<std::vec::Drain<'_, Value>> {
         self.at += 1;
-        let mut items = Vec::new();
+        let first = self.unplaced.len();
         while !self.eat(close) {
-            if !items.is_empty() && !self.eat(b',') {
+            if self.unplaced.len() > first && !self.eat(b',') {
                 return Err(self.error("Expecting ',' delimiter"));
             }
-            try_push(&mut items, item(self)?)?;
+            let item = item(self)?;
+            try_push(&mut self.unplaced, item)?;
         }
-        Ok(items)
+        Ok(self.unplaced.drain(first..))
     }
 
-    fn member(&mut self, depth: usize) -> Result<(Value, Value)> {
+    /// Keeps the key, and gives the value.
+    fn member(&mut self, depth: usize) -> Result<Value> {
         if self.peek() != Some(b'"') {
             return Err(self.error("Expecting property name enclosed in double quotes"));
         }
@@ -92,7 +101,8 @@ impl<'a> Parser<'a> {
         if !self.eat(b':') {
             return Err(self.error("Expecting ':' delimiter"));
         }
-        Ok((key, self.value(depth)?))
+        try_push(&mut self.unplaced, key)?;
+        self.value(depth)
     }
 
     fn scalar(&mut self) -> Result<Value> {

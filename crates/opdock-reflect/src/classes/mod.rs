@@ -61,8 +61,8 @@ pub(crate) fn construct<'a>(
     info: TypeInfo,
     fields: impl IntoIterator<Item = (&'a str, Value)>,
 ) -> Result<Object> {
-    let named = fields.into_iter().flat_map(|(name, value)| [name.into(), value]);
-    let args: Vec<Value> = [info.index().into()].into_iter().chain(named).collect();
+    let mut args = vec![info.index().into()];
+    fields.into_iter().for_each(|(name, value)| args.extend([name.into(), value]));
     registry::get("ffi.MakeObjectFromPackedArgs")?.call_as(args.as_slice())
 }
 

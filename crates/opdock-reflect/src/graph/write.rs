@@ -4,7 +4,7 @@ use super::inline_type;
 use crate::classes::Enum;
 use crate::depth::inside;
 use crate::hooks;
-use crate::node::{ALL_FIELDS, Node, children, contents, type_key};
+use crate::node::{Node, contents, type_key};
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 use opdock_core::internal::{try_collect, try_push, try_write};
@@ -75,8 +75,7 @@ impl Writer {
             }
             Node::Opaque => fail!(RuntimeError, "cannot serialize a `{}`", value.type_name()),
             Node::Sequence(object) | Node::Mapping(object) => inside(self.id(), object, || {
-                let parts = contents(children(value, ALL_FIELDS)?);
-                array(try_collect(parts.map(|part| self.position(&part)))?)
+                array(try_collect(contents(value)?.iter().map(|part| self.position(part)))?)
             })?,
             Node::Tensor(_) | Node::Record(_) => self.record(&value.get()?)?,
         })

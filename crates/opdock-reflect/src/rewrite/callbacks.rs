@@ -35,6 +35,13 @@ pub(super) type Typed = Vec<(i32, Function)>;
 /// Like [`Typed`], each with whether it takes an extra argument. The first that matches is used.
 pub(super) struct Callbacks(pub(super) Vec<(i32, Function, bool)>);
 
+fn is_of_type(value: &Value, wanted: i32) -> bool {
+    let info = || value.as_object()?.type_info().ok();
+    [kTVMFFIAny, type_index(value), value.type_index()].contains(&wanted)
+        || wanted >= kTVMFFIObject
+            && info().is_some_and(|info| info.lineage().any(|base| base.index() == wanted))
+}
+
 impl Callbacks {
     pub(super) fn new(plain: Typed, with_more: Typed) -> Self {
         let marked = |all: Typed, more| {
@@ -43,22 +50,14 @@ impl Callbacks {
         Self(marked(plain, false).chain(marked(with_more, true)).collect())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn choose(&self, value: &Value) -> Option<(&Function, bool)> {
-        let info = || value.as_object()?.type_info().ok();
-        let suits = |wanted: i32| {
-            [kTVMFFIAny, type_index(value), value.type_index()].contains(&wanted)
-                || wanted >= kTVMFFIObject
-                    && info().is_some_and(|info| info.lineage().any(|base| base.index() == wanted))
-        };
-        self.0
-            .iter()
-            .find(|(wanted, ..)| suits(*wanted))
-            .map(|(_, function, more)| (function, *more))
+        let chosen = self.0.iter().find(|(wanted, ..)| is_of_type(value, *wanted));
+        chosen.map(|(_, function, more)| (function, *more))
     }
 
     /// Runs the callback for `value`, if there is one. The further argument is the region.
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(&self, value: &Value, region: Region) -> Result<Option<Value>> {
         let call = |(function, more): (&Function, bool)| match more {
             true => function.call((value, region)),

@@ -142,7 +142,6 @@ impl<const MUTATES: bool> Driver<MUTATES> {
     }
 
     /// Runs `traverse` in another region.
-    #[inline(always)]
     pub(super) fn in_region<R>(&self, region: Region, traverse: impl FnOnce() -> R) -> R {
         let outer = self.region();
         self.region_cell().store(outer.switch_to(region) as i32, Relaxed);

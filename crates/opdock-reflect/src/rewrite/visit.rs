@@ -7,7 +7,7 @@ use crate::classes::{Definition, FieldSpec, construct};
 use crate::depth::{deeper, inside};
 use crate::globals::define;
 use crate::hooks;
-use crate::node::find_child;
+use crate::node::{Node, find_child};
 use crate::structural::{IGNORED, Region};
 use opdock_core::abi::*;
 use opdock_core::{Function, Object, Result, Value};
@@ -26,22 +26,46 @@ trait Policy {
     /// Visits what is below `value`, as its type's hook does, or else by reflection.
     #[inline(always)]
     fn descend(&self, visitor: &Visitor, value: &Value) -> Result<Flow> {
-        if is_container(value) || hooks::VISIT.0.of_index(value.type_index()).is_none() {
-            return value.as_object().map_or(Ok(None), |it| self.visit_parts(visitor, value, it));
+        if !is_container(value) && hooks::VISIT.0.of_index(value.type_index()).is_some() {
+            return run_hook(visitor, value);
         }
-        // SAFETY: the hook takes a visitor, and changes nothing.
-        let hook = || unsafe { visitor.run_hook(&hooks::VISIT, value) };
-        deeper(|| hook().unwrap_or(Ok(Value::NONE))?.get())
+        match Node::of(value).branch() {
+            Some(object) => self.visit_parts(visitor, value, object),
+            None => Ok(None),
+        }
     }
 
     fn visit_parts(&self, visitor: &Visitor, value: &Value, object: &Object) -> Result<Flow> {
-        inside(visitor.id(), object, || {
-            let region = visitor.region().inside(object)?;
-            find_child(value, IGNORED, |place, part| {
-                visitor.in_region(region.at(&place), || self.visit(visitor, part))
-            })
-        })
+        inside(
+            visitor.id(),
+            object,
+            #[inline(always)]
+            || {
+                let outer = visitor.region();
+                let within = outer.inside(object)?;
+                find_child(
+                    value,
+                    IGNORED,
+                    #[inline(always)]
+                    |place, part| match within.at(&place) {
+                        region if region == outer => self.visit(visitor, part),
+                        region => self.visit_in(region, visitor, part),
+                    },
+                )
+            },
+        )
     }
+
+    #[cold]
+    fn visit_in(&self, region: Region, visitor: &Visitor, value: &Value) -> Result<Flow> {
+        visitor.in_region(region, || self.visit(visitor, value))
+    }
+}
+
+#[inline(never)]
+fn run_hook(visitor: &Visitor, value: &Value) -> Result<Flow> {
+    // SAFETY: the hook takes a visitor, and changes nothing.
+    deeper(|| unsafe { visitor.run_hook(&hooks::VISIT, value) }.unwrap_or(Ok(Value::NONE))?.get())
 }
 
 /// That of any visitor, which may be a C++ class.

@@ -5,7 +5,7 @@ use crate::registry::{self, Space};
 use crate::types;
 use opdock_abi::*;
 use opdock_core::internal::{combine_hashes, did_you_mean, new_object, status};
-use opdock_core::types::{Field, TypeInfo};
+use opdock_core::types::{Attribute, Field, TypeInfo};
 use opdock_core::{BigInt, Call, Error, Function, Object, Result, Value, ensure, error, fail};
 use std::sync::LazyLock;
 
@@ -36,7 +36,8 @@ fn create_empty(info: TypeInfo) -> Result<Object> {
         return object
             .ok_or_else(|| error!(RuntimeError, "the creator of `{}` made nothing", info.key()));
     }
-    match info.attribute("__ffi_new__") {
+    static NEW: Attribute<'_> = Attribute::new("__ffi_new__");
+    match NEW.of_index(info.index()) {
         Some(new) => new.expect_ref::<Function>()?.call_as(()),
         None => {
             fail!(RuntimeError, "the type `{}` does not support reflection creation", info.key())
