@@ -5,8 +5,21 @@
 use opdock::ops::{Declaration, Instance, Manifest, Op, Schema};
 use opdock::{DType, Device, LibraryFile, Requirements};
 use std::fmt::{Debug, Display};
-use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::str::FromStr;
+
+/// A file that holds `data` until this thread's next call. Making one for each input is slow.
+pub fn file_with(data: &[u8]) -> PathBuf {
+    thread_local! {
+        static FILE: tempfile::NamedTempFile = tempfile::NamedTempFile::new().unwrap();
+    }
+    FILE.with(|file| {
+        file.as_file().write_all_at(data, 0).unwrap();
+        file.as_file().set_len(data.len() as u64).unwrap();
+        file.path().to_owned()
+    })
+}
 
 /// A tree that is accepted has only imports that exist, and is written back as the same tree.
 pub fn embedded(data: &[u8]) -> bool {
@@ -48,9 +61,7 @@ pub fn device(data: &[u8]) -> bool {
 
 /// Every question about a library's file has an answer or an error. Nothing is loaded.
 pub fn elf(data: &[u8]) -> bool {
-    let mut file = tempfile::NamedTempFile::new().unwrap();
-    file.write_all(data).unwrap();
-    let Ok(library) = LibraryFile::open(file.path()) else { return false };
+    let Ok(library) = LibraryFile::open(file_with(data)) else { return false };
     assert!(library.functions().is_sorted());
     for name in library.names_after("").iter().take(8) {
         if let Ok(Some(bytes)) = library.variable(name) {
@@ -65,6 +76,14 @@ pub fn elf(data: &[u8]) -> bool {
             needs.symbols.iter().chain(&needs.libraries).any(|need| !need.is_available);
         assert!(!lacks_some || !needs.problems().is_empty());
     }
+    true
+}
+
+/// Each tensor of a file that opens is within the file, or is refused.
+pub fn safetensors(data: &[u8]) -> bool {
+    let Ok(reader) = opdock::safetensors::Reader::open(file_with(data)) else { return false };
+    let tensors = reader.names().into_iter().filter_map(|name| reader.read(name).ok());
+    assert!(tensors.map(|it| it.as_bytes().unwrap().len()).sum::<usize>() <= data.len());
     true
 }
 

@@ -115,6 +115,13 @@ fn library_files() {
 }
 
 #[test]
+fn safetensors_files() {
+    let header = br#"{"x":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}"#;
+    let seed = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 8]].concat();
+    survives_damage(checks::safetensors, 1000, vec![seed]);
+}
+
+#[test]
 fn schemas() {
     survives_damage(checks::schema, 4000, lines_of("schema"));
 }

@@ -1,15 +1,17 @@
 //! Reads what the system's loader will read of a library, and runs none of it.
 //!
-//! A program has only its own system's reader. The tests have all three.
+//! A program has only its own system's reader. The tests and the fuzzers have all three.
 
 #[cfg(any(test, target_os = "linux"))]
 pub(super) mod elf;
+#[cfg(fuzzing)]
+mod fuzzing;
 mod kind;
-#[cfg(any(test, not(target_os = "linux")))]
+#[cfg(any(test, fuzzing, not(target_os = "linux")))]
 mod listing;
-#[cfg(any(test, target_os = "macos"))]
+#[cfg(any(test, fuzzing, target_os = "macos"))]
 mod mach_o;
-#[cfg(any(test, windows))]
+#[cfg(any(test, fuzzing, windows))]
 pub(super) mod pe;
 #[cfg(any(test, windows))]
 pub(super) mod pe_stub;

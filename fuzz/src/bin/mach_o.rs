@@ -1,0 +1,5 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    _ = opdock::LibraryFile::FUZZ_MACH_O(&opdock_fuzz::file_with(data));
+});
