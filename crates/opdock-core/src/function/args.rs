@@ -154,11 +154,10 @@ impl<'a> IntoArg<'a> for &'a mut Tensor {
 /// An array of tensors that the function may write.
 impl<'a> IntoArg<'a> for &'a mut [Tensor] {
     fn into_arg(self) -> Result<Arg<'a>> {
-        // Each item is a new tensor, so that its count shows whether anyone has cloned it.
+        // Each item is a new tensor, so that its count shows whether anyone has a clone or a view.
         let items = self.iter().enumerate().map(|(at, tensor)| {
             tensor.check_writable().context(|| format!("item {at}"))?;
-            // SAFETY: the layout is the tensor's own.
-            Ok(unsafe { tensor.with_layout(tensor) }.into())
+            Ok(tensor.alias().into())
         });
         let array = Array::try_from_items(items)?.into_arg()?;
         Ok(Arg { writable: true, needs_sole_owner: true, ..array })

@@ -222,6 +222,11 @@ impl Tensor {
         Self::adopt(layout, self.marks() & READ_ONLY | PART, Nested(kept))
     }
 
+    /// Another tensor over the same elements. It is no `PART`, so views of it refer to it.
+    pub(crate) fn alias(&self) -> Self {
+        Self::adopt(self, self.marks() & READ_ONLY, Nested(Some(self.0.clone())))
+    }
+
     /// The tensor that owns the memory. A part of a part refers directly to it, so that repeated
     /// slicing builds no chain of references.
     fn whole(&self) -> Option<Object> {

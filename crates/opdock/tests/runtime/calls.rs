@@ -130,6 +130,18 @@ fn a_prepared_argument_is_not_written_once_its_tensor_is_shared() -> Result<()> 
 }
 
 #[test]
+fn a_prepared_list_is_not_written_while_a_view_of_an_item_lives() -> Result<()> {
+    let fill = Function::new(|all: Vec<&mut [f32]>| all.into_iter().for_each(|it| it.fill(1.0)));
+    let mut tensors = [zeros()];
+    let mut args = [Arg::new(&mut tensors)?];
+    let view = args[0].value().get::<Vec<Tensor>>()?.remove(0).narrow(0, 0..1)?;
+    assert_fails(fill.call(&mut args[..]), &["argument 0", "shared"]);
+    assert_eq!(view.as_slice::<f32>()?, [0.0]);
+    drop(view);
+    fill.call(&mut args[..]).map(drop)
+}
+
+#[test]
 fn a_borrowed_tensor_cannot_be_kept() -> Result<()> {
     let view = TensorView::from_slice(&[1.0f32], &[1])?;
     assert_fails(Function::new(|kept: Value| kept).call((&view,)), &["cannot be kept"]);
