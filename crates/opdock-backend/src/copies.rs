@@ -95,6 +95,10 @@ impl Handle {
     /// that tensor is [pinned](Handle::pinned). Fails as [`Handle::copy`] does, if either tensor is
     /// not packed, and during a capture.
     pub fn start_upload(&self, host: Tensor, to: &mut TensorViewMut<'_>) -> Result<Transfer> {
+        if to.device().is_cpu() {
+            // The target may be a Rust slice of bools.
+            host.check_bools()?;
+        }
         // SAFETY: the transfer keeps the host's tensor, and the view may be written.
         let event = unsafe { self.start_copy(&host, to, &host) }?;
         Ok(Transfer { host: Some(host), event })

@@ -113,3 +113,12 @@ fn code_needs_a_backend_that_loads_its_format() {
     assert_fails(launch(backend.device()), &["maia:0 cannot load `cl` code"]);
     assert_fails(launch("metal".parse().unwrap()), &["no backend serves metal:0"]);
 }
+
+#[test]
+fn a_transfer_puts_no_other_byte_in_a_slice_of_bools() -> opdock::Result<()> {
+    let (mut host, mut flags) = (Tensor::zeros_of(DType::BOOL, &[1])?, [false]);
+    host.as_mut_bytes()?[0] = 2;
+    let mut target = TensorViewMut::from_slice(&mut flags, &[1])?.into();
+    assert_fails(create("cpu")?.start_upload(host, &mut target), &["bool"]);
+    Ok(())
+}
