@@ -102,6 +102,15 @@ fn differences_for_calls(old: &Schema, new: &Schema) -> Vec<String> {
         let [was, is] = [old, new].map(|it| join(it.inputs().iter().map(|it| &it.name), ", "));
         found.push(format!("its inputs were in the order {was}, and are now in the order {is}"));
     }
+    let choices = |param: &Param| param.scalar().map(|it| it.choices.clone()).unwrap_or_default();
+    for was in old.inputs() {
+        let is = new.position(&was.name).map(|at| choices(&new.params()[at])).unwrap_or_default();
+        let allowed = choices(was);
+        if !is.is_empty() && (allowed.is_empty() || allowed.iter().any(|it| !is.contains(it))) {
+            let quoted = is.iter().map(|it| format!("{it:?}"));
+            found.push(format!("`{}` is now only {}", was.name, join(quoted, " or ")));
+        }
+    }
     let has_default = |param: &Param| param.scalar().is_some_and(|it| it.default.is_some());
     for was in old.inputs().iter().filter(|it| has_default(it)) {
         if new.position(&was.name).is_some_and(|at| !has_default(&new.params()[at])) {

@@ -45,3 +45,18 @@ fn a_wrong_manifest_is_refused_with_its_cause() {
         assert_fails(Manifest::parse(whole.replacen(from, to, 1)), &[message]);
     }
 }
+
+#[test]
+fn a_string_that_is_no_longer_allowed_breaks_callers() {
+    let breaks = |old: &str, new: &str| {
+        let [old, new] = [old, new].map(|mode| {
+            let op = format!("[[op]]\nschema = '''f(mode: {mode}) -> ()'''\nkernels.cpu = 'f'");
+            Manifest::parse(format!("format = 1\nname = 'a'\nversion = '1.0.0'\n{op}")).unwrap()
+        });
+        opdock_ops::Interface::from(&old).broken_by(&(&new).into())
+    };
+    let (one, two) = (r#"("a" | "b")"#, r#"("a" | "b" | "c")"#);
+    assert_eq!(breaks(two, one), [r#"f: `mode` is now only "a" or "b""#]);
+    assert_eq!(breaks("str", two).len(), 1);
+    assert!(breaks(one, two).is_empty() && breaks(two, "str").is_empty());
+}
