@@ -45,10 +45,17 @@ thread_local! {
 
 /// Makes `RegisterCustomOps` add these ops while `body` runs, for bindings that hide the pointers.
 pub fn offering<T>(ops: Vec<Op>, body: impl FnOnce() -> T) -> T {
+    struct Withdraw;
+
+    impl Drop for Withdraw {
+        fn drop(&mut self) {
+            OFFERED.set(None);
+        }
+    }
+
     OFFERED.set(Some(ops));
-    let result = body();
-    OFFERED.set(None);
-    result
+    let _afterwards = Withdraw;
+    body()
 }
 
 /// # Safety

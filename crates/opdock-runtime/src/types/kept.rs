@@ -45,13 +45,22 @@ pub(super) struct Published<T> {
     storage: *mut T,
     len: usize,
     capacity: usize,
+    /// Readers may still refer to the items past `len`, which therefore must not be overwritten.
+    has_shrunk: bool,
 }
 
 impl<T: Copy> Published<T> {
     /// # Safety
     /// Both places live for ever, hold a count of zero, and are written only through the result.
     pub(super) unsafe fn new(pointer: *mut *const T, count: *mut i32) -> Self {
-        Self { pointer, count, storage: std::ptr::null_mut(), len: 0, capacity: 0 }
+        Self {
+            pointer,
+            count,
+            storage: std::ptr::null_mut(),
+            len: 0,
+            capacity: 0,
+            has_shrunk: false,
+        }
     }
 
     fn storage(&self) -> &[T] {
@@ -79,10 +88,14 @@ impl<T: Copy> Published<T> {
 
     /// Adds copies of `item` until there are `len` items.
     pub(super) fn extend_to(&mut self, len: usize, item: T, kept: &mut Kept) {
-        if len > self.capacity {
+        if len > self.capacity || len > self.len && self.has_shrunk {
             let mut storage = self.items().to_vec();
-            storage.resize(len.max(2 * self.capacity), item);
+            storage.resize(
+                if len > self.capacity { len.max(2 * self.capacity) } else { self.capacity },
+                item,
+            );
             (self.capacity, self.storage) = (storage.len(), kept.slice(storage));
+            self.has_shrunk = false;
         }
         for at in self.len..len {
             // SAFETY: within the capacity, and past what readers have been told of.
@@ -96,11 +109,31 @@ impl<T: Copy> Published<T> {
     }
 
     pub(super) fn replace(&mut self, items: &[T], kept: &mut Kept) {
+        self.has_shrunk |= items.len() < self.len;
         if items.is_empty() {
             return self.publish(0);
         }
         let storage = [items, self.storage().get(items.len()..).unwrap_or_default()].concat();
         (self.capacity, self.storage) = (storage.len(), kept.slice(storage));
         self.publish(items.len());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_item_that_was_published_is_never_overwritten() {
+        static mut PLACES: (*const u8, i32) = (std::ptr::null(), 0);
+        let kept = &mut Kept::new();
+        // SAFETY: both places are static, and only this test uses them.
+        let mut items = unsafe { Published::new(&raw mut PLACES.0, &raw mut PLACES.1) };
+        items.push(1, kept);
+        let first = items.items().as_ptr();
+        items.replace(&[], kept);
+        items.push(2, kept);
+        // SAFETY: storage is never freed.
+        assert_eq!((unsafe { *first }, items.items()), (1, &[2][..]));
     }
 }

@@ -213,9 +213,10 @@ pub(super) fn serve(given: OwnedFd, memory: OwnedFd) -> Result<()> {
     }
     // With a high number, files that a kernel opens after closing the socket do not reuse it.
     let socket = rustix::io::fcntl_dupfd_cloexec(&given, 200).unwrap_or(given);
-    let mut channel = Channel::new(Mapping::open(&memory, true)?, Socket(socket), Side::Worker);
+    let channel = Channel::new(Mapping::open(&memory, true)?, Socket(socket), Side::Worker);
+    let mut channel = std::mem::ManuallyDrop::new(channel);
     drop(memory);
-    // SAFETY: the channel's memory is never unmapped, as this process ends inside this function.
+    // SAFETY: the channel's memory is never unmapped, as the channel is never dropped.
     faults::watch(unsafe { &*std::ptr::from_ref(channel.trail()) });
     // SAFETY: the handler only stores to an atomic, and nothing has used `stdout` yet. It is
     // line-buffered because a worker ends by being killed, with no flush.
