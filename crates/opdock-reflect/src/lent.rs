@@ -34,3 +34,20 @@ pub(crate) fn lend<T: Default, R>(
     *state = lent.take()?;
     outcome
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_state_comes_back_and_a_callback_that_was_kept_fails() {
+        let mut count = 1;
+        let kept = lend(&mut count, |lent| {
+            lent.with(|count| Ok(std::mem::replace(count, 2)))?;
+            assert!(lent.with(|_| lent.with(|_| Ok(()))).is_err());
+            Ok(lent)
+        });
+        assert_eq!(count, 2);
+        assert!(kept.unwrap().with(|_| Ok(())).is_err());
+    }
+}

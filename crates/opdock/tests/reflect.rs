@@ -187,3 +187,17 @@ fn rewriting_in_place_replaces_each_value_where_it_is() -> opdock::Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_cycle_of_any_length_is_found_at_any_depth() {
+    for (lead, length) in [(0, 1), (0, 33), (100, 2), (40, 1000)] {
+        let first = List::new();
+        let wrap = |inner: Value, levels| (0..levels).fold(inner, |inner, _| array([inner]));
+        first.push(wrap(first.clone().into(), length - 1));
+        let root = wrap(first.clone().into(), lead);
+        assert_fails(Structural::new().hash(&root), &["contains itself"]);
+        assert_fails(Structural::new().equal(&root, &root), &["contains itself"]);
+        assert_fails(reflect::to_json_graph(&root, &Value::NONE), &["contains itself"]);
+        first.splice(.., []).unwrap();
+    }
+}

@@ -11,7 +11,7 @@ use crate::error::no_memory::try_collect;
 use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::object::nested;
 use crate::{Object, Result, Value};
-use opdock_abi::{MapCell, slice_or_empty};
+use opdock_abi::{MapCell, TVMFFIDeleter, slice_or_empty};
 use std::marker::PhantomData;
 
 const SMALL_FORM: u64 = 1 << 63;
@@ -33,16 +33,20 @@ impl Drop for OwnedCell {
     }
 }
 
-fn small_cell() -> Result<MapCell> {
-    let (data, slots) =
-        (allocate::<Pair>(SMALL_CAPACITY)?.cast(), SMALL_FORM | SMALL_CAPACITY as u64);
-    Ok(MapCell { data, size: 0, slots, data_deleter: FREE, fib_shift: 0, first: 0, last: 0 })
+fn small_cell(data: *mut Pair, data_deleter: Option<TVMFFIDeleter>) -> MapCell {
+    let (data, slots) = (data.cast(), SMALL_FORM | SMALL_CAPACITY as u64);
+    MapCell { data, size: 0, slots, data_deleter, fib_shift: 0, first: 0, last: 0 }
 }
 
 /// An empty map or dict, always with room to turn dense in place.
 pub(super) fn new_table(type_index: i32, capacity: usize) -> Result<Object> {
-    let is_small = capacity <= SMALL_CAPACITY;
-    let cell = OwnedCell(if is_small { small_cell()? } else { Dense::with_capacity(capacity)?.0 });
+    if capacity <= SMALL_CAPACITY {
+        let pairs = size_of::<[Pair; SMALL_CAPACITY]>();
+        return try_new_object_with_tail(type_index, pairs, |tail| {
+            OwnedCell(small_cell(tail.cast(), None))
+        });
+    }
+    let cell = OwnedCell(Dense::with_capacity(capacity)?.0);
     try_new_object_with_tail(type_index, 0, |_| cell)
 }
 
@@ -257,7 +261,10 @@ impl<'a> TableMut<'a> {
         let mut pairs = Vec::new();
         pairs.try_reserve_exact(self.0.len())?;
         // C++ may have typed the object as a dense map, so a dense one stays dense.
-        let empty = if self.dense().is_some() { Dense::with_capacity(0)?.0 } else { small_cell()? };
+        let empty = match self.dense() {
+            Some(_) => Dense::with_capacity(0)?.0,
+            None => small_cell(allocate(SMALL_CAPACITY)?, FREE),
+        };
         self.drain(|pair| pairs.push(pair));
         // SAFETY: a body that may be changed is large enough for a whole cell.
         unsafe { self.0.0.write(empty) };

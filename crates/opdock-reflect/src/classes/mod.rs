@@ -61,8 +61,10 @@ pub(crate) fn construct<'a>(
     info: TypeInfo,
     fields: impl IntoIterator<Item = (&'a str, Value)>,
 ) -> Result<Object> {
-    let mut args = vec![info.index().into()];
-    fields.into_iter().for_each(|(name, value)| args.extend([name.into(), value]));
+    let fields = fields.into_iter();
+    let mut args = Vec::with_capacity(1 + 2 * fields.size_hint().0);
+    args.push(info.index().into());
+    fields.for_each(|(name, value)| args.extend([name.into(), value]));
     registry::get("ffi.MakeObjectFromPackedArgs")?.call_as(args.as_slice())
 }
 

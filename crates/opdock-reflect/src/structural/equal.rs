@@ -7,6 +7,7 @@ use crate::lent::lend;
 use crate::node::{Node, Place, entry, fields, find, is_same, items, remember, type_index};
 use crate::path::Step;
 use foldhash::HashMap;
+use opdock_core::abi::kTVMFFIDynObjectBegin;
 use opdock_core::{Function, Object, Result, TensorRef, Value};
 use std::cmp::Ordering;
 
@@ -58,20 +59,20 @@ struct Comparison {
 impl Comparison {
     #[inline(always)]
     fn values(&mut self, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
-        if is_same(a, b) && a.as_object().is_none() {
-            return Ok(None);
-        }
-        if type_index(a) != type_index(b) {
-            return Ok(unless(false));
-        }
-        match (Node::of(a), b.as_object()) {
-            (Node::Record(left), Some(right)) => self.records([left, right], region),
+        match (a.as_object(), b.as_object()) {
+            (None, _) if is_same(a, b) => Ok(None),
+            (Some(left), Some(right)) if left.type_index() >= kTVMFFIDynObjectBegin => {
+                self.records([left, right], region)
+            }
             _ => self.built_in(a, b, region),
         }
     }
 
-    /// Compares two values of one of the ABI's own types.
+    /// Compares two values, of which the first has one of the ABI's own types.
     fn built_in(&mut self, a: &Value, b: &Value, region: Region) -> Result<Mismatch> {
+        if type_index(a) != type_index(b) {
+            return Ok(unless(false));
+        }
         Ok(unless(match (Node::of(a), Node::of(b)) {
             (Node::Float(a), Node::Float(b)) => {
                 a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan()
@@ -84,6 +85,9 @@ impl Comparison {
             }
             (Node::Mapping(object), _) => {
                 return inside(self.id, object, || self.mappings([a, b], region));
+            }
+            (Node::Record(left), Node::Record(right)) => {
+                return self.records([left, right], region);
             }
             _ => a.clone().as_raw() == b.clone().as_raw(),
         }))
@@ -148,6 +152,9 @@ impl Comparison {
     }
 
     fn records(&mut self, [left, right]: [&Object; 2], region: Region) -> Result<Mismatch> {
+        if left.type_index() != right.type_index() {
+            return Ok(unless(false));
+        }
         let info = left.type_info()?;
         let role = Role::declared(info)?;
         let has_identity = matches!(role, Role::Variable | Role::Shared);
