@@ -1,6 +1,7 @@
 //! Keeps a few freed blocks of each small size for the thread's next objects.
 //!
-//! Plugins keep none. Nor do debug builds, so that memory checkers see every object come and go.
+//! Plugins keep none. Nor does a host with `OPDOCK_RECYCLE=0`, which lets a memory checker see each
+//! object come and go.
 
 use crate::per_thread::on_thread_exit;
 use std::alloc::{Layout, alloc, dealloc};
@@ -9,7 +10,7 @@ use std::ptr::NonNull;
 
 /// Sizes are multiples of this, which is also the alignment of the blocks that are kept.
 pub(super) const STEP: usize = 16;
-const SIZES: usize = if cfg!(debug_assertions) && !cfg!(test) { 0 } else { 20 };
+const SIZES: usize = 20;
 const BLOCKS_PER_SIZE: usize = 64;
 
 /// A stack of blocks, each of which starts with the address of the one below.
@@ -40,14 +41,23 @@ impl Stack {
     #[inline]
     unsafe fn push(&self, block: NonNull<u8>) -> Option<()> {
         self.room.set(self.room.get().checked_sub(1)?);
-        // SAFETY: the caller's promise.
+        // SAFETY: the block is unused, aligned, and at least one word long.
         unsafe { block.cast().write(self.top.replace(Some(block))) };
         Some(())
     }
 }
 
+/// Read without `std`'s lock on the environment, which the child of a `fork` could find taken.
+fn is_wanted() -> bool {
+    // SAFETY: the name ends in NUL, and so does a value that is found.
+    unsafe {
+        let value = libc::getenv(c"OPDOCK_RECYCLE".as_ptr());
+        value.is_null() || std::ffi::CStr::from_ptr(value) != c"0"
+    }
+}
+
 fn start_keeping() {
-    if !HAS_STARTED.replace(true) {
+    if !HAS_STARTED.replace(true) && is_wanted() {
         on_thread_exit(stop_keeping);
         STACKS.with(|stacks| stacks.iter().for_each(|stack| stack.room.set(BLOCKS_PER_SIZE)));
     }
@@ -77,7 +87,7 @@ fn with_stack<R>(layout: Layout, access: impl FnOnce(&Stack) -> Option<R>) -> Op
 /// The size is a multiple of [`STEP`], and not zero.
 #[inline]
 pub(super) unsafe fn allocate(layout: Layout) -> Option<NonNull<u8>> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's size is not zero.
     with_stack(layout, Stack::pop).or_else(|| NonNull::new(unsafe { alloc(layout) }))
 }
 
@@ -85,7 +95,7 @@ pub(super) unsafe fn allocate(layout: Layout) -> Option<NonNull<u8>> {
 /// `block` came from [`allocate`] with this layout, and is not used again.
 #[inline]
 pub(super) unsafe fn free(block: NonNull<u8>, layout: Layout) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the block has this layout, and only one of the two takes it.
     unsafe {
         if with_stack(layout, |stack| stack.push(block)).is_none() {
             give_back(block, layout);
@@ -94,10 +104,10 @@ pub(super) unsafe fn free(block: NonNull<u8>, layout: Layout) {
 }
 
 /// # Safety
-/// As for [`free`].
+/// `block` came from [`allocate`] with this layout, and is not used again.
 #[inline(never)]
 unsafe fn give_back(block: NonNull<u8>, layout: Layout) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the block is from `alloc` with this layout, and is not used again.
     unsafe { dealloc(block.as_ptr(), layout) };
     if !crate::sys::HOST.is_empty() {
         start_keeping();
