@@ -80,6 +80,7 @@ pub fn elf(data: &[u8]) -> bool {
 }
 
 /// Each tensor of a file that opens is within the file, or is refused.
+#[cfg(feature = "safetensors")]
 pub fn safetensors(data: &[u8]) -> bool {
     let Ok(reader) = opdock::safetensors::Reader::open(file_with(data)) else { return false };
     let tensors = reader.names().into_iter().filter_map(|name| reader.read(name).ok());

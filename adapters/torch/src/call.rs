@@ -1,7 +1,7 @@
 //! One call of an operator's kernel.
 
 use crate::place::Place;
-use crate::signature::{Argument, Signature};
+use crate::signature::{Argument, TorchSchema};
 use crate::stack::{Item, read};
 use opdock_adapter::{Loans, Memory, lending, with_allocator};
 use opdock_core::abi::kTVMFFIDevice;
@@ -18,7 +18,7 @@ use std::sync::Arc;
 #[inline(always)]
 pub(crate) unsafe fn call(
     torch: &'static Torch,
-    signature: &Signature,
+    signature: &TorchSchema,
     op: Result<Arc<Op>>,
     stack: &mut [u64],
 ) -> Result<()> {

@@ -9,5 +9,5 @@ mod slots;
 mod stack;
 
 pub use connection::connect;
-pub use signature::Signature;
+pub use signature::TorchSchema;
 pub use slots::{Owner, check_room, implement};

@@ -5,7 +5,7 @@ use opdock_ops::Schema;
 use opdock_ops::schema::{Arity, Kind, Literal, Param, ScalarType, join};
 
 /// The arguments and the results of an op's operator.
-pub struct Signature {
+pub struct TorchSchema {
     pub(crate) arguments: Vec<Argument>,
     /// Whether each output is optional.
     pub(crate) results: Vec<bool>,
@@ -102,7 +102,7 @@ impl Argument {
     }
 }
 
-impl Signature {
+impl TorchSchema {
     /// The inputs, and then a flag for each output that is given only on request. Fails, with the
     /// reason, if PyTorch cannot express the op.
     pub fn of(schema: &Schema) -> Result<Self> {

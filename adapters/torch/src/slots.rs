@@ -1,7 +1,7 @@
 //! PyTorch passes a kernel no user data, so each operator gets its own function from a table.
 
 use crate::connection::torch;
-use crate::signature::Signature;
+use crate::signature::TorchSchema;
 use opdock_adapter::{Following, without_panics};
 use opdock_core::internal::lock;
 use opdock_core::{Error, Result, ensure, error};
@@ -20,7 +20,7 @@ pub trait Owner: Send + Sync + 'static {
 }
 
 struct Operator {
-    signature: Signature,
+    signature: TorchSchema,
     owner: Box<dyn Owner>,
     op: Following<Op>,
 }
@@ -88,7 +88,7 @@ pub fn check_room(more: usize) -> Result<()> {
 pub unsafe fn implement(
     namespace: &str,
     name: &str,
-    signature: Signature,
+    signature: TorchSchema,
     owner: impl Owner,
 ) -> Result<()> {
     let (torch, full_name) = (torch()?, format!("{namespace}::{name}"));

@@ -98,7 +98,7 @@ struct Allocation(*mut c_void, usize, usize, *mut c_void);
 #[repr(C)]
 struct Release(*mut c_void, usize, *mut c_void);
 
-type Entry<T> = unsafe extern "C" fn(*mut Versioned<T>) -> *mut Failure;
+type ApiFunction<T> = unsafe extern "C" fn(*mut Versioned<T>) -> *mut Failure;
 type Unused = *const c_void;
 
 #[repr(C)]
@@ -106,20 +106,20 @@ struct Api {
     header: Versioned<()>,
     version: Versioned<[i32; 2]>,
     internal: Unused,
-    create_error: Entry<Pair<*const c_char, i32>>,
+    create_error: ApiFunction<Pair<*const c_char, i32>>,
     /// Later versions write a code after the message.
     error_message:
         unsafe extern "C" fn(*mut Versioned<Pair<*mut Failure, Pair<*const c_char, i32>>>),
     destroy_error: unsafe extern "C" fn(*mut Versioned<*mut Failure>),
     register_handler: Unused,
-    stream: Entry<Pair<*mut c_void, *mut c_void>>,
+    stream: ApiFunction<Pair<*mut c_void, *mut c_void>>,
     register_type_and_get_context: [Unused; 2],
-    set_state: Entry<State>,
-    get_state: Entry<State>,
-    allocate: Entry<Allocation>,
-    free: Entry<Release>,
+    set_state: ApiFunction<State>,
+    get_state: ApiFunction<State>,
+    allocate: ApiFunction<Allocation>,
+    free: ApiFunction<Release>,
     threads_futures_and_run_id: [Unused; 6],
-    device_ordinal: Entry<Pair<*mut c_void, i32>>,
+    device_ordinal: ApiFunction<Pair<*mut c_void, i32>>,
 }
 
 /// `XLA_FFI_CallFrame`. Only XLA makes one.
@@ -203,7 +203,7 @@ impl CallFrame {
     /// # Safety
     /// The fields are what the entry takes.
     #[inline(always)]
-    unsafe fn ask<T>(&self, entry: Entry<T>, fields: T) -> Result<T> {
+    unsafe fn ask<T>(&self, entry: ApiFunction<T>, fields: T) -> Result<T> {
         let mut arguments = Versioned::new(fields);
         // SAFETY: the arguments are the entry's, and an error that it returns is ours.
         unsafe {

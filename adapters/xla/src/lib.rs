@@ -15,15 +15,15 @@
 
 mod abi;
 mod buffers;
+mod call_site;
 mod cuda;
-mod site;
 
 pub use abi::{Handler, TypeInfo};
 
 use abi::{CallFrame, Failure};
+use call_site::CallSite;
 use opdock_adapter::without_panics;
 use opdock_core::{Result, fail};
-use site::Site;
 use std::ffi::c_void;
 use std::sync::atomic::AtomicI64;
 
@@ -40,7 +40,7 @@ pub static STATE_INFO: TypeInfo = TypeInfo::new(delete_site);
 unsafe extern "C" fn delete_site(site: *mut c_void) {
     _ = without_panics(|| {
         // SAFETY: XLA gives back the box that `instantiate` made, once.
-        drop(unsafe { Box::from_raw(site.cast::<Site>()) });
+        drop(unsafe { Box::from_raw(site.cast::<CallSite>()) });
         Ok(())
     });
 }
@@ -54,14 +54,14 @@ unsafe extern "C" fn handle<const IS_CUDA: bool>(frame: *mut CallFrame) -> *mut 
     let outcome = without_panics(|| match frame.stage {
         abi::INSTANTIATE => instantiate(frame),
         // SAFETY: the state is the site from `instantiate`, which outlives its executable's runs.
-        abi::EXECUTE => unsafe { &*frame.state()?.cast::<Site>() }.execute(frame, IS_CUDA),
+        abi::EXECUTE => unsafe { &*frame.state()?.cast::<CallSite>() }.execute(frame, IS_CUDA),
         stage => fail!(RuntimeError, "opdock has no handler for XLA's stage {stage}"),
     });
     outcome.map_or_else(|error| frame.failure(&error), |()| std::ptr::null_mut())
 }
 
 fn instantiate(frame: &CallFrame) -> Result<()> {
-    let site = Box::into_raw(Box::new(Site::from_json(frame.only_attribute()?)?));
+    let site = Box::into_raw(Box::new(CallSite::from_json(frame.only_attribute()?)?));
     // SAFETY: the state is of the type that `delete_site` frees. After a failure it is still ours.
     unsafe { frame.set_state(site.cast()).inspect_err(|_| drop(Box::from_raw(site))) }
 }

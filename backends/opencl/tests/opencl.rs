@@ -1,6 +1,6 @@
 //! The OpenCL backend on a real driver, such as PoCL.
 
-use opdock::backends::{self, Code, Instance, Launch, Origin, conformance, payload::Payload};
+use opdock::backends::{self, Code, Launch, OpenBackend, Origin, conformance, payload::Payload};
 use opdock::{DType, Device, Module, Tensor, registry};
 use opdock_opencl_backend::OpenCl;
 use opdock_testkit::{assert_fails, prerequisite, run, scratch};
@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::{Mutex, MutexGuard, Once};
 
 /// One test at a time, so that the context's reference count can be compared.
-fn opencl() -> Option<(Instance, MutexGuard<'static, ()>)> {
+fn opencl() -> Option<(OpenBackend, MutexGuard<'static, ()>)> {
     static REGISTER: Once = Once::new();
     static TURN: Mutex<()> = Mutex::new(());
     REGISTER.call_once(|| backends::register("opencl", OpenCl::new).unwrap());

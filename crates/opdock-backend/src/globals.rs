@@ -1,46 +1,16 @@
 //! The global functions through which compiled libraries and plugins reach a kind of device.
 
 use crate::embedded::{DeviceModule, set_current_device};
+use crate::services::{kind_name, service};
 use crate::table::{constructor, unsafe_function};
 use crate::{Backend, Handle, claim_driver};
 use opdock_core::internal::lock;
 use opdock_core::registry::{self, FALLBACK, Global};
-use opdock_core::{Bytes, DType, Device, Function, Map, Module, Result, Value, ensure, error};
+use opdock_core::{Bytes, DType, Device, Function, Map, Module, Result, Value, ensure};
 use opdock_core::{TensorView, TensorViewMut};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
-
-fn kind_name(device: Device) -> String {
-    device.kind_name().map_or_else(|| format!("device{}", device.kind()), str::to_owned)
-}
-
-fn service(name: &str, device: Device) -> Result<Function> {
-    registry::find(&format!("opdock.{name}.{}", kind_name(device))).ok_or_else(|| {
-        error!(RuntimeError, "no backend serves {device}; create one first, or pass `--backend`")
-    })
-}
-
-/// # Safety
-/// Code in a binary format is well formed.
-pub(crate) unsafe fn load_code(device: Device, format: &str, code: &[u8]) -> Result<Function> {
-    let load = service("load_code", device)?;
-    // SAFETY: the name is reserved, so this is a backend's function, and the code is well formed.
-    unsafe { load.call_unchecked((device, format, Bytes::new(code))) }?.get()
-}
-
-/// The backend that serves a device, if one does.
-pub fn serving(device: Device) -> Result<Option<Handle>> {
-    static KNOWN: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
-    if let Some(known) = crate::fork::lock(&KNOWN).iter().find(|it| it.device() == device) {
-        return Ok(Some(known.clone()));
-    }
-    let Ok(open) = service("open_backend", device) else { return Ok(None) };
-    // SAFETY: the name is reserved, so the table is a backend's.
-    let handle = unsafe { Handle::from_table(&open.call_as((device,))?) }?;
-    crate::fork::lock(&KNOWN).push(handle.clone());
-    Ok(Some(handle))
-}
 
 fn offer(name: &str, function: Function) -> Result<()> {
     // Another runtime ignores `FALLBACK`, and would report a name that is taken as a clash.

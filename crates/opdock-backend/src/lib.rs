@@ -14,20 +14,23 @@ mod globals;
 mod graph;
 mod handle;
 mod interface;
+mod launch;
 mod memory;
 mod options;
 #[doc(hidden)]
 pub mod payload;
+mod services;
 mod stream;
 mod strided;
 mod table;
 
-pub use code::{Code, KernelArg, Launch};
+pub use code::Code;
 pub use copies::Transfer;
 pub use fork::claim_driver;
 pub use graph::Graph;
 pub use handle::Handle;
 pub use interface::{Backend, DeviceInfo, INTERFACE_VERSION, Program, Replay};
+pub use launch::{KernelArg, Launch};
 pub use options::Options;
 pub use stream::{Event, Scope, Stream};
 
@@ -35,8 +38,9 @@ pub use stream::{Event, Scope, Stream};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::fork::lock;
-    pub use crate::globals::{create_exported, serve_devices, serving};
+    pub use crate::globals::{create_exported, serve_devices};
     pub use crate::handle::Entered;
+    pub use crate::services::serving;
     pub use crate::table::constructor;
 }
 

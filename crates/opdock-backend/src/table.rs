@@ -1,6 +1,6 @@
 //! How a [`Backend`] crosses the ABI: as a map from each method's name to a function.
 
-use crate::code::decode_launch;
+use crate::launch::decode_launch;
 use crate::{Backend, INTERFACE_VERSION, Program};
 use opdock_core::{Bytes, Call, Device, Function, Map, Result, TensorRef, Value, ensure, error};
 use std::num::NonZero;

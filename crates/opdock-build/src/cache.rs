@@ -1,9 +1,9 @@
 //! What is in the cache, and what can go.
 //!
-//! The folder of builds holds an [`Entry`] for each recipe, sources that were given as text,
+//! The folder of builds holds an [`CacheEntry`] for each recipe, sources that were given as text,
 //! `opdock.h`, a package for each lone Rust file, and the target folder that those share.
 
-use crate::entry::Entry;
+use crate::entry::CacheEntry;
 use crate::lock::{LOCK, Lock};
 use crate::{Error, Result, files};
 use std::fs::File;
@@ -81,7 +81,7 @@ impl Cache {
             files::remove(path)
         };
         for path in folders.iter().flat_map(|folder| parts_but_lock(folder)) {
-            if !Entry::is_at(&path) {
+            if !CacheEntry::is_at(&path) {
                 prune(&path)?;
                 continue;
             }

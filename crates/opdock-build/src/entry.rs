@@ -14,14 +14,14 @@ use tempfile::TempDir;
 const WORK: &str = "work-";
 
 /// The folder of one recipe.
-pub(crate) struct Entry(pub(crate) PathBuf);
+pub(crate) struct CacheEntry(pub(crate) PathBuf);
 
 /// A record's text. It ends in a checksum, so a damaged one names no other result.
 fn record(key: &str, digest: &str) -> String {
     format!("{digest} {}", files::digest([key, digest].concat()))
 }
 
-impl Entry {
+impl CacheEntry {
     pub(crate) fn is_at(folder: &Path) -> bool {
         folder.join(LOCK).is_file()
     }

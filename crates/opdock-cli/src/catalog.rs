@@ -1,6 +1,6 @@
 //! What a loaded library provides, with the signatures and docs that it gives.
 
-use crate::signature::{Signature, field_type};
+use opdock::metadata::{Signature, field_type};
 use opdock::types::TypeInfo;
 use opdock::{Module, Registrations, Result, TypeSchema, registry};
 use serde::{Serialize, Serializer};

@@ -6,8 +6,8 @@ mod argument;
 mod bindings;
 mod building;
 mod catalog;
+mod command_line;
 mod commands;
-mod launch;
 mod library;
 mod literal;
 mod op_inputs;
@@ -18,19 +18,13 @@ mod placement;
 mod progress;
 mod protected;
 mod save;
-#[doc(hidden)]
-pub mod signature;
 mod tensor_files;
 mod tensor_outputs;
 mod tensor_path;
 mod to_json;
 mod watch;
 
-pub use launch::Launch;
-pub use library::is_source;
-pub use placement::register_backends;
-#[cfg(target_os = "linux")]
-pub use placement::with_backends;
+pub use command_line::CommandLine;
 
 use clap::Parser;
 use opdock::internal::excerpt;
@@ -49,16 +43,16 @@ const EXAMPLE: &str = "Example:
   opdock new demo --lang c
   opdock call demo add_one @demo/x.npy out:float32:3";
 
-/// Runs the command, and returns its exit status. Call [`register_backends`] first.
-pub fn run(launch: Launch) -> u8 {
-    launch.remember();
+/// Runs the command, and returns its exit status. Register the bundled backends first.
+pub fn run(line: CommandLine) -> u8 {
+    line.remember();
     // Past a limit on the size of files, a write then fails as it does on a full disk.
     #[cfg(unix)]
     // SAFETY: ignoring a signal runs no handler.
     unsafe {
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN)
     };
-    match Cli::try_parse_from(words(&Launch::current().arguments)) {
+    match Cli::try_parse_from(words(&CommandLine::current().arguments)) {
         Ok(cli) => cli.command.run().inspect_err(output::report).is_err().into(),
         // clap would quote all of a long word.
         Err(usage) if usage.use_stderr() && usage.to_string().len() > 2000 => {

@@ -86,14 +86,10 @@ pub fn build(build: &Build) -> Result<PathBuf> {
     Ok(built.path)
 }
 
-/// A kernel's repository on Hugging Face has both its sources and its builds, and counts as a pack.
-pub fn is_source(path: &Path) -> bool {
-    opdock_build::is_source(path) && opdock::packs::Pack::open(path.join("build")).is_err()
-}
-
 /// The library or the pack that `path` is, or the library that is built from it.
 pub fn built(path: &Path) -> Result<PathBuf> {
-    let library = if is_source(path) { build(&Build::new([path]))? } else { path.to_owned() };
+    let library =
+        if opdock_pack::is_source(path) { build(&Build::new([path]))? } else { path.to_owned() };
     protected::add([&library]);
     Ok(library)
 }

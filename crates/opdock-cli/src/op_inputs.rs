@@ -3,7 +3,7 @@
 use crate::tensor_path::TensorPath;
 use crate::{literal, parameter, placement};
 use clap_lex::OsStrExt;
-use opdock::backends::Instance;
+use opdock::backends::OpenBackend;
 use opdock::internal::did_you_mean;
 use opdock::ops::schema::{Arity, Kind, Param, Schema, TensorType};
 use opdock::ops::{Invocation, Op};
@@ -46,7 +46,11 @@ impl<'a> Assignment<'a> {
 }
 
 /// The inputs that were given, in the schema's order, with their tensors on the backend's device.
-pub fn read<'a>(op: &'a Op, arguments: &[OsString], backend: &Instance) -> Result<Vec<Input<'a>>> {
+pub fn read<'a>(
+    op: &'a Op,
+    arguments: &[OsString],
+    backend: &OpenBackend,
+) -> Result<Vec<Input<'a>>> {
     let all = arguments.iter().map(|it| Assignment::parse(op, it)).collect::<Result<Vec<_>>>()?;
     let mut inputs = Vec::new();
     for param in op.schema().inputs() {
@@ -70,7 +74,7 @@ fn read_one<'a>(
     schema: &Schema,
     param: &'a Param,
     given: &[&Assignment<'_>],
-    backend: &Instance,
+    backend: &OpenBackend,
 ) -> Result<Input<'a>> {
     let (name, mut sources) = (&param.name, Vec::new());
     let mut tensor = |declared: &TensorType, given: &Assignment<'_>| {

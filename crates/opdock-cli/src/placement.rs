@@ -1,32 +1,11 @@
 //! `--backend`: where a command runs, and how its tensors get there and back.
 
-use opdock::backends::{self, Instance};
+use opdock::backends::{self, OpenBackend};
 use opdock::ops::Op;
 use opdock::ops::schema::{Arity, Param};
 use opdock::{Array, Map, Result, Tensor, TensorRef, Value};
 
-/// Makes the backends that are linked into the command available. No driver is opened yet.
-pub fn register_backends() -> Result<()> {
-    backends::register("cuda", opdock_cuda_backend::Cuda::new)?;
-    backends::register("opencl", opdock_opencl_backend::OpenCl::new)
-}
-
-/// Has a check's worker register those backends too, as no `main` runs there.
-#[cfg(target_os = "linux")]
-pub fn with_backends(options: opdock_check::Options) -> opdock_check::Options {
-    use opdock_worker::{SERVICES, Service, linkme};
-
-    #[linkme::distributed_slice(SERVICES)]
-    #[linkme(crate = linkme)]
-    static REGISTER: Service = Service(|folders| {
-        opdock_cuda_backend::search_packages_in(folders.iter().filter_map(|it| it.get().ok()));
-        register_backends().map(Value::from)
-    });
-    let folders = opdock_cuda_backend::package_folders();
-    options.preparation(&REGISTER, folders.iter().map(|it| it.as_path().into()).collect())
-}
-
-pub fn create(config: &str) -> Result<Instance> {
+pub fn create(config: &str) -> Result<OpenBackend> {
     // SAFETY: installing a backend is how the user says that it is trusted.
     unsafe { backends::create(config) }
 }
@@ -41,13 +20,13 @@ pub struct Placement {
 
 impl Placement {
     /// Call this before loading a library, which may embed code for the backend's device.
-    pub fn open(&self) -> Result<Instance> {
+    pub fn open(&self) -> Result<OpenBackend> {
         create(&self.backend)
     }
 }
 
 /// Moves a tensor to the backend's device, unless it is there.
-pub fn move_there(backend: &Instance, tensor: &mut Tensor) -> Result<()> {
+pub fn move_there(backend: &OpenBackend, tensor: &mut Tensor) -> Result<()> {
     if tensor.device() != backend.device() {
         *tensor = backend.upload(tensor)?;
     }
@@ -55,7 +34,7 @@ pub fn move_there(backend: &Instance, tensor: &mut Tensor) -> Result<()> {
 }
 
 /// Moves a tensor to main memory, if it is on the backend's device.
-pub fn move_back(backend: &Instance, tensor: &mut Tensor) -> Result<()> {
+pub fn move_back(backend: &OpenBackend, tensor: &mut Tensor) -> Result<()> {
     if tensor.device() == backend.device() && !tensor.device().is_cpu() {
         *tensor = backend.download(tensor)?;
     }
@@ -64,7 +43,7 @@ pub fn move_back(backend: &Instance, tensor: &mut Tensor) -> Result<()> {
 
 /// An op's inputs with their tensors copied to the backend's device, or to main memory if they
 /// stay there.
-pub fn uploaded(backend: &Instance, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
+pub fn uploaded(backend: &OpenBackend, op: &Op, inputs: &[Value]) -> Result<Vec<Value>> {
     let place = |(param, input): (&Param, &Value)| {
         let Some(declared) = param.tensor() else { return Ok(input.clone()) };
         let copy = |(_, tensor): (_, &TensorRef)| {
@@ -77,9 +56,9 @@ pub fn uploaded(backend: &Instance, op: &Op, inputs: &[Value]) -> Result<Vec<Val
 }
 
 /// A result with its tensors in main memory, those in arrays and maps too.
-pub fn fetched(backend: &Instance, value: &Value) -> Result<Value> {
+pub fn fetched(backend: &OpenBackend, value: &Value) -> Result<Value> {
     // Deeper nesting is left as it is, so that no result can overflow the stack.
-    fn fetch(backend: &Instance, value: &Value, depth: u32) -> Result<Value> {
+    fn fetch(backend: &OpenBackend, value: &Value, depth: u32) -> Result<Value> {
         let inner = |value| fetch(backend, value, depth - 1);
         if let Some(mut tensor) = value.downcast_ref::<Tensor>().cloned() {
             move_back(backend, &mut tensor).map(|()| tensor.into())

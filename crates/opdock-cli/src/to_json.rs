@@ -4,191 +4,195 @@
 //! and an object is its type with its fields. JSON has no `NaN` or `Infinity`, so those are strings.
 
 use half::{bf16, f16};
-use opdock::{BigInt, DType, Device, Object, Result, TensorRef, Value, abi, ensure, json};
-use serde_json::json;
-use std::fmt::{Debug, Display};
+use opdock::{BigInt, DType, Device, Error, Object, Result, TensorRef, Value, abi, error, json};
+use serde::ser::{Error as _, Serialize, SerializeMap, Serializer};
+use serde_json::value::RawValue;
+use std::cell::Cell;
 use std::io::Write;
-
-type Output<'a> = &'a mut dyn Write;
 
 /// A value as one line of JSON.
 pub fn value(value: &Value) -> Result<String> {
-    text_of(value, &mut Vec::new())
+    let mut text = Vec::new();
+    write(&mut text, value).map(|()| String::from_utf8_lossy(&text).into_owned())
 }
 
 /// Writes what [`value`] gives.
-pub fn write(output: Output<'_>, value: &Value) -> Result<()> {
-    nested(output, value, &mut Vec::new())
+pub fn write(output: &mut impl Write, value: &Value) -> Result<()> {
+    let failure = Cell::new(None);
+    let written = serde_json::to_writer(output, &Shown { value, parent: None, failure: &failure });
+    written.map_err(|error| failure.take().unwrap_or_else(|| std::io::Error::from(error).into()))
 }
 
-fn text_of(value: &Value, around: &mut Vec<Object>) -> Result<String> {
-    let mut text = Vec::new();
-    nested(&mut text, value, around)?;
-    Ok(String::from_utf8_lossy(&text).into_owned())
+#[derive(Clone, Copy)]
+struct Shown<'a> {
+    value: &'a Value,
+    parent: Option<&'a Shown<'a>>,
+    /// Holds an error of ours, whose kind serde would lose.
+    failure: &'a Cell<Option<Error>>,
 }
 
-fn plain(output: Output<'_>, text: impl Display) -> Result<()> {
-    Ok(write!(output, "{text}")?)
-}
-
-fn separated<T>(
-    output: Output<'_>,
-    [open, close]: &[u8; 2],
-    items: impl IntoIterator<Item = T>,
-    mut write: impl FnMut(Output<'_>, T) -> Result<()>,
-) -> Result<()> {
-    output.write_all(&[*open])?;
-    for (at, item) in items.into_iter().enumerate() {
-        if at > 0 {
-            output.write_all(b",")?;
-        }
-        write(output, item)?;
+impl Shown<'_> {
+    fn check<T, S: Serializer>(&self, outcome: Result<T>) -> Result<T, S::Error> {
+        outcome.map_err(|error| {
+            self.failure.set(Some(error));
+            S::Error::custom("")
+        })
     }
-    Ok(output.write_all(&[*close])?)
+
+    fn child<'a>(&'a self, value: &'a Value) -> Shown<'a> {
+        Shown { value, parent: Some(self), ..*self }
+    }
+
+    /// A key that JSON cannot have is the text of its own JSON.
+    fn key(&self, key: &Value) -> serde_json::Result<String> {
+        let text = serde_json::to_string(&self.child(key))?;
+        Ok(serde_json::from_str(&text).unwrap_or(text))
+    }
+
+    fn object<S: Serializer>(&self, object: &Object, out: S) -> Result<S::Ok, S::Error> {
+        let around = std::iter::successors(self.parent, |it| it.parent);
+        if around.clone().any(|it| it.value.as_object() == Some(object)) {
+            return out.serialize_str("(a cycle)");
+        } else if around.count() >= json::MAX_DEPTH {
+            let limit = json::MAX_DEPTH;
+            return self
+                .check::<_, S>(Err(error!(ValueError, "the value is nested over {limit} deep")));
+        } else if let Some(items) = self.value.items() {
+            return out.collect_seq(items.iter().map(|item| self.child(item)));
+        }
+        let mut map = out.serialize_map(None)?;
+        if let Some(entries) = self.value.entries() {
+            for (key, value) in &entries {
+                map.serialize_entry(&self.key(key).map_err(S::Error::custom)?, &self.child(value))?;
+            }
+        } else {
+            let info = self.check::<_, S>(object.type_info())?;
+            let fields = info.fields().map(|field| Ok((field.name(), field.get(object)?)));
+            let fields: Vec<_> = self.check::<_, S>(fields.collect())?;
+            map.serialize_entry("type", info.key())?;
+            map.serialize_entry("fields", &Fields(self, &fields))?;
+        }
+        map.end()
+    }
+
+    /// A tensor's elements as nested lists. Where they cannot be shown, a description of it.
+    fn tensor<S: Serializer>(&self, tensor: &TensorRef, out: S) -> Result<S::Ok, S::Error> {
+        let (dtype, shape, device) = (tensor.dtype(), tensor.shape(), tensor.device());
+        if device.is_cpu() && !tensor.is_contiguous() {
+            return self.tensor(&*self.check::<_, S>(tensor.to_contiguous())?, out);
+        }
+        let bytes = self.check::<_, S>(device.is_cpu().then(|| tensor.as_bytes()).transpose())?;
+        if let Some(bytes) =
+            bytes.filter(|_| SHOWN.contains(&dtype) && shape.len() <= json::MAX_DEPTH)
+        {
+            return Rows { bytes, shape, dtype }.serialize(out);
+        }
+        let mut map = out.serialize_map(None)?;
+        map.serialize_entry("dtype", &format_args!("{dtype}"))?;
+        map.serialize_entry("shape", shape)?;
+        map.serialize_entry("device", &format_args!("{device}"))?;
+        bytes.iter().try_for_each(|bytes| map.serialize_entry("bytes", bytes))?;
+        map.end()
+    }
 }
 
-fn bytes(output: Output<'_>, bytes: &[u8]) -> Result<()> {
-    separated(output, b"[]", bytes, |output, byte| plain(output, byte))
+impl Serialize for Shown<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let value = self.value;
+        if let Some(text) = value.as_string_bytes() {
+            return string(text, out);
+        } else if let Some(bytes) = value.as_bytes() {
+            return out.serialize_bytes(bytes);
+        } else if let Some(tensor) = value.as_tensor() {
+            return self.tensor(tensor, out);
+        }
+        match (value.type_index(), value.as_object()) {
+            (abi::kTVMFFINone, _) => out.serialize_none(),
+            (abi::kTVMFFIBool, _) => out.serialize_bool(self.check::<_, S>(value.get())?),
+            (abi::kTVMFFIInt | abi::kTVMFFIBigInt, _) => {
+                raw(self.check::<BigInt, S>(value.get())?.to_string(), out)
+            }
+            (abi::kTVMFFIFloat, _) => float(self.check::<f64, S>(value.get())?, out),
+            (abi::kTVMFFIDataType, _) => out.collect_str(&self.check::<DType, S>(value.get())?),
+            (abi::kTVMFFIDevice, _) => out.collect_str(&self.check::<Device, S>(value.get())?),
+            (_, None) => out.collect_str(&format_args!("{value:?}")),
+            (_, Some(object)) => self.object(object, out),
+        }
+    }
+}
+
+struct Fields<'a>(&'a Shown<'a>, &'a [(&'a str, Value)]);
+
+impl Serialize for Fields<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(self.1.iter().map(|(name, value)| (name, self.0.child(value))))
+    }
+}
+
+fn raw<S: Serializer>(json: String, out: S) -> Result<S::Ok, S::Error> {
+    RawValue::from_string(json).map_err(S::Error::custom)?.serialize(out)
 }
 
 /// A byte that is not UTF-8 becomes a lone surrogate, as with Python's `surrogateescape`.
-fn string(output: Output<'_>, text: impl AsRef<[u8]>) -> Result<()> {
-    plain(output, '"')?;
-    for chunk in text.as_ref().utf8_chunks() {
-        let mut rest = chunk.valid();
-        while !rest.is_empty() {
-            let piece;
-            (piece, rest) = rest.split_at(rest.floor_char_boundary(1 << 16));
-            let quoted = json!(piece).to_string();
-            plain(output, &quoted[1..quoted.len() - 1])?;
-        }
-        chunk.invalid().iter().try_for_each(|byte| write!(output, "\\udc{byte:02x}"))?;
+fn string<S: Serializer>(text: &[u8], out: S) -> Result<S::Ok, S::Error> {
+    if let Ok(text) = str::from_utf8(text) {
+        return out.serialize_str(text);
     }
-    plain(output, '"')
+    let mut escaped = String::new();
+    for chunk in text.utf8_chunks() {
+        let quoted = serde_json::Value::from(chunk.valid()).to_string();
+        escaped += &quoted[1..quoted.len() - 1];
+        escaped.extend(chunk.invalid().iter().map(|byte| format!("\\udc{byte:02x}")));
+    }
+    raw(format!("\"{escaped}\""), out)
 }
 
-/// `Debug` gives the fewest digits that read back as the same number of that width.
-fn float<T: Copy + Debug + Into<f64>>(output: Output<'_>, number: T) -> Result<()> {
+fn float<S: Serializer>(
+    number: impl Copy + Serialize + Into<f64>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
     match number.into() {
-        f64::INFINITY => string(output, "Infinity"),
-        f64::NEG_INFINITY => string(output, "-Infinity"),
-        wide if wide.is_nan() => string(output, "NaN"),
-        _ => Ok(write!(output, "{number:?}")?),
+        f64::INFINITY => out.serialize_str("Infinity"),
+        f64::NEG_INFINITY => out.serialize_str("-Infinity"),
+        wide if wide.is_nan() => out.serialize_str("NaN"),
+        _ => number.serialize(out),
     }
 }
 
-fn nested(output: Output<'_>, value: &Value, around: &mut Vec<Object>) -> Result<()> {
-    if let Some(text) = value.as_string_bytes() {
-        return string(output, text);
-    } else if let Some(contents) = value.as_bytes() {
-        return bytes(output, contents);
-    } else if let Some(elements) = value.as_tensor() {
-        return tensor(output, elements);
-    }
-    match (value.type_index(), value.as_object()) {
-        (abi::kTVMFFINone, _) => plain(output, "null"),
-        (abi::kTVMFFIBool, _) => plain(output, value.get::<bool>()?),
-        (abi::kTVMFFIInt | abi::kTVMFFIBigInt, _) => plain(output, value.get::<BigInt>()?),
-        (abi::kTVMFFIFloat, _) => float(output, value.get::<f64>()?),
-        (abi::kTVMFFIDataType, _) => string(output, value.get::<DType>()?.to_string()),
-        (abi::kTVMFFIDevice, _) => string(output, value.get::<Device>()?.to_string()),
-        (_, None) => string(output, format!("{value:?}")),
-        (_, Some(object)) if around.contains(object) => string(output, "(a cycle)"),
-        (_, Some(object)) => {
-            let limit = json::MAX_DEPTH;
-            ensure!(around.len() < limit, ValueError, "the value is nested over {limit} deep");
-            around.push(object.clone());
-            contents(output, value, object, around)?;
-            around.pop();
-            Ok(())
+/// The packed elements of a tensor whose dtype is among [`SHOWN`].
+struct Rows<'a> {
+    bytes: &'a [u8],
+    shape: &'a [usize],
+    dtype: DType,
+}
+
+#[rustfmt::skip]
+const SHOWN: [DType; 15] = [
+    DType::BOOL, DType::I8, DType::I16, DType::I32, DType::I64, DType::U8, DType::U16, DType::U32,
+    DType::U64, DType::F16, DType::BF16, DType::F32, DType::F64, DType::COMPLEX64, DType::COMPLEX128,
+];
+
+impl Serialize for Rows<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let Self { bytes, shape, dtype } = *self;
+        if let Some((&count, shape)) = shape.split_first() {
+            let size = bytes.len() / count.max(1);
+            let row = |at| Rows { bytes: &bytes[at * size..][..size], shape, dtype };
+            return out.collect_seq((0..count).map(row));
+        }
+        let mut word = [0; 8];
+        word.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+        let (bits, unused) = (u64::from_le_bytes(word), 64 - u32::from(dtype.bits()).min(64));
+        match dtype {
+            DType::BOOL => out.serialize_bool(bits != 0),
+            DType::U8 | DType::U16 | DType::U32 | DType::U64 => out.serialize_u64(bits),
+            DType::F16 => float(f16::from_bits(bits as u16).to_f32(), out),
+            DType::BF16 => float(bf16::from_bits(bits as u16).to_f32(), out),
+            DType::F32 => float(f32::from_bits(bits as u32), out),
+            DType::F64 => float(f64::from_bits(bits), out),
+            DType::COMPLEX64 => Rows { bytes, shape: &[2], dtype: DType::F32 }.serialize(out),
+            DType::COMPLEX128 => Rows { bytes, shape: &[2], dtype: DType::F64 }.serialize(out),
+            _ => out.serialize_i64(bits.cast_signed() << unused >> unused),
         }
     }
-}
-
-fn contents(
-    output: Output<'_>,
-    value: &Value,
-    object: &Object,
-    around: &mut Vec<Object>,
-) -> Result<()> {
-    if let Some(items) = value.items() {
-        return separated(output, b"[]", &*items, |output, item| nested(output, item, around));
-    } else if let Some(entries) = value.entries() {
-        return members(output, &entries, around);
-    }
-    let info = object.type_info()?;
-    let fields = info.fields().map(|field| Ok((field.name().into(), field.get(object)?)));
-    write!(output, r#"{{"type":{},"fields":"#, json!(info.key()))?;
-    members(output, &fields.collect::<Result<Vec<_>>>()?, around)?;
-    plain(output, '}')
-}
-
-fn members(output: Output<'_>, entries: &[(Value, Value)], around: &mut Vec<Object>) -> Result<()> {
-    separated(output, b"{}", entries, |output, (key, value)| {
-        let key = text_of(key, around)?;
-        if key.starts_with('"') { plain(output, key) } else { string(output, key) }?;
-        plain(output, ':')?;
-        nested(output, value, around)
-    })
-}
-
-/// Writes one element, given its bytes.
-type Element = fn(Output<'_>, &[u8]) -> Result<()>;
-
-fn element(dtype: DType) -> Option<Element> {
-    macro_rules! read {
-        ($type:ty, $bytes:expr) => {
-            <$type>::from_le_bytes($bytes.try_into().unwrap_or_default())
-        };
-    }
-    Some(match dtype {
-        DType::BOOL => |output, bytes| plain(output, bytes != [0]),
-        DType::I8 => |output, bytes| plain(output, read!(i8, bytes)),
-        DType::I16 => |output, bytes| plain(output, read!(i16, bytes)),
-        DType::I32 => |output, bytes| plain(output, read!(i32, bytes)),
-        DType::I64 => |output, bytes| plain(output, read!(i64, bytes)),
-        DType::U8 => |output, bytes| plain(output, read!(u8, bytes)),
-        DType::U16 => |output, bytes| plain(output, read!(u16, bytes)),
-        DType::U32 => |output, bytes| plain(output, read!(u32, bytes)),
-        DType::U64 => |output, bytes| plain(output, read!(u64, bytes)),
-        DType::F16 => |output, bytes| float(output, read!(f16, bytes).to_f32()),
-        DType::BF16 => |output, bytes| float(output, read!(bf16, bytes).to_f32()),
-        DType::F32 => |output, bytes| float(output, read!(f32, bytes)),
-        DType::F64 => |output, bytes| float(output, read!(f64, bytes)),
-        DType::COMPLEX64 => |output, bytes| {
-            separated(output, b"[]", bytes.chunks(4), |output, it| float(output, read!(f32, it)))
-        },
-        DType::COMPLEX128 => |output, bytes| {
-            separated(output, b"[]", bytes.chunks(8), |output, it| float(output, read!(f64, it)))
-        },
-        _ => return None,
-    })
-}
-
-fn rows(output: Output<'_>, bytes: &[u8], shape: &[usize], element: Element) -> Result<()> {
-    let Some((&count, inner)) = shape.split_first() else { return element(output, bytes) };
-    let size = bytes.len() / count.max(1);
-    separated(output, b"[]", 0..count, |output, at| {
-        rows(output, &bytes[at * size..][..size], inner, element)
-    })
-}
-
-/// A tensor's elements as nested lists. Where they cannot be shown, a description of it.
-fn tensor(output: Output<'_>, elements: &TensorRef) -> Result<()> {
-    let (dtype, shape, device) = (elements.dtype(), elements.shape(), elements.device());
-    if device.is_cpu() && !elements.is_contiguous() {
-        return tensor(output, &*elements.to_contiguous()?);
-    }
-    if let Some(element) =
-        element(dtype).filter(|_| device.is_cpu() && shape.len() <= json::MAX_DEPTH)
-    {
-        return rows(output, elements.as_bytes()?, shape, element);
-    }
-    let [dtype, shape] = [json!(dtype.to_string()), json!(shape)];
-    write!(output, r#"{{"dtype":{dtype},"shape":{shape},"device":{}"#, json!(device.to_string()))?;
-    if device.is_cpu() {
-        plain(output, r#","bytes":"#)?;
-        bytes(output, elements.as_bytes()?)?;
-    }
-    plain(output, '}')
 }

@@ -3,22 +3,21 @@
 //! Each run is a process of its own. So the watch outlives a kernel that crashes, and a new build
 //! may change anything, even the layout of a type.
 
-use crate::{Launch, output};
+use crate::{CommandLine, output};
 use opdock::packs::INDEX;
 use opdock::{Context, Result, Watcher};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
-use std::time::{Duration, SystemTime};
 
-const POLL: Duration = Duration::from_millis(200);
 const HEADERS: [&str; 6] = ["h", "hh", "hpp", "hxx", "cuh", "inc"];
 
 /// Returns only if watching fails.
 pub fn rerun_on_change(library: &Path) -> Result<()> {
-    let mut arguments = Launch::current().arguments.clone();
+    let mut arguments = CommandLine::current().arguments.clone();
     _ = arguments.iter().position(|argument| argument == "--watch").map(|at| arguments.remove(at));
     // The program is found once, as it may be replaced while it watches.
-    let mut command = Launch::current().command()?;
+    let mut command = CommandLine::current().command()?;
     command.args(&arguments).env("OPDOCK_SNAPSHOT", "1");
     let mut run = || -> Result<()> {
         let status = command.status();
@@ -30,31 +29,24 @@ pub fn rerun_on_change(library: &Path) -> Result<()> {
         output::note(format_args!("watching {} (Ctrl-C stops)", library.display()));
         Ok(())
     };
-    if crate::library::is_source(library) {
-        loop {
-            let before = sources(library);
-            run()?;
-            while sources(library) == before {
-                std::thread::sleep(POLL);
-            }
-            // An editor may save in several steps.
-            std::thread::sleep(POLL);
-        }
-    }
     let (sender, changes) = mpsc::sync_channel(1);
-    // Packing again writes a new index.
-    let file = if library.is_dir() { library.join("build").join(INDEX) } else { library.into() };
-    let _watcher = Watcher::new(file, move || _ = sender.try_send(()))?;
+    let on_change = move || _ = sender.try_send(());
+    let path = std::path::absolute(library)?;
+    let _watcher = match opdock_pack::is_source(&path) {
+        true => Watcher::of_files(move || sources(&path), on_change),
+        // Packing again writes a new index.
+        false if path.is_dir() => Watcher::new(path.join("build").join(INDEX), on_change),
+        false => Watcher::new(path, on_change),
+    }?;
     run()?;
     changes.iter().try_for_each(|()| run())
 }
 
-/// When each source and header was written: all under a folder, or those beside a file.
-fn sources(library: &Path) -> Vec<(PathBuf, SystemTime)> {
-    let library = std::path::absolute(library).unwrap_or_default();
+/// The sources and headers under a folder, or beside a file.
+fn sources(library: &Path) -> BTreeSet<PathBuf> {
     let is_deep = library.is_dir();
-    let mut folders = vec![if is_deep { library } else { library.with_file_name("") }];
-    let mut found = Vec::new();
+    let mut folders = vec![if is_deep { library.into() } else { library.with_file_name("") }];
+    let mut found = BTreeSet::new();
     while let Some(folder) = folders.pop() {
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let (path, name) = (entry.path(), entry.file_name());
@@ -65,12 +57,9 @@ fn sources(library: &Path) -> Vec<(PathBuf, SystemTime)> {
             } else if path.is_dir() {
                 folders.extend((is_deep && !path.is_symlink()).then_some(path));
             } else if is_header || opdock_build::is_source(&path) {
-                found.extend(
-                    path.metadata().and_then(|file| file.modified()).map(|time| (path, time)),
-                );
+                found.insert(path);
             }
         }
     }
-    found.sort();
     found
 }

@@ -31,6 +31,7 @@ mod container;
 mod device;
 mod dtype;
 mod export;
+mod file_stamp;
 mod float;
 mod function;
 mod lock;
@@ -51,7 +52,7 @@ pub use device::{Device, StreamGuard};
 pub use dtype::{DType, Element};
 pub use error::{Context, Error, Result};
 pub use float::Float;
-pub use function::{Arg, Args, Call, Callable, Function, IntoArg, IntoFunction, Param, Return};
+pub use function::{Arg, Args, Call, Callable, FromArg, Function, IntoArg, IntoFunction, Return};
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};
 pub use module::{Module, ModuleKind};
@@ -71,8 +72,9 @@ pub mod internal {
     pub use crate::error::raised::{guard, is_panic, put_local, raise, status, take_local};
     pub use crate::error::shorten::excerpt;
     pub use crate::export::*;
+    pub use crate::file_stamp::FileStamp;
     pub use crate::function::{
-        LEDGER, Signature, call_handle, function_metadata, is_own_function, own_ledger,
+        LEDGER, Naming, call_handle, function_metadata, is_own_function, own_ledger,
     };
     pub use crate::lock::lock;
     pub use crate::module::kind_as_function;
@@ -83,7 +85,7 @@ pub mod internal {
     pub use crate::suggest::{did_you_mean, listing};
     pub use crate::sys::{HOST, REDIRECTED, api, find_loaded_runtime};
     pub use crate::tensor::find_overlap;
-    pub use crate::value::{ends, json_literal, json_string, same_bytes};
+    pub use crate::value::{json_literal, json_string};
     pub use linkme;
 
     /// The C entry points of the runtime in use.

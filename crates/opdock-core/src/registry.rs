@@ -15,8 +15,9 @@ pub const FALLBACK: &str = r#"{"fallback":true}"#;
 /// Fails for the name of a function whose results unsafe code relies on, such as an address.
 #[doc(hidden)]
 pub fn check_not_reserved(name: &str) -> Result<()> {
-    const RESERVED: [&str; 8] = [
+    const RESERVED: [&str; 9] = [
         "ffi.",
+        "opdock.backend.",
         "opdock.load_code.",
         "opdock.open_backend.",
         "opdock.ModuleGetKindAddress",

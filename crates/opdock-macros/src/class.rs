@@ -76,7 +76,7 @@ pub fn derive(input: DeriveInput) -> syn::Result<TokenStream> {
             }
         }
 
-        impl #core::Param for &#name {
+        impl #core::FromArg for &#name {
             type Item<'a> = &'a #name;
 
             fn schema() -> #core::TypeSchema {

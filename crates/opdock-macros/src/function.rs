@@ -113,8 +113,8 @@ pub fn wrap_call(
     let count = types.len();
     let locals = (0..count).map(local);
     let positions = 0..count;
-    let describe = types.iter().map(|ty| quote_spanned!(ty.span()=> (<#ty as #core::Param>::schema(), <#ty as #core::Param>::WRITES)));
-    let names = quote!(#core::internal::Signature { name: #name, params: &[#(#params),*] });
+    let describe = types.iter().map(|ty| quote_spanned!(ty.span()=> (<#ty as #core::FromArg>::schema(), <#ty as #core::FromArg>::WRITES)));
+    let names = quote!(#core::internal::Naming { name: #name, params: &[#(#params),*] });
     let body = quote! {
         |__opdock_call: #core::Call<'_>| {
             let __opdock_names = const { &#names };

@@ -1,11 +1,10 @@
 //! An op's declaration, whether it comes from an attribute, a manifest or code.
 
-use crate::rules::Rules;
 use crate::schema::{KernelArg, Layout, Param};
 use crate::{Schema, Target};
 use opdock_core::{Context, Result, ensure, fail};
 
-/// An op's schema and functions. `F` is a [`Symbol`](crate::Symbol) in a manifest, and a
+/// An op's schema and functions. `F` is a [`FunctionName`](crate::FunctionName) in a manifest, and a
 /// `Function` once its library is loaded.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -142,7 +141,7 @@ impl<F> Declaration<F> {
         fail!(NotImplementedError, "{reason}: declare that in a manifest")
     }
 
-    pub(crate) fn check(&mut self) -> Result<Rules> {
+    pub(crate) fn check(&self) -> Result<()> {
         if let Some(reason) = self.why_outputs_are_open().filter(|_| !self.returns) {
             fail!(ValueError, "{reason}: correct the schema, or give an `infer` function");
         }
@@ -156,8 +155,7 @@ impl<F> Declaration<F> {
             ValueError,
             "`alignment` must be a power of two up to {MAX_ALIGNMENT}"
         );
-        self.check_kernels()?;
-        Rules::of(self)
+        self.check_kernels()
     }
 
     fn check_kernels(&self) -> Result<()> {

@@ -1,40 +1,13 @@
 //! An op with its parameters fixed, and the state that its set-up made of them.
 
 use crate::arguments::Arguments;
-use crate::invocation::Callee;
+use crate::entries::Callee;
+use crate::state::State;
 use crate::{Invocation, Op};
 use opdock_core::internal::did_you_mean;
-use opdock_core::{Arg, Args, Context, Function, Result, Value, ensure, fail};
+use opdock_core::{Arg, Args, Result, Value, ensure, fail};
 use std::fmt;
 use std::sync::Arc;
-
-/// What an op's set-up returned. Its tear-down runs when this is dropped.
-pub(crate) struct State {
-    value: Value,
-    teardown: Option<Function>,
-}
-
-impl State {
-    /// `values` are a call's arguments, with its parameters converted.
-    pub(crate) fn set_up(op: &Op, values: &[Value]) -> Result<Option<Self>> {
-        let Some(setup) = &op.declaration().setup else { return Ok(None) };
-        let params: Vec<Value> =
-            op.rules().parameters.iter().map(|it| values[it.at].clone()).collect();
-        let value = setup.call(&params[..]).context(|| "its set-up failed")?;
-        Ok(Some(Self { value, teardown: op.declaration().teardown.clone() }))
-    }
-
-    pub(crate) fn value(&self) -> &Value {
-        &self.value
-    }
-}
-
-impl Drop for State {
-    fn drop(&mut self) {
-        // There is no caller left to tell of a failure.
-        _ = self.teardown.as_ref().map(|teardown| teardown.call((&self.value,)));
-    }
-}
 
 /// An op with its parameters fixed. Its set-up has run, and its tear-down runs when it is dropped.
 pub struct Instance {
@@ -45,11 +18,19 @@ pub struct Instance {
     state: Option<Arc<State>>,
 }
 
+impl Op {
+    /// Fixes the parameters, and runs the op's set-up. Those left out take their defaults. Fails if
+    /// a parameter is unknown, repeated, missing or wrong, or if the set-up fails.
+    pub fn instance<'a>(
+        &self,
+        params: impl IntoIterator<Item = (&'a str, Value)>,
+    ) -> Result<Instance> {
+        Instance::new(self, params).map_err(|error| self.blame(error))
+    }
+}
+
 impl Instance {
-    pub(crate) fn new<'a>(
-        op: &Op,
-        given: impl IntoIterator<Item = (&'a str, Value)>,
-    ) -> Result<Self> {
+    fn new<'a>(op: &Op, given: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Self> {
         let places = op.rules().parameters.iter().map(|parameter| parameter.at);
         let name_at = |at: usize| &op.schema().params()[at].name;
         let mut arguments = Arguments::new(op.rules().slot_count);

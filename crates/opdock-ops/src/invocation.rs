@@ -1,16 +1,15 @@
 //! A call that is being put together. Every way to call an op makes one, and runs it.
 
 use crate::arguments::Arguments;
-use crate::instance::State;
 use crate::observation::{is_observed, observe};
 use crate::plan::Decisions;
 use crate::run::{Run, Source};
 use crate::schema::Arity;
+use crate::state::State;
 use crate::{Executor, Op, Plan, TensorMeta, meta};
 use opdock_core::internal::did_you_mean;
 use opdock_core::{
-    Arg, Args, Array, Call, Context, DType, Device, Error, IntoArg, Result, Value, ensure, error,
-    fail,
+    Arg, Array, Call, Context, DType, Device, Error, IntoArg, Result, Value, ensure, error, fail,
 };
 use std::sync::Arc;
 
@@ -31,7 +30,7 @@ pub struct Invocation<'a> {
     executor: Option<&'a dyn Executor>,
     arguments: Arguments<'a>,
     /// The error of the first argument that could not be passed.
-    failure: Option<Error>,
+    pub(crate) failure: Option<Error>,
 }
 
 impl<'a> Invocation<'a> {
@@ -130,7 +129,11 @@ impl<'a> Invocation<'a> {
 
     /// Takes the inputs, and every output. The workspace may follow those.
     #[inline(always)]
-    fn pass_inputs_and_outputs(&mut self, inputs: &Call<'a>, outputs: &Call<'a>) -> Result<()> {
+    pub(crate) fn pass_inputs_and_outputs(
+        &mut self,
+        inputs: &Call<'a>,
+        outputs: &Call<'a>,
+    ) -> Result<()> {
         let (rules, first_output) = (self.op.rules(), self.op.schema().inputs().len());
         let (free, got) = (self.arguments.free_before(first_output), inputs.len());
         if !self.arguments.pass_from(inputs, 0..got, free, rules.written) {
@@ -290,67 +293,11 @@ fn too_many() -> Error {
     error!(TypeError, "it got too many arguments")
 }
 
-/// What a call starts from: an op, an instance or a plan.
-pub(crate) trait Callee {
-    fn op(&self) -> &Op;
-
-    /// Passes the parameters, the state and the plan that it holds.
-    fn fix<'a>(&'a self, _invocation: &mut Invocation<'a>) {}
-
-    #[inline(always)]
-    fn invocation(&self) -> Invocation<'_> {
-        let mut invocation = Invocation::new(self.op());
-        self.fix(&mut invocation);
-        invocation
-    }
-
-    /// Lends `body` an invocation in place, as one is large enough that moving it slows a call.
-    #[inline(always)]
-    fn with_invocation<'a, R>(&'a self, body: impl FnOnce(&mut Invocation<'a>) -> R) -> R {
-        let mut invocation = Invocation::new(self.op());
-        self.fix(&mut invocation);
-        body(&mut invocation)
-    }
-
-    /// Calls it with arguments in order, and gives its outputs.
-    #[inline(always)]
-    fn call_in_order(&self, args: impl Args) -> Result<Value> {
-        Call::with(args, |call| {
-            self.with_invocation(|invocation| {
-                invocation.pass_call(&call, call.len());
-                invocation.call_in_place()
-            })
-        })
-    }
-
-    /// Calls it with the caller's outputs. Sizes that the data decides go to `sizes`.
-    #[inline(always)]
-    fn call_into_given(
-        &self,
-        inputs: impl Args,
-        outputs: impl Args,
-        sizes: &mut Vec<usize>,
-    ) -> Result<()> {
-        Call::with(inputs, |inputs| {
-            Call::with(outputs, |outputs| {
-                self.with_invocation(|invocation| {
-                    if let Err(error) = invocation.pass_inputs_and_outputs(&inputs, &outputs) {
-                        invocation.failure = Some(error);
-                    }
-                    invocation.run(Some(sizes))
-                })
-            })
-        })
-    }
-}
-
 impl Op {
     /// The position of an input, an output or the workspace.
     #[inline]
     fn place_of(&self, name: &str) -> Result<usize> {
-        let is_it =
-            |known: &str| opdock_core::internal::same_bytes(known.as_bytes(), name.as_bytes());
-        match self.schema().params().iter().position(|param| is_it(&param.name)) {
+        match self.schema().params().iter().position(|param| param.name == name) {
             Some(at) => Ok(at),
             None => self.place_of_workspace(name),
         }

@@ -1,14 +1,13 @@
 //! A plan that a host keeps, and runs on new data.
 
 use crate::arguments::Arguments;
-use crate::instance::State;
-use crate::invocation::Callee;
 use crate::layout::Fingerprint;
 use crate::plan::{Decisions, Output};
 use crate::run::Run;
 use crate::schema::{Arity, join};
-use crate::{Executor, Invocation, Op, Target, TensorMeta, layout};
-use opdock_core::{Args, Array, Context, Device, Result, Tensor, TensorRef, Value, ensure, fail};
+use crate::state::State;
+use crate::{Executor, Op, Target, TensorMeta, layout};
+use opdock_core::{Array, Context, Device, Result, Tensor, TensorRef, Value, ensure, fail};
 use std::fmt;
 use std::sync::Arc;
 
@@ -24,11 +23,11 @@ use std::sync::Arc;
 /// # Ok::<(), opdock_core::Error>(())
 /// ```
 pub struct Plan {
-    op: Op,
+    pub(crate) op: Op,
     decisions: Decisions,
-    params: Vec<(usize, Value)>,
+    pub(crate) params: Vec<(usize, Value)>,
     prototypes: Vec<Prototype>,
-    state: Option<Arc<State>>,
+    pub(crate) state: Option<Arc<State>>,
     /// The device of the backend that it was made on.
     backend_device: Option<Device>,
     copies: Vec<usize>,
@@ -118,28 +117,6 @@ impl Plan {
         self.copies.iter().map(|at| self.op.schema().params()[*at].name.as_str()).collect()
     }
 
-    /// Like [`Op::call`], with only the tensors. Fails as that does, and with a `ValueError` if
-    /// they differ from the planned ones, or if the plan was made on a backend.
-    #[inline]
-    pub fn run(&self, tensors: impl Args) -> Result<Value> {
-        self.call_in_order(tensors)
-    }
-
-    /// Like [`Op::call_into`], with only the tensors. It gives the sizes that the data decided.
-    /// Fails as [`Plan::run`] does, and with a `TypeError` if an output is missing.
-    #[inline]
-    pub fn run_into(&self, inputs: impl Args, outputs: impl Args) -> Result<Vec<usize>> {
-        let mut sizes = Vec::new();
-        self.call_into_given(inputs, outputs, &mut sizes).map(|()| sizes)
-    }
-
-    /// Like [`Op::invoke`], with the parameters already given. A plan that was made on a backend
-    /// must run this way, with [`Invocation::on`].
-    #[inline]
-    pub fn invoke(&self) -> Invocation<'_> {
-        self.invocation()
-    }
-
     /// The plan's decisions. Fails unless the arguments and the backend are like the planned ones.
     #[inline(always)]
     pub(crate) fn decisions_for(
@@ -219,18 +196,6 @@ fn describe(value: &Value) -> String {
         (Some(one), _) => tensor(one),
         (_, Some(_)) => format!("[{}]", join(value.tensors().map(|(_, it)| tensor(it)), ", ")),
         _ => format!("{value:?}"),
-    }
-}
-
-impl Callee for Plan {
-    #[inline(always)]
-    fn op(&self) -> &Op {
-        &self.op
-    }
-
-    #[inline(always)]
-    fn fix<'a>(&'a self, invocation: &mut Invocation<'a>) {
-        invocation.fix(&self.params, self.state.as_ref(), Some(self));
     }
 }
 

@@ -8,6 +8,7 @@
 mod arguments;
 mod compatibility;
 mod declaration;
+mod entries;
 mod executor;
 mod instance;
 mod invocation;
@@ -16,6 +17,7 @@ mod kept;
 mod layout;
 mod manifest;
 mod meta;
+mod metric_keys;
 mod observation;
 mod op;
 mod parameter;
@@ -25,6 +27,7 @@ mod rules;
 mod run;
 mod saved;
 mod served;
+mod state;
 mod target;
 
 pub use compatibility::Interface;
@@ -34,7 +37,7 @@ pub use instance::Instance;
 pub use invocation::Invocation;
 pub use isa::Isa;
 pub use kept::Plan;
-pub use manifest::{Manifest, Symbol};
+pub use manifest::{FunctionName, Manifest};
 pub use meta::TensorMeta;
 pub use op::{Op, OpId};
 #[doc(inline)]

@@ -1,6 +1,7 @@
 //! Manifests: a plugin's ops in TOML, in a file of their own or in symbols of its library.
 
 use crate::Declaration;
+use crate::rules::Rules;
 use opdock_core::internal::{did_you_mean, listing};
 use opdock_core::{Context, Result, ensure, error, fail};
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use toml::{Table, Value};
 /// A function, as a manifest names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Symbol {
+pub struct FunctionName {
     /// Its name in its library.
     pub function: String,
     /// Its library, if that is not the plugin's main one.
@@ -27,7 +28,7 @@ pub struct Manifest {
     /// Its main library, relative to the manifest. A library's own manifest has none.
     pub library: Option<PathBuf>,
     /// Its ops.
-    pub ops: Vec<Declaration<Symbol>>,
+    pub ops: Vec<Declaration<FunctionName>>,
 }
 
 /// A table whose keys are taken one by one.
@@ -66,7 +67,7 @@ impl Fields {
         self.text(key)?.ok_or_else(|| error!(ValueError, "the key `{key}` is missing"))
     }
 
-    fn symbol(&mut self, key: &str) -> Result<Option<Symbol>> {
+    fn symbol(&mut self, key: &str) -> Result<Option<FunctionName>> {
         self.0.remove(key).map(symbol).transpose().context(|| format!("`{key}`"))
     }
 }
@@ -75,12 +76,12 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
 }
 
-fn symbol(value: Value) -> Result<Symbol> {
+fn symbol(value: Value) -> Result<FunctionName> {
     match value {
-        Value::String(function) => Ok(Symbol { function, library: None }),
+        Value::String(function) => Ok(FunctionName { function, library: None }),
         Value::Table(table) => {
             let mut fields = Fields::new(table, &["function", "library"])?;
-            Ok(Symbol {
+            Ok(FunctionName {
                 function: fields.required_text("function")?,
                 library: fields.text("library")?.map(PathBuf::from),
             })
@@ -93,14 +94,14 @@ fn symbol(value: Value) -> Result<Symbol> {
 }
 
 /// A kernel's function, and its target with any `when`.
-fn kernel(place: &str, mut value: Value) -> Result<(String, Symbol)> {
+fn kernel(place: &str, mut value: Value) -> Result<(String, FunctionName)> {
     let Value::Table(table) = &mut value else { return Ok((place.to_owned(), symbol(value)?)) };
     let mut fields = Fields::new(std::mem::take(table), &["function", "library", "when"])?;
     let when = fields.text("when")?.map(|when| format!(" when {when}")).unwrap_or_default();
     Ok((format!("{place}{when}"), symbol(Value::Table(fields.0))?))
 }
 
-fn read_op(table: Table) -> Result<Declaration<Symbol>> {
+fn read_op(table: Table) -> Result<Declaration<FunctionName>> {
     const KEYS: [&str; 15] = [
         "schema",
         "doc",
@@ -154,7 +155,7 @@ fn read_op(table: Table) -> Result<Declaration<Symbol>> {
         (fields.symbol("infer")?, fields.symbol("setup")?, fields.symbol("teardown")?);
     (op.before, op.after, op.backward) =
         (fields.symbol("before")?, fields.symbol("after")?, fields.text("backward")?);
-    op.check()?;
+    Rules::of(&mut op)?;
     Ok(op)
 }
 

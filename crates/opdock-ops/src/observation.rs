@@ -1,35 +1,13 @@
 //! Reports each call of an op to the program's `metrics` recorder and `tracing` subscriber.
 
 use crate::Op;
-use metrics::{Key, Label, Metadata, Unit};
+use metrics::Metadata;
 use opdock_core::Result;
 use std::time::Instant;
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
-const CALLS: &str = "opdock_op_calls_total";
-const ERRORS: &str = "opdock_op_errors_total";
-const SECONDS: &str = "opdock_op_seconds";
 static METADATA: Metadata<'_> = Metadata::new("opdock", metrics::Level::INFO, None);
-
-/// The keys of one op's metrics, which are slow to make.
-pub(crate) struct Keys {
-    calls: Key,
-    errors: Key,
-    seconds: Key,
-}
-
-impl Keys {
-    fn of(op: &Op) -> Self {
-        metrics::describe_counter!(CALLS, "Calls of an op, failed ones included");
-        metrics::describe_counter!(ERRORS, "Calls of an op that failed");
-        metrics::describe_histogram!(SECONDS, Unit::Seconds, "The time that a call took");
-        let labels = [("op", op.name()), ("version", op.version())];
-        let labels = Vec::from(labels.map(|(name, value)| Label::new(name, value.to_owned())));
-        let key = |name| Key::from_parts(name, labels.clone());
-        Self { calls: key(CALLS), errors: key(ERRORS), seconds: key(SECONDS) }
-    }
-}
 
 #[inline(always)]
 pub(crate) fn is_observed() -> bool {
@@ -44,7 +22,7 @@ pub(crate) fn observe(op: &Op, call: &mut dyn FnMut() -> Result<()>) -> Result<(
             .entered();
     let start = Instant::now();
     let outcome = call();
-    let (seconds, keys) = (start.elapsed(), op.metric_keys().get_or_init(|| Keys::of(op).into()));
+    let (seconds, keys) = (start.elapsed(), op.metric_keys());
     // A handle that was kept would miss a later recorder, and a metric that has expired.
     metrics::with_recorder(|recorder| {
         recorder.register_counter(&keys.calls, &METADATA).increment(1);

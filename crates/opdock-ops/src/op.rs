@@ -1,12 +1,11 @@
 //! An op that is ready to be called.
 
-use crate::invocation::Callee;
 use crate::manifest::check_version;
-use crate::observation::Keys;
+use crate::metric_keys::Keys;
 use crate::rules::Rules;
 use crate::schema::Condition;
-use crate::{Declaration, Instance, Invocation, Isa, Manifest, Plan, Schema, Target};
-use opdock_core::{Args, Context, Error, Function, Result, Value, error};
+use crate::{Declaration, Isa, Manifest, Schema, Target};
+use opdock_core::{Context, Error, Function, Result};
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -73,7 +72,7 @@ impl Op {
         let name = format!("{plugin}.{}", declared.schema.name());
         declared.kernels.sort_by_key(|(target, _)| std::cmp::Reverse(target.rank()));
         declared.kernels.retain(|(target, _)| target.isa.is_supported());
-        let rules = declared.check().context(|| &name)?;
+        let rules = Rules::of(&mut declared).context(|| &name)?;
         let (version, metric_keys) = (version.to_owned(), OnceLock::new());
         let inner = Inner { id, name, version, declared, rules, metric_keys };
         Ok(Self { inner: Arc::new(inner), may_copy: true })
@@ -135,8 +134,8 @@ impl Op {
         &self.inner.rules
     }
 
-    pub(crate) fn metric_keys(&self) -> &OnceLock<Box<Keys>> {
-        &self.inner.metric_keys
+    pub(crate) fn metric_keys(&self) -> &Keys {
+        self.inner.metric_keys.get_or_init(|| Keys::of(self.name(), self.version()).into())
     }
 
     /// See [`Declaration::is_pure`].
@@ -155,72 +154,6 @@ impl Op {
         self.rules().conditions[at].as_ref()
     }
 
-    /// The registered op that computes its gradients, if it declares one. Fails with a
-    /// `LookupError` if that op is not registered.
-    pub fn backward(&self) -> Result<Option<Op>> {
-        self.inner
-            .declared
-            .backward
-            .as_ref()
-            .map(|name| crate::get(&format!("{}.{name}", self.plugin())))
-            .transpose()
-    }
-
-    /// Calls it with its inputs in order. The result is its one output, an array of its outputs,
-    /// or none. Pass as `&mut` each input that the schema marks `mut`.
-    ///
-    /// Fails with a `TypeError` or a `ValueError` if the arguments do not fit the schema, with a
-    /// `NotImplementedError` if no kernel applies, and with any error of the kernel or its hooks.
-    #[inline]
-    pub fn call(&self, inputs: impl Args) -> Result<Value> {
-        self.call_in_order(inputs)
-    }
-
-    /// Calls it with outputs of the caller's own, each as `&mut`. The workspace may follow them.
-    /// Fails as [`Op::call`] does, and with a `TypeError` if an output is missing or the data
-    /// decides the outputs' sizes.
-    ///
-    /// This allocates nothing, unless a tensor must be copied, or the op has a list or a long
-    /// string as a parameter, a state, an `infer` function, or over twelve arguments.
-    #[inline]
-    pub fn call_into(&self, inputs: impl Args, outputs: impl Args) -> Result<()> {
-        if !self.schema().bounds().is_empty() {
-            return Err(self.sizes_would_be_lost());
-        }
-        self.call_into_given(inputs, outputs, &mut Vec::new())
-    }
-
-    #[cold]
-    fn sizes_would_be_lost(&self) -> Error {
-        let advice = "use `call`, or a plan's `run_into`, which returns them";
-        self.blame(error!(TypeError, "the data decides the sizes of its outputs: {advice}"))
-    }
-
-    /// Starts a call that may have arguments by name, or run on a backend.
-    #[inline]
-    pub fn invoke(&self) -> Invocation<'_> {
-        self.invocation()
-    }
-
-    /// Plans a call with these arguments in order, to run on others like them.
-    /// Fails as [`Invocation::plan`] does.
-    pub fn plan(&self, args: impl Args) -> Result<Plan> {
-        opdock_core::Call::with(args, |call| {
-            let mut invocation = self.invocation();
-            invocation.pass_call(&call, call.len());
-            invocation.plan()
-        })
-    }
-
-    /// Fixes the parameters, and runs the op's set-up. Those left out take their defaults. Fails if
-    /// a parameter is unknown, repeated, missing or wrong, or if the set-up fails.
-    pub fn instance<'a>(
-        &self,
-        params: impl IntoIterator<Item = (&'a str, Value)>,
-    ) -> Result<Instance> {
-        Instance::new(self, params).map_err(|error| self.blame(error))
-    }
-
     /// Says which op failed, and shows its schema.
     #[cold]
     pub(crate) fn blame(&self, error: Error) -> Error {
@@ -235,13 +168,6 @@ impl Op {
     #[cold]
     pub(crate) fn quoted_name(&self, at: usize) -> String {
         format!("`{}`", self.schema().params().get(at).map_or("workspace", |param| &param.name))
-    }
-}
-
-impl Callee for Op {
-    #[inline(always)]
-    fn op(&self) -> &Op {
-        self
     }
 }
 

@@ -77,19 +77,20 @@ pub fn list() -> Result<Vec<Op>> {
 
 /// Registers an op. Fails with a `ValueError` if its name is taken.
 pub fn register(op: &Op) -> Result<()> {
-    let taken = || fail!(ValueError, "the op `{}` is already registered", op.name());
+    let taken = || error!(ValueError, "the op `{}` is already registered", op.name());
     if find(op.name()).is_some() {
-        return taken();
+        return Err(taken());
     }
+    let explain = |name: &str, error| if registry::find(name).is_some() { taken() } else { error };
     let function = Function::from(op.clone());
     let (by_name, by_id) = (OpKey::Name(op.name()).global(), OpKey::Id(op.id()).global());
     let doc = format!("{:#}\n\n{}", op.schema(), op.declaration().doc);
     // The id comes first, so that an op that can be found by name can be found by id.
-    Global::from_function(&by_id, function.clone()).register().or_else(|_| taken())?;
+    Global::from_function(&by_id, function.clone()).register().map_err(|it| explain(&by_id, it))?;
     Global::from_function(&by_name, function)
         .doc(doc.trim_end())
         .register()
-        .or_else(|_| registry::remove(&by_id).and_then(|_| taken()))
+        .or_else(|error| registry::remove(&by_id).and(Err(explain(&by_name, error))))
 }
 
 /// The op of this name, which `make` makes if there is none. Racing threads all get the same op.
@@ -114,4 +115,16 @@ pub fn remove<'a>(key: impl Into<OpKey<'a>>) -> Result<Op> {
     }
     registry::remove(&OpKey::Name(op.name()).global())?;
     Ok(op)
+}
+
+impl Op {
+    /// The registered op that computes its gradients, if it declares one. Fails with a
+    /// `LookupError` if that op is not registered.
+    pub fn backward(&self) -> Result<Option<Op>> {
+        self.declaration()
+            .backward
+            .as_ref()
+            .map(|name| get(&format!("{}.{name}", self.plugin())))
+            .transpose()
+    }
 }

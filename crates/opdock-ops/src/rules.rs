@@ -41,6 +41,7 @@ pub(crate) struct TensorRule {
 impl Rules {
     /// The schema gains the names that only the workspace and the kernels' conditions use.
     pub(crate) fn of<F>(declared: &mut Declaration<F>) -> Result<Self> {
+        declared.check()?;
         let schema = &mut declared.schema;
         let workspace = declared.workspace.as_ref().map(|size| schema.expression(size));
         let workspace = workspace.transpose().context(|| "in `workspace`")?;

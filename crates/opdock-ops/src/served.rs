@@ -1,6 +1,6 @@
 //! An op as a function of the ABI, through which C and other binaries call and describe it.
 
-use crate::invocation::Callee;
+use crate::entries::Callee;
 use crate::{Declaration, Op, OpId, Plan};
 use opdock_core::abi::kTVMFFIObject;
 use opdock_core::{

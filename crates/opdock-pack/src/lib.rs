@@ -119,3 +119,9 @@ impl Packed {
         self.variants.keys().map(String::as_str)
     }
 }
+
+/// Whether `path` must be built before it can be installed. A kernel's repository on Hugging Face
+/// has both its sources and its builds, and counts as a pack.
+pub fn is_source(path: &Path) -> bool {
+    opdock_build::is_source(path) && opdock::packs::Pack::open(path.join("build")).is_err()
+}

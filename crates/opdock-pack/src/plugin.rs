@@ -3,7 +3,7 @@
 use crate::elf::Elf;
 use crate::{Files, dependencies, instructions};
 use opdock::abi::symbol;
-use opdock::ops::{Isa, Manifest, Symbol};
+use opdock::ops::{FunctionName, Isa, Manifest};
 use opdock::plugins::{is_manifest, name_of_file, read_manifest};
 use opdock::{Context, Result, ensure, error};
 use std::collections::BTreeMap;
@@ -72,7 +72,7 @@ fn move_libraries(value: &mut Value, folder: &Path, files: &mut Files) -> Result
 
 /// The least instruction set on which each function of one library may be called.
 fn levels<'a>(manifest: &'a Manifest, library: &str) -> BTreeMap<&'a str, Isa> {
-    let is_here = |symbol: &Symbol| {
+    let is_here = |symbol: &FunctionName| {
         symbol.library.as_ref().or(manifest.library.as_ref()).is_some_and(|it| it == library)
     };
     let mut levels = BTreeMap::new();

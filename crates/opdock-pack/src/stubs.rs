@@ -1,7 +1,7 @@
 //! Python's type stubs and documentation for a plugin's ops.
 
 use opdock::ops::schema::{Arity, Kind, Param, ScalarType};
-use opdock::ops::{Declaration, Symbol};
+use opdock::ops::{Declaration, FunctionName};
 
 const KEYWORDS: &str = "False None True and as assert async await break class continue def del elif \
     else except finally for from global if import in is lambda nonlocal not or pass raise return \
@@ -48,13 +48,13 @@ fn type_of(param: &Param, tensor: &str) -> String {
     if is_optional { whole + " | None" } else { whole }
 }
 
-fn documentation(op: &Declaration<Symbol>) -> String {
+fn documentation(op: &Declaration<FunctionName>) -> String {
     let described = op.schema.params().iter().filter(|it| !it.doc.is_empty());
     let params: String = described.map(|it| format!("\n{}: {}", it.name, it.doc)).collect();
     format!("{}\n\n{}\n{params}", op.doc, op.schema).trim().to_owned()
 }
 
-fn function(op: &Declaration<Symbol>) -> String {
+fn function(op: &Declaration<FunctionName>) -> String {
     let (inputs, outputs) = (op.schema.inputs(), op.schema.outputs());
     let first = inputs.iter().position(|it| it.tensor().is_some()).filter(|_| !outputs.is_empty());
     let (mut params, mut has_default) = (Vec::new(), false);
@@ -87,7 +87,7 @@ fn function(op: &Declaration<Symbol>) -> String {
 }
 
 /// Without ops that can be read from its files, a plugin may have any attribute.
-pub(crate) fn stubs(ops: &[&Declaration<Symbol>]) -> String {
+pub(crate) fn stubs(ops: &[&Declaration<FunctionName>]) -> String {
     let anything =
         ops.is_empty().then(|| "\ndef __getattr__(name: _b.str) -> _Any: ...\n".to_owned());
     [START.to_owned()]
@@ -98,6 +98,6 @@ pub(crate) fn stubs(ops: &[&Declaration<Symbol>]) -> String {
 }
 
 /// The text that an index of packages shows, as plain text.
-pub(crate) fn description(ops: &[&Declaration<Symbol>]) -> String {
+pub(crate) fn description(ops: &[&Declaration<FunctionName>]) -> String {
     ops.iter().map(|op| format!("{}\n{}\n\n", op.schema, op.doc)).collect()
 }

@@ -4,7 +4,7 @@ use crate::errors::{Raise, to_error, to_exception};
 use crate::interpreter::{Held, call_python, with_gil};
 use crate::op::Op;
 use opdock::{Error, error, ops};
-use opdock_torch::Signature;
+use opdock_torch::TorchSchema;
 use pyo3::exceptions::PyBaseException;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -53,7 +53,7 @@ pub fn torch_connect(py: Python<'_>, path: PathBuf) -> PyResult<()> {
 /// The op's schema as PyTorch writes it. Raises `TypeError` if it cannot.
 #[pyfunction]
 pub fn torch_schema(op: &Op, names: Vec<String>) -> PyResult<String> {
-    Signature::of(op.inner.schema()).and_then(|signature| signature.text(&names)).raise()
+    TorchSchema::of(op.inner.schema()).and_then(|signature| signature.text(&names)).raise()
 }
 
 #[pyfunction]
@@ -69,7 +69,7 @@ pub fn torch_implement(
     op: &Op,
     current: &Bound<'_, PyAny>,
 ) -> PyResult<()> {
-    let signature = Signature::of(op.inner.schema()).raise()?;
+    let signature = TorchSchema::of(op.inner.schema()).raise()?;
     // SAFETY: `opdock.torch` defines the operator by `torch_schema` of the same op.
     unsafe { opdock_torch::implement(namespace, name, signature, Current(Held::new(current))) }
         .raise()

@@ -2,11 +2,10 @@
 
 use crate::convert::{Converter, Values};
 use crate::errors::Raise;
-use crate::op::Op;
 use crate::streams::{self, Event, Graph, Stream, Transfer};
 use crate::tensor::{DType, Device, Tensor};
 use crate::torch::Access;
-use opdock::backends::{self as manager, Handle, Instance};
+use opdock::backends::{self as manager, Handle, OpenBackend};
 use opdock::{TensorViewMut, ensure};
 use pyo3::prelude::*;
 use std::collections::BTreeMap;
@@ -16,7 +15,7 @@ use std::collections::BTreeMap;
 /// Its methods, and those of its streams, events and graphs, raise `MemoryError` if memory runs
 /// out, and `RuntimeError` if the driver fails.
 #[pyclass(frozen, module = "opdock")]
-pub struct Backend(pub Instance);
+pub struct Backend(pub OpenBackend);
 
 impl Backend {
     fn allocate(
@@ -149,11 +148,6 @@ impl Backend {
     /// Waits for the device, and gives the pool's idle memory back to the driver.
     fn empty_cache(&self, py: Python<'_>) -> PyResult<()> {
         py.detach(|| self.0.empty_cache()).raise()
-    }
-
-    /// Whether the op has a kernel for the device.
-    fn supports(&self, op: &Op) -> PyResult<bool> {
-        self.0.supports(&op.inner).raise()
     }
 
     /// The calls and the seconds of each op that has run here.

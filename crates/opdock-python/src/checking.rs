@@ -43,7 +43,7 @@ pub struct Choices<'py> {
 
 impl Choices<'_> {
     fn options(self) -> opdock::Result<Options> {
-        let mut options = opdock_cli::with_backends(Options::new()).source(self.source);
+        let mut options = opdock_bundled::with_backends(Options::new()).source(self.source);
         if let Some((answer, path)) = self.reference {
             options = options.reference(script(&answer, path)?.into());
         }

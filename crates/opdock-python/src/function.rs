@@ -1,16 +1,17 @@
 //! `opdock.Function`.
 
 use crate::arrays::read_only;
+use crate::callback;
 use crate::convert::{Converter, Values, native, scalar};
 use crate::errors::Raise;
+use crate::interpreter::Held;
 use crate::torch::Access;
-use crate::vectorcall::{Entry, Vectorcall, callable_methods};
-use crate::{callback, module, plugin};
+use crate::vectorcall::{CallSettings, Vectorcall, callable_methods};
 use opdock::abi::TVMFFIAny;
+use opdock::metadata::Signature;
 use opdock::{Args, Value, error};
-use opdock_cli::signature::Signature;
 use pyo3::prelude::*;
-use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
+use pyo3::{PyTraverseError, PyVisit};
 use std::sync::OnceLock;
 
 /// Arguments that the callee may write, as Python has no way to lend an array only for reading.
@@ -30,22 +31,15 @@ unsafe impl Args for Writable<'_> {
     }
 }
 
-/// Where a function can be looked up by its name.
-#[derive(Default)]
-pub enum Origin {
-    #[default]
-    Unknown,
-    Registry,
-    Module(module::Module),
-    Plugin(plugin::Plugin),
-}
-
 #[derive(Default)]
 pub struct About {
     pub name: String,
     pub doc: Option<String>,
     pub metadata: Option<String>,
-    pub origin: Origin,
+    /// Where its name finds it: a module, a plugin or `"registry"`.
+    pub origin: Option<Held>,
+    pub is_isolated: bool,
+    pub follows_reloads: bool,
 }
 
 impl About {
@@ -75,7 +69,7 @@ struct Declared {
 // A doc comment would take the place of each instance's own `__doc__`.
 #[pyclass(frozen, weakref, module = "opdock")]
 pub struct Function {
-    entry: Entry,
+    entry: CallSettings,
     pub inner: opdock::Function,
     pub about: About,
     /// What its signature says of each parameter, once a call has asked.
@@ -84,8 +78,8 @@ pub struct Function {
 
 impl Function {
     pub fn new(inner: opdock::Function, about: About) -> Self {
-        let is_isolated = matches!(&about.origin, Origin::Plugin(plugin) if plugin.isolated());
-        Self { entry: Entry::of::<Self>(is_isolated), inner, about, declared: OnceLock::new() }
+        let entry = CallSettings::of::<Self>(about.is_isolated);
+        Self { entry, inner, about, declared: OnceLock::new() }
     }
 
     pub fn anonymous(inner: opdock::Function) -> Self {
@@ -96,7 +90,7 @@ impl Function {
         let all = self.declared.get_or_init(|| {
             let params = self.about.signature().into_iter().flat_map(|signature| signature.params);
             // A reload may make a function write what it only read.
-            let is_lasting = !matches!(self.about.origin, Origin::Plugin(_));
+            let is_lasting = !self.about.follows_reloads;
             let declared = params.map(|param| Declared {
                 access: param.is_written.filter(|_| is_lasting).map_or(Access::Unknown, Access::of),
                 is_tensor: param.schema.to_string().contains("Tensor"),
@@ -146,7 +140,7 @@ impl Function {
 }
 
 impl Vectorcall for Function {
-    fn entry(&self) -> &Entry {
+    fn entry(&self) -> &CallSettings {
         &self.entry
     }
 
@@ -199,13 +193,8 @@ impl Function {
 
     /// Where `__name__` finds it: a module, a plugin, `"registry"` or `None`.
     #[getter]
-    fn origin(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        match &self.about.origin {
-            Origin::Unknown => Ok(py.None()),
-            Origin::Registry => "registry".into_py_any(py),
-            Origin::Module(module) => module.clone().into_py_any(py),
-            Origin::Plugin(plugin) => plugin.clone().into_py_any(py),
-        }
+    fn origin<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        self.about.origin.as_ref().map(|it| it.bind(py))
     }
 
     #[getter]

@@ -1,7 +1,7 @@
 //! `opdock.HeldBuild`.
 
 use crate::errors::{Raise, to_error};
-use crate::function::{About, Function, Origin};
+use crate::function::{About, Function};
 use crate::interpreter::{Held, call_python, with_gil};
 use crate::namespace::op_of_any_build;
 use crate::op::Op;
@@ -50,7 +50,8 @@ impl HeldBuild {
     fn function<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, Function>> {
         let function = py.detach(|| self.0.function(name)).raise()?;
         let (doc, metadata) = py.detach(|| self.0.describe(name)).raise()?;
-        let about = About { name: name.to_owned(), doc, metadata, origin: Origin::Unknown };
+        let (name, is_isolated) = (name.to_owned(), self.0.is_isolated());
+        let about = About { name, doc, metadata, is_isolated, ..About::default() };
         Function::new(function, about).into_object(py)
     }
 

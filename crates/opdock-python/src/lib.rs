@@ -81,7 +81,7 @@ mod _native {
         // The runtime's first use takes the loader's lock.
         module.py().detach(interpreter::lend_signal_check).raise()?;
         opdock::plugins::on_wait(interrupts::check);
-        module.py().detach(opdock_cli::register_backends).raise()?;
+        module.py().detach(opdock_bundled::register_backends).raise()?;
         let path = module.py().import("sys")?.getattr("path")?;
         opdock_cuda_backend::search_packages_in(
             path.try_iter()?.filter_map(|it| it.ok()?.extract().ok()),

@@ -1,7 +1,8 @@
 //! `opdock.Module`, and the two ways to get one.
 
-use crate::errors::Raise;
-use crate::function::{About, Function, Origin};
+use crate::errors::{Raise, to_error};
+use crate::function::{About, Function};
+use crate::interpreter::Held;
 use crate::vectorcall::Vectorcall;
 use opdock::LoadOptions;
 use pyo3::prelude::*;
@@ -32,7 +33,10 @@ impl Module {
 
     /// Another runtime looks a name up through the system's loader, so the GIL is released.
     fn function(&self, py: Python<'_>, name: &str) -> opdock::Result<Function> {
-        py.detach(|| Ok(Function::new(self.inner.function(name)?, self.about(name))))
+        let (function, about) =
+            py.detach(|| self.inner.function(name).map(|it| (it, self.about(name))))?;
+        let origin = Bound::new(py, self.clone()).map_err(|error| to_error(py, error))?;
+        Ok(Function::new(function, About { origin: Some(Held::new(&origin)), ..about }))
     }
 
     pub fn about(&self, name: &str) -> About {
@@ -40,7 +44,7 @@ impl Module {
             name: name.to_owned(),
             doc: self.inner.doc(name).ok().flatten(),
             metadata: self.inner.metadata(name).ok().flatten(),
-            origin: Origin::Module(self.clone()),
+            ..About::default()
         }
     }
 }

@@ -137,3 +137,12 @@ impl Namespace {
         ))
     }
 }
+
+#[pymethods]
+impl Op {
+    /// The op that computes its gradients.
+    #[getter]
+    fn backward<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, Self>>> {
+        self.inner.backward().raise()?.map(|op| shared_op(py, op)).transpose()
+    }
+}

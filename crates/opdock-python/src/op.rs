@@ -4,23 +4,20 @@ use crate::backend::Backend;
 use crate::convert::{Converter, Values, native};
 use crate::errors::Raise;
 use crate::function::Writable;
-use crate::namespace::shared_op;
 use crate::param::Param;
-use crate::plan::Plan;
 use crate::tensor::{DType, Device};
 use crate::torch::Access;
-use crate::vectorcall::{Entry, Vectorcall, callable_methods};
+use crate::vectorcall::{CallSettings, Vectorcall, callable_methods, split_keywords};
 use opdock::ops::{self, Invocation, schema};
 use opdock::{Arg, Value};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 // A doc comment would take the place of each instance's own `__doc__`.
 #[pyclass(frozen, weakref, module = "opdock")]
 pub struct Op {
-    entry: Entry,
+    entry: CallSettings,
     pub inner: ops::Op,
     /// The backend that runs it, if `on` gave it one.
     #[pyo3(get)]
@@ -49,15 +46,6 @@ pub fn pack<'py>(py: Python<'py>, outputs: &[Bound<'py, PyAny>]) -> PyResult<Bou
         [output] => output.clone(),
         _ => PyTuple::new(py, outputs)?.into_any(),
     })
-}
-
-/// All the arguments, and the names of the last of them.
-pub fn split_keywords<'py>(
-    args: &Bound<'py, PyTuple>,
-    kwargs: Option<&Bound<'py, PyDict>>,
-) -> (Vec<Bound<'py, PyAny>>, Vec<Bound<'py, PyAny>>) {
-    let (names, named): (Vec<_>, Vec<_>) = kwargs.into_iter().flatten().unzip();
-    ([args.as_slice(), &named].concat(), names)
 }
 
 /// Passes `values`, the last of which have `names`.
@@ -95,7 +83,7 @@ pub fn describe(
 
 impl Op {
     pub fn new(inner: ops::Op, backend: Option<Py<Backend>>) -> Self {
-        Self { entry: Entry::of::<Self>(inner.declaration().isolated), inner, backend }
+        Self { entry: CallSettings::of::<Self>(inner.declaration().isolated), inner, backend }
     }
 
     /// The op, unless it is tied to a backend.
@@ -122,7 +110,7 @@ impl Op {
     }
 
     /// Finishes a call that needs no data.
-    fn without_data<'py, T: Send>(
+    pub fn without_data<'py, T: Send>(
         &self,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
@@ -180,7 +168,7 @@ impl Op {
 }
 
 impl Vectorcall for Op {
-    fn entry(&self) -> &Entry {
+    fn entry(&self) -> &CallSettings {
         &self.entry
     }
 
@@ -240,25 +228,6 @@ impl Op {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Vec<Description<'py>>> {
         describe(args.py(), self.without_data(args, kwargs, |call| call.infer_each())?)
-    }
-
-    /// Checks a call and picks its kernel, for many calls on tensors of the same layouts. Raises
-    /// what `infer` does, and `NotImplementedError` if no kernel takes the call.
-    #[pyo3(signature = (*args, **kwargs))]
-    fn plan<'py>(
-        this: Bound<'py, Self>,
-        args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Plan> {
-        let inner = this.get().without_data(args, kwargs, |call| call.plan())?;
-        Ok(Plan { inner, op: this.unbind() })
-    }
-
-    /// The outputs' sizes, such as `2 * batch`, from sizes that are numbers or symbols. Raises
-    /// `TypeError` for an unknown input, and `ValueError` if the sizes conflict or are too few.
-    fn infer_symbolic(&self, inputs: BTreeMap<String, Vec<String>>) -> PyResult<Vec<Vec<String>>> {
-        let shapes = crate::symbolic::infer_symbolic(self, &inputs)?;
-        Ok(shapes.iter().map(|shape| shape.iter().map(ToString::to_string).collect()).collect())
     }
 
     /// The same op, run by a backend.
@@ -352,12 +321,6 @@ impl Op {
         self.inner.targets().map(|target| target.to_string()).collect()
     }
 
-    /// The op that computes its gradients.
-    #[getter]
-    fn backward<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, Self>>> {
-        self.inner.backward().raise()?.map(|op| shared_op(py, op)).transpose()
-    }
-
     /// Whether a function, which needs real sizes, describes its outputs.
     #[getter]
     fn has_infer(&self) -> bool {
@@ -383,5 +346,13 @@ impl Op {
         let place =
             self.backend.as_ref().map(|backend| format!(" on {}", backend.get().0.device()));
         format!("<opdock.Op {:?}{}>", self.inner, place.unwrap_or_default())
+    }
+}
+
+#[pymethods]
+impl Backend {
+    /// Whether the op has a kernel for the device.
+    fn supports(&self, op: &Op) -> PyResult<bool> {
+        self.0.supports(&op.inner).raise()
     }
 }

@@ -1,8 +1,9 @@
 //! `opdock.Plan`.
 
 use crate::convert::{Converter, Values};
-use crate::op::{Description, Op, describe, own_names, pack, pass, split_keywords};
+use crate::op::{Description, Op, describe, own_names, pack, pass};
 use crate::torch::Access;
+use crate::vectorcall::split_keywords;
 use opdock::ops::{self, schema};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -79,5 +80,20 @@ impl Plan {
 
     fn __repr__(&self) -> String {
         format!("<opdock.Plan {:?}>", self.inner)
+    }
+}
+
+#[pymethods]
+impl Op {
+    /// Checks a call and picks its kernel, for many calls on tensors of the same layouts. Raises
+    /// what `infer` does, and `NotImplementedError` if no kernel takes the call.
+    #[pyo3(signature = (*args, **kwargs))]
+    fn plan<'py>(
+        this: Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Plan> {
+        let inner = this.get().without_data(args, kwargs, |call| call.plan())?;
+        Ok(Plan { inner, op: this.unbind() })
     }
 }

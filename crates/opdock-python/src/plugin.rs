@@ -2,8 +2,9 @@
 
 use crate::convert::Converter;
 use crate::errors::Raise;
-use crate::function::{About, Function, Origin};
+use crate::function::{About, Function};
 use crate::held::{HeldBuild, as_check};
+use crate::interpreter::Held;
 use crate::module::{Module, load_options};
 use crate::namespace::shared_op;
 use crate::op::Op;
@@ -77,8 +78,10 @@ impl Plugin {
         let function =
             opdock::Function::variadic(move |call| unsafe { call.forward(&handle.current()?) });
         let (doc, metadata) = py.detach(|| self.0.hold()?.describe(name)).raise()?;
-        let about =
-            About { name: name.to_owned(), doc, metadata, origin: Origin::Plugin(self.clone()) };
+        let (name, origin) =
+            (name.to_owned(), Some(Held::new(Bound::new(py, self.clone())?.as_any())));
+        let is_isolated = self.isolated();
+        let about = About { name, doc, metadata, origin, is_isolated, follows_reloads: true };
         Function::new(function, about).into_object(py)
     }
 

@@ -3,7 +3,8 @@
 
 use crate::convert::Converter;
 use crate::errors::Raise;
-use crate::function::{About, Function, Origin};
+use crate::function::{About, Function};
+use crate::interpreter::Held;
 use crate::vectorcall::Vectorcall;
 use opdock::registry::{self, Global};
 use pyo3::prelude::*;
@@ -13,7 +14,9 @@ use pyo3::prelude::*;
 pub fn get_function(py: Python<'_>, name: String) -> PyResult<Bound<'_, Function>> {
     let function = registry::get(&name).raise()?;
     let (doc, metadata) = (registry::doc(&name).raise()?, registry::metadata(&name).raise()?);
-    Function::new(function, About { name, doc, metadata, origin: Origin::Registry }).into_object(py)
+    let origin = Some(Held::new(pyo3::intern!(py, "registry")));
+    Function::new(function, About { name, doc, metadata, origin, ..About::default() })
+        .into_object(py)
 }
 
 /// The name of every global function.

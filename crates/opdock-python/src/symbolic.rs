@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString};
 use std::collections::BTreeMap;
 
-pub fn infer_symbolic(op: &Op, inputs: &BTreeMap<String, Vec<String>>) -> PyResult<Vec<Vec<Dim>>> {
+fn infer_symbolic(op: &Op, inputs: &BTreeMap<String, Vec<String>>) -> PyResult<Vec<Vec<Dim>>> {
     let sizes: Vec<Vec<&str>> =
         inputs.values().map(|sizes| sizes.iter().map(String::as_str).collect()).collect();
     let inputs: Vec<_> = inputs.keys().zip(&sizes).map(|(k, v)| (&**k, &**v)).collect();
@@ -89,4 +89,14 @@ pub fn given_outputs(op: &Op, inputs: Vec<Bound<'_, PyAny>>) -> Option<Vec<bool>
         is_known.then(|| condition.holds(&inputs))
     };
     op.inner.schema().outputs().iter().map(is_given).collect()
+}
+
+#[pymethods]
+impl Op {
+    /// The outputs' sizes, such as `2 * batch`, from sizes that are numbers or symbols. Raises
+    /// `TypeError` for an unknown input, and `ValueError` if the sizes conflict or are too few.
+    fn infer_symbolic(&self, inputs: BTreeMap<String, Vec<String>>) -> PyResult<Vec<Vec<String>>> {
+        let shapes = infer_symbolic(self, &inputs)?;
+        Ok(shapes.iter().map(|shape| shape.iter().map(ToString::to_string).collect()).collect())
+    }
 }

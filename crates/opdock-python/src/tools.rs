@@ -1,7 +1,7 @@
 //! The builder, the cache and the command.
 
 use opdock_build::{Build, Cache};
-use opdock_cli::Launch;
+use opdock_cli::CommandLine;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use std::ffi::OsString;
@@ -52,7 +52,7 @@ pub fn build(
 
 #[pyfunction]
 pub fn is_source(path: PathBuf) -> bool {
-    opdock_cli::is_source(&path)
+    opdock_pack::is_source(&path)
 }
 
 #[pyfunction]
@@ -67,5 +67,5 @@ pub fn cache_folder(name: &str) -> std::io::Result<PathBuf> {
 
 #[pyfunction]
 pub fn run_command(py: Python<'_>, interpreter: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| opdock_cli::run(Launch { interpreter, arguments }))
+    py.detach(|| opdock_cli::run(CommandLine { interpreter, arguments }))
 }

@@ -9,9 +9,9 @@ use pyo3::{PyClass, PyClassInitializer, ffi};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// A class that is called through its [`Entry`].
+/// A class that is called through its [`CallSettings`].
 pub trait Vectorcall: PyClass<Frozen = True> + Sync + Into<PyClassInitializer<Self>> {
-    fn entry(&self) -> &Entry;
+    fn entry(&self) -> &CallSettings;
 
     /// The last arguments are those that `names` names.
     fn call<'py>(
@@ -37,14 +37,14 @@ pub trait Vectorcall: PyClass<Frozen = True> + Sync + Into<PyClassInitializer<Se
 
 /// How an instance is called. Python reads the function pointer at its start.
 #[repr(C)]
-pub struct Entry {
+pub struct CallSettings {
     enter: ffi::vectorcallfunc,
     releases_gil: AtomicBool,
     /// An isolated call always releases the GIL: the thread that has its worker may need it.
     is_isolated: bool,
 }
 
-impl Entry {
+impl CallSettings {
     pub fn of<T: Vectorcall>(is_isolated: bool) -> Self {
         Self { enter: enter::<T>, releases_gil: true.into(), is_isolated }
     }
@@ -103,8 +103,8 @@ pub fn call_slowly<'py>(
     args: &Bound<'py, PyTuple>,
     kwargs: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (names, values): (Vec<_>, Vec<_>) = kwargs.into_iter().flatten().unzip();
-    callee.call(args.py(), &[args.as_slice(), &values].concat(), &names)
+    let (all, names) = split_keywords(args, kwargs);
+    callee.call(args.py(), &all, &names)
 }
 
 unsafe extern "C" fn enter<T: Vectorcall>(
@@ -133,4 +133,13 @@ unsafe extern "C" fn enter<T: Vectorcall>(
 fn fail(py: Python<'_>, error: PyErr) -> *mut ffi::PyObject {
     attached(py, || error.restore(py));
     std::ptr::null_mut()
+}
+
+/// All the arguments, and the names of the last of them.
+pub fn split_keywords<'py>(
+    args: &Bound<'py, PyTuple>,
+    kwargs: Option<&Bound<'py, PyDict>>,
+) -> (Vec<Bound<'py, PyAny>>, Vec<Bound<'py, PyAny>>) {
+    let (names, named): (Vec<_>, Vec<_>) = kwargs.into_iter().flatten().unzip();
+    ([args.as_slice(), &named].concat(), names)
 }

@@ -1,35 +1,14 @@
-//! Opens files, tells whether they have changed, and reads them from several threads.
+//! Opens files, and reads them from several threads.
 
 use opdock_core::{Result, ensure};
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::time::SystemTime;
 
 /// Opens a file that must allow seeking. Opening a pipe would wait for its writer.
 pub fn open_regular(path: &Path) -> Result<File> {
     ensure!(path.metadata()?.is_file(), OSError, "it is not a regular file");
     Ok(File::open(path)?)
-}
-
-/// Differs for another file, and after a write. A rename or a new link does not change it.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Stamp {
-    pub(crate) size: u64,
-    times: [Option<SystemTime>; 2],
-    #[cfg(unix)]
-    inode: u64,
-}
-
-impl From<Metadata> for Stamp {
-    fn from(file: Metadata) -> Self {
-        Self {
-            size: file.len(),
-            times: [file.created().ok(), file.modified().ok()],
-            #[cfg(unix)]
-            inode: std::os::unix::fs::MetadataExt::ino(&file),
-        }
-    }
 }
 
 /// Reads from a position of its own, so that threads can share the file.

@@ -49,13 +49,13 @@ const F4: DType = DType::new(17, 4, 1);
 
 /// A tensor, as the header describes it.
 #[derive(Clone, Deserialize, Serialize)]
-pub(crate) struct Entry {
+pub(crate) struct StoredTensor {
     dtype: String,
     shape: Vec<usize>,
     pub(crate) data_offsets: (u64, u64),
 }
 
-impl Entry {
+impl StoredTensor {
     /// Describes a tensor whose bytes come first.
     pub(crate) fn new(mut dtype: DType, shape: &[usize]) -> Result<Self> {
         let mut shape = shape.to_vec();
@@ -97,7 +97,7 @@ pub(crate) struct Header {
     pub(crate) data_start: u64,
     pub(crate) file_size: u64,
     pub(crate) metadata: Option<Value>,
-    pub(crate) entries: BTreeMap<String, Entry>,
+    pub(crate) entries: BTreeMap<String, StoredTensor>,
 }
 
 impl Header {
@@ -122,7 +122,7 @@ impl Header {
             serde_json::from_reader(BufReader::new(file.take(length)))?;
         let metadata = header.remove(METADATA);
         let entries =
-            header.into_iter().map(|(name, entry)| Ok((name, Entry::deserialize(entry)?)));
+            header.into_iter().map(|(name, entry)| Ok((name, StoredTensor::deserialize(entry)?)));
         let entries: BTreeMap<_, _> = entries.collect::<serde_json::Result<_>>()?;
 
         let mut spans: Vec<_> = entries.iter().map(|(name, it)| (it.data_offsets, name)).collect();

@@ -1,8 +1,9 @@
 //! One safetensors file of a reader.
 
-use crate::file::{ReadFrom, Stamp, open_regular};
+use crate::file::{ReadFrom, open_regular};
 use crate::header::{Header, Location};
 use crate::mapping::Mappings;
+use opdock_core::internal::FileStamp;
 use opdock_core::{Context, DType, Result, Tensor, ensure};
 use std::fs::File;
 use std::io::Read;
@@ -14,7 +15,7 @@ pub(crate) struct Shard {
     path: PathBuf,
     source: Source,
     /// The file's stamp when the reader was opened, or the error if it had none.
-    stamp: Result<Stamp>,
+    stamp: Result<FileStamp>,
     header: OnceLock<Header>,
     mappings: Mappings,
 }
@@ -29,7 +30,7 @@ impl Shard {
     /// A file that stands alone, and its tensors' names.
     pub(crate) fn open(path: &Path) -> Result<(Self, Vec<String>)> {
         let file = open_regular(path)?;
-        let stamp = Stamp::from(file.metadata()?);
+        let stamp = FileStamp::from(&file.metadata()?);
         let header = Header::read(&file, stamp.size)?;
         let names = header.entries.keys().cloned().collect();
         Ok((
@@ -40,11 +41,11 @@ impl Shard {
 
     /// A file that an index lists. If it is missing, only reading one of its tensors fails.
     pub(crate) fn listed(path: &Path) -> Result<Self> {
-        let stamp = path.metadata().map(Stamp::from).map_err(Into::into);
+        let stamp = path.metadata().map(|it| FileStamp::from(&it)).map_err(Into::into);
         Ok(Self::new(path, Source::Reopened(std::path::absolute(path)?), stamp))
     }
 
-    fn new(path: &Path, source: Source, stamp: Result<Stamp>) -> Self {
+    fn new(path: &Path, source: Source, stamp: Result<FileStamp>) -> Self {
         let (header, mappings) = Default::default();
         Self { path: path.to_owned(), source, stamp, header, mappings }
     }
@@ -80,7 +81,7 @@ impl Shard {
             Source::Reopened(path) => &open_regular(path)?,
         };
         let check_unchanged = || {
-            let is_same = Stamp::from(file.metadata()?) == stamp;
+            let is_same = FileStamp::from(&file.metadata()?) == stamp;
             ensure!(is_same, OSError, "it has changed since it was opened: open it again");
             Ok(())
         };

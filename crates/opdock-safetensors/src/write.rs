@@ -1,7 +1,7 @@
 //! Writes a safetensors file, with what is to be kept of the one that it replaces.
 
 use crate::file::open_regular;
-use crate::header::{Entry, Header, MAX_HEADER_BYTES, METADATA};
+use crate::header::{Header, MAX_HEADER_BYTES, METADATA, StoredTensor};
 use opdock_core::{DType, Result, TensorRef, ensure};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
@@ -32,7 +32,7 @@ impl Original {
         self.header.metadata.as_ref()?.get(key)?.as_str()
     }
 
-    fn copy(&self, entry: &Entry, output: &mut impl Write) -> Result<()> {
+    fn copy(&self, entry: &StoredTensor, output: &mut impl Write) -> Result<()> {
         (&self.file).seek(SeekFrom::Start(self.header.data_start + entry.data_offsets.0))?;
         let copied = std::io::copy(&mut (&self.file).take(entry.size()), output)?;
         ensure!(copied == entry.size(), OSError, "it was cut short while it was being read");
@@ -43,7 +43,7 @@ impl Original {
 /// Fails if the format cannot hold such a tensor.
 pub fn check_holds(name: &str, dtype: DType, shape: &[usize]) -> Result<()> {
     ensure!(name != METADATA, ValueError, "safetensors keeps the name {METADATA} for itself");
-    Entry::new(dtype, shape).map(drop)
+    StoredTensor::new(dtype, shape).map(drop)
 }
 
 enum Source<'a> {
@@ -82,7 +82,7 @@ fn write(
         parts.extend(kept);
     }
     for (name, tensor) in tensors {
-        let entry = Entry::new(tensor.dtype(), tensor.shape())?;
+        let entry = StoredTensor::new(tensor.dtype(), tensor.shape())?;
         parts.insert(*name, (entry, Source::Memory(tensor.as_bytes()?)));
     }
     // No gaps are allowed. This order aligns each tensor to its elements, whatever its dtype.

@@ -48,6 +48,8 @@
 //! | `torch` | Extensions on PyTorch's stable ABI, with no PyTorch, on Linux. It takes a C++ compiler. | no |
 
 pub mod backends;
+#[doc(hidden)]
+pub mod metadata;
 pub mod packs;
 pub mod plugins;
 #[cfg(feature = "watch")]

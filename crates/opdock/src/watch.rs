@@ -3,14 +3,17 @@
 //! The system's events say when a writer starts and ends. A slow poll covers what they miss: a
 //! folder that is made again, a symbolic link that moves, a network file system.
 
+use crate::internal::{FileStamp, lock};
 use crate::plugins::Plugin;
 use crate::{Context, LibraryFile, Result, error};
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 /// How long a file must stay unchanged. A build may link and then strip.
 const QUIET: Duration = Duration::from_millis(200);
@@ -43,30 +46,42 @@ enum Message {
 impl Watcher {
     /// Watches `path`, and calls `on_change` on a thread of its own. Fails if the folder does not
     /// exist, or the system refuses to watch it.
-    pub fn new(
-        path: impl AsRef<Path>,
-        mut on_change: impl FnMut() + Send + 'static,
-    ) -> Result<Self> {
+    pub fn new(path: impl AsRef<Path>, on_change: impl FnMut() + Send + 'static) -> Result<Self> {
         let path = path.as_ref();
         let path =
             std::path::absolute(path).context(|| format!("cannot watch {}", path.display()))?;
-        Self::start(vec![path], move |_| on_change())
+        Self::of_files(move || [path.clone()].into(), on_change)
     }
 
-    /// `on_change` gets a function that adds a file to those that are watched.
-    fn start(
-        paths: Vec<PathBuf>,
-        on_change: impl FnMut(&mut dyn FnMut(PathBuf)) + Send + 'static,
+    /// Watches the absolute paths that `list` gives, and asks it again at each poll. A file that
+    /// joins or leaves the list counts as a change, unless `on_change` has just run.
+    #[doc(hidden)]
+    pub fn of_files(
+        list: impl Fn() -> BTreeSet<PathBuf> + Send + 'static,
+        on_change: impl FnMut() + Send + 'static,
     ) -> Result<Self> {
         let (messages, inbox) = mpsc::channel();
-        let files =
-            paths.iter().map(|path| Watched::new(path, &messages)).collect::<Result<_>>()?;
         let sender = messages.clone();
+        let forward = move |event: notify::Result<Event>| {
+            _ = event.map(|event| sender.send(Message::Event(event)).is_ok());
+        };
+        let events = notify::recommended_watcher(forward).map_err(os_error)?;
+        let mut files = Files { events, watched: BTreeMap::new(), is_relisted: false };
+        for path in list() {
+            let mut file = Watched::new(&path);
+            file.subscribe(&mut files.events)
+                .context(|| format!("cannot watch {}", path.display()))?;
+            files.watched.insert(path, file);
+        }
         let thread = thread::Builder::new()
             .name("opdock-watch".to_owned())
-            .spawn(move || serve(files, &sender, &inbox, on_change))?;
+            .spawn(move || files.serve(&inbox, list, on_change))?;
         Ok(Self { messages, thread: Some(thread) })
     }
+}
+
+fn os_error(error: notify::Error) -> crate::Error {
+    error!(OSError, "{error}")
 }
 
 impl Plugin {
@@ -79,13 +94,18 @@ impl Plugin {
         &self,
         mut on_reload: impl FnMut(Result<()>) + Send + 'static,
     ) -> Result<Watcher> {
-        let plugin = self.clone();
-        Watcher::start(self.files()?, move |watch_too| {
-            // SAFETY: the caller trusts every build that appears while the watcher lives.
-            let outcome = unsafe { plugin.reload() };
-            plugin.files().unwrap_or_default().into_iter().for_each(watch_too);
-            on_reload(outcome);
-        })
+        let (plugin, files) =
+            (self.clone(), Arc::new(Mutex::new(BTreeSet::from_iter(self.files()?))));
+        let listed = files.clone();
+        Watcher::of_files(
+            move || lock(&listed).clone(),
+            move || {
+                // SAFETY: the caller trusts every build that appears while the watcher lives.
+                let outcome = unsafe { plugin.reload() };
+                lock(&files).extend(plugin.files().unwrap_or_default());
+                on_reload(outcome);
+            },
+        )
     }
 }
 
@@ -98,51 +118,33 @@ impl Drop for Watcher {
     }
 }
 
-/// Which file a path leads to, its size, and when it was written.
-type Stamp = Option<((u64, u64), u64, SystemTime)>;
-
-fn stamp(path: &Path) -> Stamp {
-    let file = path.metadata().ok()?;
-    #[cfg(unix)]
-    let identity = {
-        use std::os::unix::fs::MetadataExt;
-        (file.dev(), file.ino())
-    };
-    #[cfg(windows)]
-    let identity = (0, std::os::windows::fs::MetadataExt::creation_time(&file));
-    Some((identity, file.len(), file.modified().ok()?))
-}
-
 struct Watched {
     path: PathBuf,
-    events: RecommendedWatcher,
     /// The file without symbolic links, while its folder is subscribed to.
     target: Option<PathBuf>,
-    stamp: Stamp,
+    stamp: Option<FileStamp>,
     /// The time of the last change, until that has been dealt with.
     changed: Option<Instant>,
     has_writer: bool,
 }
 
+fn stamp(path: &Path) -> Option<FileStamp> {
+    path.metadata().ok().as_ref().map(FileStamp::from)
+}
+
 impl Watched {
-    fn new(path: &Path, messages: &Sender<Message>) -> Result<Self> {
-        let messages = messages.clone();
-        let forward = move |event: notify::Result<Event>| {
-            _ = event.map(|event| messages.send(Message::Event(event)).is_ok());
-        };
-        let start = || -> Result<Self> {
-            let events =
-                notify::recommended_watcher(forward).map_err(|error| error!(OSError, "{error}"))?;
-            let (path, stamp) = (path.to_owned(), stamp(path));
-            let mut new =
-                Self { path, events, target: None, stamp, changed: None, has_writer: false };
-            new.subscribe().map(|()| new)
-        };
-        start().context(|| format!("cannot watch {}", path.display()))
+    fn new(path: &Path) -> Self {
+        Self {
+            path: path.into(),
+            target: None,
+            stamp: stamp(path),
+            changed: None,
+            has_writer: false,
+        }
     }
 
     /// Subscribes to the folder, since a build often replaces the file.
-    fn subscribe(&mut self) -> Result<()> {
+    fn subscribe(&mut self, events: &mut RecommendedWatcher) -> Result<()> {
         let folder = |file: &Path| file.parent().unwrap_or(file).to_owned();
         let name = self.path.file_name().unwrap_or_default();
         let target = self
@@ -150,9 +152,7 @@ impl Watched {
             .canonicalize()
             .or_else(|_| folder(&self.path).canonicalize().map(|folder| folder.join(name)))?;
         if self.target.as_ref() != Some(&target) {
-            _ = self.target.take().map(|old| self.events.unwatch(&folder(&old)));
-            let subscribed = self.events.watch(&folder(&target), RecursiveMode::NonRecursive);
-            subscribed.map_err(|error| error!(OSError, "{error}"))?;
+            events.watch(&folder(&target), RecursiveMode::NonRecursive).map_err(os_error)?;
             (self.target, self.has_writer) = (Some(target), false);
         }
         Ok(())
@@ -181,8 +181,8 @@ impl Watched {
     }
 
     /// Says whether the file has been left alone for long enough.
-    fn look(&mut self) -> bool {
-        _ = self.subscribe();
+    fn look(&mut self, events: &mut RecommendedWatcher) -> bool {
+        _ = self.subscribe(events);
         let stamp = stamp(&self.path);
         if stamp != self.stamp {
             (self.stamp, self.changed) = (stamp, Some(Instant::now()));
@@ -198,30 +198,58 @@ impl Watched {
     }
 }
 
-fn serve(
-    mut files: Vec<Watched>,
-    messages: &Sender<Message>,
-    inbox: &Receiver<Message>,
-    mut on_change: impl FnMut(&mut dyn FnMut(PathBuf)),
-) {
-    let mut next_look = Instant::now();
-    loop {
-        match inbox.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
-            Ok(Message::Event(event)) => files.iter_mut().for_each(|file| file.note(&event)),
-            Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
-            Err(RecvTimeoutError::Timeout) => {
-                // Files that change together are one build, so none of them is skipped over.
-                let mut count = |test: fn(&mut Watched) -> bool| {
-                    files.iter_mut().map(test).filter(|yes| *yes).count()
-                };
-                if count(|file| !file.look()) == 0 && count(Watched::take_new_build) > 0 {
-                    on_change(&mut |path| {
-                        if files.iter().all(|file| file.path != path) {
-                            files.extend(Watched::new(&path, messages));
-                        }
-                    });
+struct Files {
+    events: RecommendedWatcher,
+    watched: BTreeMap<PathBuf, Watched>,
+    /// Whether the list has changed since the last call back.
+    is_relisted: bool,
+}
+
+impl Files {
+    /// Says whether the list has changed.
+    fn follow(&mut self, list: BTreeSet<PathBuf>) -> bool {
+        let differs = !self.watched.keys().eq(&list);
+        self.watched.retain(|path, _| list.contains(path));
+        for path in list {
+            self.watched.entry(path).or_insert_with_key(|path| Watched::new(path));
+        }
+        differs
+    }
+
+    /// Files that change together are one build, so each is looked at, and all must be quiet.
+    fn take_new_build(&mut self) -> bool {
+        let busy =
+            self.watched.values_mut().filter_map(|it| (!it.look(&mut self.events)).then_some(()));
+        busy.count() == 0
+            && self
+                .watched
+                .values_mut()
+                .map(Watched::take_new_build)
+                .fold(std::mem::take(&mut self.is_relisted), |a, b| a | b)
+    }
+
+    fn serve(
+        mut self,
+        inbox: &Receiver<Message>,
+        list: impl Fn() -> BTreeSet<PathBuf>,
+        mut on_change: impl FnMut(),
+    ) {
+        let mut next_look = Instant::now();
+        loop {
+            match inbox.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
+                Ok(Message::Event(event)) => {
+                    self.watched.values_mut().for_each(|it| it.note(&event))
                 }
-                next_look = Instant::now() + POLL;
+                Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Timeout) => {
+                    if self.follow(list()) {
+                        self.is_relisted = true;
+                    } else if self.take_new_build() {
+                        on_change();
+                        self.follow(list());
+                    }
+                    next_look = Instant::now() + POLL;
+                }
             }
         }
     }

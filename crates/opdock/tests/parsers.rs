@@ -115,6 +115,7 @@ fn library_files() {
 }
 
 #[test]
+#[cfg(feature = "safetensors")]
 fn safetensors_files() {
     let header = br#"{"x":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}"#;
     let seed = [&(header.len() as u64).to_le_bytes()[..], header, &[0; 8]].concat();

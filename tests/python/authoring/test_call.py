@@ -157,3 +157,21 @@ def test_watch_calls_each_new_build_and_outlives_a_crash(cli, watched):
         limit.cancel()
         os.kill(process.pid, signal.SIGINT)
         process.communicate()
+
+
+def test_watch_follows_the_sources_of_a_folder(cli):
+    weak = "__attribute__((weak)) int answer(void) { return 1; }"
+    cli.write_constant("demo/plugin.c", "answer()", weak)
+    process = cli.start("call", "demo", "get", "--watch")
+    limit = threading.Timer(120, process.kill)
+    limit.start()
+    try:
+        assert process.stdout.readline() == "1\n"
+        added = cli.write("demo/answer.c", "int answer(void) { return 2; }")
+        assert process.stdout.readline() == "2\n"
+        added.unlink()
+        assert process.stdout.readline() == "1\n"
+    finally:
+        limit.cancel()
+        os.kill(process.pid, signal.SIGINT)
+        process.communicate()

@@ -66,7 +66,7 @@ def test_a_host_without_cxx_names_the_feature(cli, linked_host, test_env):
     runtime = (test_env / "reference").resolve().with_name("tvm") / "lib/libtvm_runtime.so"
     done = subprocess.run([linked_host(), runtime], env={}, capture_output=True, text=True)
     assert done.returncode == 1
-    assert "missing symbol: " in done.stderr and "tvm::ffi::" in done.stderr
+    assert "missing symbol: " in done.stderr and "3tvm3ffi" in done.stderr
     assert "turn on opdock's `cxx` feature" in done.stderr
     # The command has the feature, and loads the same file.
     assert "This host has all that it needs" in cli("inspect", runtime, "--load")

@@ -21,7 +21,7 @@ fn only<'a>(variable: &'a str, folder: &'a std::path::Path) -> Vec<(&'a str, &'a
     [&others[..], &[(variable, folder.to_str().unwrap())]].concat()
 }
 
-fn compile(backend: &opdock::backends::Instance, source: &str) -> opdock::Result<()> {
+fn compile(backend: &opdock::backends::OpenBackend, source: &str) -> opdock::Result<()> {
     // SAFETY: a grid without blocks runs nothing.
     unsafe { Code::owned("cuda", source).launch(backend.device(), "none", Launch::new(0, 1), &[]) }
 }

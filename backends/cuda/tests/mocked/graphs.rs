@@ -1,16 +1,16 @@
 //! The backend's own graphs.
 
 use crate::mock::{ADD, add, add_by, alone, count, filled, plus_one, values};
-use opdock::backends::Instance;
+use opdock::backends::OpenBackend;
 use opdock::{DType, Result, Tensor};
 use opdock_testkit::assert_fails;
 
-fn plus_three(backend: &Instance, x: &Tensor) -> Result<Tensor> {
+fn plus_three(backend: &OpenBackend, x: &Tensor) -> Result<Tensor> {
     let op = plus_one();
     (0..3).try_fold(x.clone(), |x, _| op.invoke().on(backend).arg(&x).call()?.get())
 }
 
-fn held(backend: &Instance) -> u64 {
+fn held(backend: &OpenBackend) -> u64 {
     backend.memory().unwrap()["bytes_held_for_graphs"]
 }
 

@@ -1,6 +1,6 @@
 //! The mock, and what another library in the process would do with it.
 
-use opdock::backends::{self, Code, Instance, Launch};
+use opdock::backends::{self, Code, Launch, OpenBackend};
 use opdock::ops::{Declaration, Op};
 use opdock::{Device, Function, Result, StreamGuard, Tensor, TensorRef, TensorView, TensorViewMut};
 use opdock_testkit::{cached_plugin, is_own_process, repo};
@@ -22,7 +22,7 @@ static DRIVER: LazyLock<libloading::Library> = LazyLock::new(|| {
 
 /// Gives a backend in a process of the test's own, and `None` once that process has passed.
 #[track_caller]
-pub fn alone(config: &str, variables: &[(&str, &str)]) -> Option<Instance> {
+pub fn alone(config: &str, variables: &[(&str, &str)]) -> Option<OpenBackend> {
     LazyLock::force(&DRIVER);
     is_own_process(variables).then(|| {
         backends::register("cuda", opdock_cuda_backend::Cuda::new).unwrap();
@@ -133,11 +133,11 @@ pub fn add(values: &TensorRef, amount: f32) {
     add_by(&ADD, values, amount).unwrap();
 }
 
-pub fn filled(backend: &Instance, value: f32) -> Tensor {
+pub fn filled(backend: &OpenBackend, value: f32) -> Tensor {
     backend.upload(&Tensor::from_vec(vec![value; 4], &[4]).unwrap()).unwrap()
 }
 
-pub fn values(backend: &Instance, tensor: &TensorRef) -> Vec<f32> {
+pub fn values(backend: &OpenBackend, tensor: &TensorRef) -> Vec<f32> {
     backend.download(tensor).unwrap().to_vec().unwrap()
 }
 

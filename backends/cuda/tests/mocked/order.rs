@@ -1,7 +1,7 @@
 //! Work comes in the order in which it was asked for, and memory outlives the work on it.
 
 use crate::mock::{ADD, Foreign, add, add_by, alone, call, filled, values, within};
-use opdock::backends::{Code, Instance, Launch};
+use opdock::backends::{Code, Launch, OpenBackend};
 use opdock::{DType, Tensor};
 use opdock_testkit::assert_fails;
 use std::sync::mpsc::channel;
@@ -28,12 +28,12 @@ fn later_work_comes_after_a_scope_even_if_that_failed() {
 }
 
 /// Queues a copy of `source` on the current stream.
-fn copy_into(backend: &Instance, source: &Tensor, target: &mut Tensor) {
+fn copy_into(backend: &OpenBackend, source: &Tensor, target: &mut Tensor) {
     backend.copy(source, &mut target.view_mut().unwrap()).unwrap();
 }
 
 /// Writes to whatever memory the backend has to spare.
-fn scribble(backend: &Instance) {
+fn scribble(backend: &OpenBackend) {
     drop([9.0; 20].map(|value| filled(backend, value)));
 }
 

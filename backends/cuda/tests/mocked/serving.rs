@@ -3,14 +3,14 @@
 use crate::mock::{
     ADD, Foreign, add, add_by, alone, count, filled, in_context, plus_one, values, within,
 };
-use opdock::backends::{Instance, conformance};
+use opdock::backends::{OpenBackend, conformance};
 use opdock::{DType, Tensor};
 
 fn waits() -> std::ffi::c_long {
     ["cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize"].map(count).iter().sum()
 }
 
-fn stat(backend: &Instance, name: &str) -> u64 {
+fn stat(backend: &OpenBackend, name: &str) -> u64 {
     backend.memory().unwrap()[name]
 }
 

@@ -1,6 +1,6 @@
 //! Copies between any two layouts on a device, by a kernel.
 
-use crate::code::call_launcher;
+use crate::launch::call_launcher;
 use crate::{Handle, KernelArg, Launch};
 use opdock_core::internal::lock;
 use opdock_core::{Function, Result, TensorRef, TensorViewMut, ensure, error};

@@ -8,7 +8,7 @@ mod preprocessed;
 mod system_lib;
 mod unit;
 
-use crate::entry::Entry;
+use crate::entry::CacheEntry;
 use crate::error::Cannot;
 use crate::progress::Observer;
 use crate::sources::Native;
@@ -41,7 +41,7 @@ pub(crate) fn build(
         Some(_) => format!("{}.o", sources.name),
         None => format!("{DLL_PREFIX}{}{DLL_SUFFIX}", sources.name),
     };
-    let recipe = Recipe { units: &units, linker, name, entry: Entry(cache.builds().join(id)) };
+    let recipe = Recipe { units: &units, linker, name, entry: CacheEntry(cache.builds().join(id)) };
     recipe.find_or_make(build, observer).map_err(|error| {
         let lacks_headers = tvm_ffi.is_empty() && error.0.contains("tvm/ffi/");
         if lacks_headers { Error(format!("{error}\n{}", headers::ADVICE)) } else { error }
@@ -53,7 +53,7 @@ struct Recipe<'a> {
     units: &'a [Unit<'a>],
     linker: Linker<'a>,
     name: String,
-    entry: Entry,
+    entry: CacheEntry,
 }
 
 /// What a recipe's result would depend on, at one moment.

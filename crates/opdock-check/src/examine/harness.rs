@@ -2,7 +2,7 @@
 
 use super::guard::{self, Block, Placement, Stray};
 use crate::case::map_tensors;
-use opdock::backends::{self, Instance};
+use opdock::backends::{self, OpenBackend};
 use opdock::ops::schema::Layout;
 use opdock::{Arg, Call, DType, Error, Function, Result, Tensor, TensorRef, Value};
 use opdock_worker::{Argument, Role, SERVICES, Service, linkme};
@@ -14,12 +14,12 @@ pub(super) const STRAY_WRITE: &str = "out-of-bounds write";
 pub(super) const STRAY_READ: &str = "out-of-bounds read";
 pub(super) const INPUT_CHANGED: &str = "input changed";
 
-static BACKEND: OnceLock<Instance> = OnceLock::new();
+static BACKEND: OnceLock<OpenBackend> = OnceLock::new();
 
 /// Takes a backend's config, or none. Gives its device, and its compute capability if it has one.
 #[linkme::distributed_slice(SERVICES)]
 #[linkme(crate = linkme)]
-pub(super) static PREPARE: Service = Service(|call| {
+pub(super) static PREPARE: Service = Service::new(|call| {
     // Crashes are expected, and the standard output is the report's.
     _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     _ = rustix::stdio::dup2_stdout(rustix::stdio::stderr());
@@ -76,7 +76,7 @@ struct Slot {
 /// Gives a function that calls a kernel on copies of its tensors.
 #[linkme::distributed_slice(SERVICES)]
 #[linkme(crate = linkme)]
-pub(super) static HARNESS: Service = Service(|call| {
+pub(super) static HARNESS: Service = Service::new(|call| {
     let (kernel, is_on_device) = (call.arg::<Function>(0)?, call.arg::<bool>(1)?);
     let (filler, is_at_end, alignment) = call.arg(2)?;
     let slot = |(name, role, layout, on_cpu): (String, usize, usize, bool)| {
@@ -178,7 +178,7 @@ fn under_guard(kernel: &Function, slots: &[Slot], call: Call<'_>) -> Result<Valu
 }
 
 fn on_device(
-    backend: &Instance,
+    backend: &OpenBackend,
     kernel: &Function,
     slots: &[Slot],
     call: Call<'_>,

@@ -1,7 +1,7 @@
 //! Chooses the Rust type for each type of the ABI.
 
-use crate::signature::Parameter;
 use opdock::TypeSchema;
+use opdock::metadata::Parameter;
 use std::collections::HashMap;
 
 const VALUE: &str = "opdock::Value";

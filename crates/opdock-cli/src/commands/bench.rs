@@ -2,8 +2,8 @@
 
 use crate::argument::parse_shape;
 use crate::library::Installing;
-use crate::{Launch, output, placement, progress};
-use opdock::backends::{self, Instance, Manager};
+use crate::{CommandLine, output, placement, progress};
+use opdock::backends::{self, Manager, OpenBackend};
 use opdock::internal::listing;
 use opdock::ops::{Isa, Op};
 use opdock::{Arg, Context, DType, Result, Value, ensure, error};
@@ -69,12 +69,12 @@ impl Bench {
         let op = self.installing.install(&self.plugin)?.op(&self.op)?;
         let cpus = if chosen.is_empty() { cpu_builds(&op) } else { Vec::new() };
         let profiled =
-            |(config, it): (_, Result<Instance>)| (config, it.map(|it| it.profiling(true)));
+            |(config, it): (_, Result<OpenBackend>)| (config, it.map(|it| it.profiling(true)));
         let backends: Vec<_> = cpus.into_iter().chain(others).chain(chosen).map(profiled).collect();
         let Some(path) = &self.cases else {
             return self.report(&op, &backends, &self.inputs(&op)?);
         };
-        let cases = Cases::open_with(path, Launch::current().python())?.inputs(&op)?;
+        let cases = Cases::open_with(path, CommandLine::current().python())?.inputs(&op)?;
         ensure!(
             !cases.is_empty(),
             LookupError,
@@ -88,7 +88,7 @@ impl Bench {
     fn report(
         &self,
         op: &Op,
-        backends: &[(String, Result<Instance>)],
+        backends: &[(String, Result<OpenBackend>)],
         inputs: &[Value],
     ) -> Result<()> {
         let mut rows = Vec::new();
@@ -150,7 +150,7 @@ impl Bench {
             .ok_or_else(|| error!(ValueError, "these sizes do not fit {schema}; try `--dim`"))
     }
 
-    fn measure(&self, op: &Op, backend: &Instance, inputs: &[Value]) -> Result<Outcome> {
+    fn measure(&self, op: &Op, backend: &OpenBackend, inputs: &[Value]) -> Result<Outcome> {
         let mut args = placement::uploaded(backend, op, inputs).context(|| "the inputs")?;
         let call = |args: &[Value]| {
             // SAFETY: each tensor is a copy that nothing else uses.
@@ -174,18 +174,18 @@ impl Bench {
     }
 }
 
-fn open(config: String) -> (String, Result<Instance>) {
+fn open(config: String) -> (String, Result<OpenBackend>) {
     // SAFETY: installing a backend is how the user says that it is trusted.
     let backend = unsafe { Manager::new().open(&config) };
     (config, backend)
 }
 
-fn other_backends() -> Vec<(String, Result<Instance>)> {
+fn other_backends() -> Vec<(String, Result<OpenBackend>)> {
     let names = backends::list().into_iter().map(|listed| listed.name);
     names.filter(|name| name != "cpu").map(open).collect()
 }
 
-fn cpu_builds(op: &Op) -> Vec<(String, Result<Instance>)> {
+fn cpu_builds(op: &Op) -> Vec<(String, Result<OpenBackend>)> {
     let isas = op.targets().filter(|target| target.device.is_cpu()).map(|target| target.isa);
     match isas.filter(|isa| Isa::best().includes(*isa)).collect::<BTreeSet<_>>() {
         isas if isas.len() > 1 => isas.iter().map(|isa| open(format!("cpu:isa={isa}"))).collect(),

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 #[command(after_help = "Examples:
   opdock build my_plugin
   opdock build a.cc b.c -I vendor -D TILE=32 -l blas -- -O3 -march=native")]
-pub struct Build {
+pub struct BuildCommand {
     /// A Cargo package or one .rs file; or C, C++ and CUDA files and folders of them
     #[arg(value_name = "DIR-or-SOURCES", required = true)]
     inputs: Vec<PathBuf>,
@@ -25,7 +25,7 @@ pub struct Build {
     building: Building,
 }
 
-impl Build {
+impl BuildCommand {
     pub fn run(self) -> Result<()> {
         if let Some(copy) = &self.output {
             let is_source = copy.is_file() && opdock_build::is_source(copy);

@@ -4,7 +4,7 @@ use crate::argument::Argument;
 use crate::library::{self, Installing};
 use crate::placement::{self, Placement};
 use crate::{output, to_json, watch};
-use opdock::backends::Instance;
+use opdock::backends::OpenBackend;
 use opdock::{Function, Result, Value};
 use std::ffi::OsString;
 use std::io::Write;
@@ -63,7 +63,7 @@ impl Call {
         self.call(&function, &backend)
     }
 
-    fn call(&self, function: &Function, backend: &Instance) -> Result<()> {
+    fn call(&self, function: &Function, backend: &OpenBackend) -> Result<()> {
         let (mut arguments, outputs) = Argument::parse_all(&self.arguments)?;
         for argument in &mut arguments {
             if let Argument::Input(tensor) | Argument::Output(tensor, _) = argument {

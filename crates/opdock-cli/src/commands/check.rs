@@ -43,7 +43,7 @@ pub struct Check {
     /// Also check the kernels for this backend's device, such as `opencl` or `cuda:1`
     #[arg(long, value_name = "CONFIG")]
     backend: Option<String>,
-    /// A check is always isolated
+    /// Accepted, as `run` and `call` take it. A check is always isolated
     #[arg(long, hide = true)]
     isolated: bool,
     #[command(flatten)]
@@ -58,13 +58,13 @@ impl Check {
 
     #[cfg(target_os = "linux")]
     pub fn run(self) -> Result<()> {
-        use crate::{Launch, library, output, placement, progress};
+        use crate::{CommandLine, library, output, progress};
         use opdock_check::{Cases, Options, internal::Script};
 
-        let (plugin, python) = (library::built(&self.plugin)?, Launch::current().python());
+        let (plugin, python) = (library::built(&self.plugin)?, CommandLine::current().python());
         let reference = self.reference.map(|path| Script::open(&path, python)).transpose()?;
         let cases = self.cases.map(|path| Cases::open_with(&path, python)).transpose()?;
-        let mut options = placement::with_backends(Options::new()).source(&self.plugin);
+        let mut options = opdock_bundled::with_backends(Options::new()).source(&self.plugin);
         options = reference.into_iter().map(Into::into).fold(options, Options::reference);
         options = cases.into_iter().fold(options, Options::cases);
         options = self.save.into_iter().fold(options, Options::save_in);

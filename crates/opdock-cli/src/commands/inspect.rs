@@ -35,7 +35,7 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self) -> Result<()> {
         let name = self.library.display();
-        let is_source = library::is_source(&self.library);
+        let is_source = opdock_pack::is_source(&self.library);
         ensure!(
             self.load || !is_source,
             ValueError,

@@ -17,7 +17,7 @@ mod run;
 #[derive(clap::Subcommand)]
 pub enum Command {
     New(new::New),
-    Build(build::Build),
+    Build(build::BuildCommand),
     Inspect(inspect::Inspect),
     Call(call::Call),
     Run(run::Run),

@@ -65,7 +65,7 @@ impl Pack {
     fn plugin(&self) -> Result<PathBuf> {
         let is_object = |path: &Path| path.extension().is_some_and(|it| it == "o" || it == "a");
         if let [one] = &self.sources[..]
-            && !library::is_source(one)
+            && !opdock_pack::is_source(one)
             && !is_object(one)
         {
             let (is_plain, name) = (self.building == Building::default(), one.display());

@@ -19,7 +19,7 @@ const NO_SLOT: u64 = u64::MAX;
 const GOLDEN_RATIO: u64 = 11_400_714_819_323_198_485;
 
 #[repr(C)]
-struct Entry {
+struct LinkedPair {
     pair: Pair,
     earlier: u64,
     later: u64,
@@ -28,7 +28,7 @@ struct Entry {
 #[repr(C)]
 struct Block {
     tags: [u8; BLOCK_SLOTS as usize],
-    entries: [MaybeUninit<Entry>; BLOCK_SLOTS as usize],
+    entries: [MaybeUninit<LinkedPair>; BLOCK_SLOTS as usize],
 }
 
 /// A cell in the dense form. Its slot count is a power of two.
@@ -58,7 +58,7 @@ impl Dense {
 
     /// The tag and the entry of a slot.
     #[inline]
-    fn place(&self, slot: u64) -> (*mut u8, *mut Entry) {
+    fn place(&self, slot: u64) -> (*mut u8, *mut LinkedPair) {
         assert!(slot < self.0.slots, "a map's links are damaged");
         let within = (slot % BLOCK_SLOTS) as usize;
         // SAFETY: the slot was just checked to be in the table.
@@ -81,13 +81,13 @@ impl Dense {
     }
 
     #[inline]
-    fn entry(&self, slot: u64) -> &Entry {
+    fn entry(&self, slot: u64) -> &LinkedPair {
         // SAFETY: slots reach here from chains and order links, which name only occupied ones.
         unsafe { &*self.place(slot).1 }
     }
 
     #[inline]
-    fn entry_mut(&mut self, slot: u64) -> &mut Entry {
+    fn entry_mut(&mut self, slot: u64) -> &mut LinkedPair {
         // SAFETY: chains and order links name only occupied slots, and `&mut self` is exclusive.
         unsafe { &mut *self.place(slot).1 }
     }
@@ -206,7 +206,7 @@ impl Dense {
 
     /// Moves an entry to a slot that holds none, keeping its place in the order.
     fn relocate(&mut self, from: u64, to: u64) {
-        let Entry { earlier, later, .. } = *self.entry(from);
+        let LinkedPair { earlier, later, .. } = *self.entry(from);
         // SAFETY: the entry moves, and from here on no order link names its old slot.
         unsafe { self.place(to).1.copy_from_nonoverlapping(self.place(from).1, 1) };
         self.link(earlier, to);
@@ -258,7 +258,7 @@ impl Dense {
         // SAFETY: the slot was just claimed and holds no entry, and the caller forgets one copy.
         unsafe {
             let pair = std::ptr::read(pair);
-            self.place(slot).1.write(Entry { pair, earlier: self.0.last, later: NO_SLOT });
+            self.place(slot).1.write(LinkedPair { pair, earlier: self.0.last, later: NO_SLOT });
         }
         self.link(self.0.last, slot);
         self.0.last = slot;

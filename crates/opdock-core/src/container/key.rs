@@ -1,7 +1,6 @@
 //! Hashing and equality of map keys. C++ searches our maps, so these match it bit for bit.
 
 use super::key_hooks;
-use crate::value::same_bytes;
 use crate::{Result, Value};
 use opdock_abi::*;
 
@@ -67,9 +66,7 @@ impl<'a> Wanted<'a> {
     #[inline(always)]
     pub(super) fn matches_without_hook(self, other: &Value) -> Option<bool> {
         if let Some((kind, bytes)) = self.text {
-            return Some(
-                other.text().is_some_and(|other| other.0 == kind && same_bytes(other.1, bytes)),
-            );
+            return Some(other.text() == Some((kind, bytes)));
         }
         let (ours, theirs) = (identity(self.key), identity(other));
         let needs_hook = ours.0 == theirs.0 && ours != theirs && key_hooks::has_equal(ours.0);

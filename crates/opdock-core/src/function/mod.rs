@@ -11,7 +11,7 @@ pub use call::Call;
 pub(crate) use call::serve;
 pub use loans::{LEDGER, own_ledger};
 pub(crate) use params::optional_param;
-pub use params::{IntoFunction, Param, Return, Signature, function_metadata};
+pub use params::{FromArg, IntoFunction, Naming, Return, function_metadata};
 
 use crate::error::raised::status;
 use crate::object::alloc::{body, new_object};
@@ -148,7 +148,7 @@ pub unsafe fn call_handle(
 
 impl Function {
     /// Makes a function of a closure. Arguments are checked and converted before it runs, and a
-    /// panic becomes an error. [`Param`] and [`Return`] list the types that it may use.
+    /// panic becomes an error. [`FromArg`] and [`Return`] list the types that it may use.
     ///
     /// ```
     /// let total = std::sync::Arc::new(1);

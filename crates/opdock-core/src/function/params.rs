@@ -16,7 +16,7 @@ use crate::{Described, Error, FromValue, Result, TypeSchema, Value};
     note = "use a number, `bool`, `&str`, `String`, `Option`, `Vec`, a map, `Function`, `&[T]`, \
             `&mut [T]`, a tensor, a tensor view or an object"
 )]
-pub trait Param {
+pub trait FromArg {
     /// The type, borrowing from the call.
     type Item<'a>;
     /// Whether the function gets to write to the argument.
@@ -32,7 +32,7 @@ pub trait Param {
     unsafe fn take(value: &Value) -> Result<Self::Item<'_>>;
 }
 
-impl<T: FromValue> Param for T {
+impl<T: FromValue> FromArg for T {
     type Item<'a> = T;
 
     fn schema() -> TypeSchema {
@@ -45,7 +45,7 @@ impl<T: FromValue> Param for T {
     }
 }
 
-impl Param for &str {
+impl FromArg for &str {
     type Item<'a> = &'a str;
 
     fn schema() -> TypeSchema {
@@ -58,7 +58,7 @@ impl Param for &str {
     }
 }
 
-impl Param for &Value {
+impl FromArg for &Value {
     type Item<'a> = &'a Value;
 
     fn schema() -> TypeSchema {
@@ -71,7 +71,7 @@ impl Param for &Value {
     }
 }
 
-impl Param for &crate::Object {
+impl FromArg for &crate::Object {
     type Item<'a> = &'a crate::Object;
 
     fn schema() -> TypeSchema {
@@ -80,25 +80,25 @@ impl Param for &crate::Object {
 
     #[inline]
     unsafe fn take(value: &Value) -> Result<&crate::Object> {
-        value.as_object().ok_or_else(|| value.mismatch(<Self as Param>::schema))
+        value.as_object().ok_or_else(|| value.mismatch(<Self as FromArg>::schema))
     }
 }
 
 /// Lets a borrowing parameter be optional. A blanket impl would overlap that of `FromValue`.
 macro_rules! optional_param {
     ([$($generics:tt)*] $type:ty) => {
-        impl<'p, $($generics)*> $crate::Param for Option<$type> {
-            type Item<'a> = Option<<$type as $crate::Param>::Item<'a>>;
-            const WRITES: bool = <$type as $crate::Param>::WRITES;
+        impl<'p, $($generics)*> $crate::FromArg for Option<$type> {
+            type Item<'a> = Option<<$type as $crate::FromArg>::Item<'a>>;
+            const WRITES: bool = <$type as $crate::FromArg>::WRITES;
 
             fn schema() -> $crate::TypeSchema {
-                $crate::TypeSchema::generic("Optional", vec![<$type as $crate::Param>::schema()])
+                $crate::TypeSchema::generic("Optional", vec![<$type as $crate::FromArg>::schema()])
             }
 
             #[inline]
             unsafe fn take(value: &$crate::Value) -> $crate::Result<Self::Item<'_>> {
                 // SAFETY: `WRITES` is the inner type's, so the access is exclusive if it writes.
-                (!value.is_none()).then(|| unsafe { <$type as $crate::Param>::take(value) }).transpose()
+                (!value.is_none()).then(|| unsafe { <$type as $crate::FromArg>::take(value) }).transpose()
             }
         }
     };
@@ -147,14 +147,14 @@ impl<T: Return, E: Into<Error>> Return for Result<T, E> {
 
 /// The names that errors and metadata use for a function and its parameters.
 #[derive(Clone, Copy, Default)]
-pub struct Signature<Name = &'static str> {
+pub struct Naming<Name = &'static str> {
     /// Empty for a closure that has none.
     pub name: Name,
     /// Empty if they are unknown.
     pub params: &'static [&'static str],
 }
 
-impl<Name: AsRef<str>> Signature<Name> {
+impl<Name: AsRef<str>> Naming<Name> {
     fn describe(&self, index: usize) -> String {
         self.params
             .get(index)
@@ -191,7 +191,11 @@ impl<Name: AsRef<str>> Signature<Name> {
     /// # Safety
     /// Each index is taken once, and the call is not otherwise used.
     #[inline(always)]
-    pub unsafe fn take<'a, P: Param>(&self, call: &Call<'a>, index: usize) -> Result<P::Item<'a>> {
+    pub unsafe fn take<'a, P: FromArg>(
+        &self,
+        call: &Call<'a>,
+        index: usize,
+    ) -> Result<P::Item<'a>> {
         let value = &call.args()[index];
         if P::WRITES {
             let other = call.overlapping(index);
@@ -245,7 +249,7 @@ pub fn function_metadata(
     )
 }
 
-/// A closure of up to 16 [`Param`]s that returns a [`Return`] and is `Send`, `Sync` and `'static`.
+/// A closure of up to 16 [`FromArg`]s that returns a [`Return`] and is `Send`, `Sync` and `'static`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a function of the ABI",
     note = "give each parameter a supported type, and capture only what is `Send + Sync + 'static`"
@@ -268,7 +272,7 @@ macro_rules! closures {
     ($($name:ident $at:tt)*) => {
         // The first bound lets the compiler infer the types. The second, which is the one that is
         // called, keeps the closure from holding on to a borrowed argument.
-        impl<Body, Out: Return, $($name: Param),*> IntoFunction<fn($($name),*) -> Out> for Body
+        impl<Body, Out: Return, $($name: FromArg),*> IntoFunction<fn($($name),*) -> Out> for Body
         where
             Body: Fn($($name),*) -> Out + for<'a> Fn($($name::Item<'a>),*) -> Out + Send + Sync + 'static,
         {
@@ -277,7 +281,7 @@ macro_rules! closures {
                 fn run<Out, $($name),*>(body: impl Fn($($name),*) -> Out, _args: ($($name,)*)) -> Out {
                     body($(_args.$at),*)
                 }
-                let signature = Signature::<Box<str>> { name: name.unwrap_or_default().into(), params: &[] };
+                let signature = Naming::<Box<str>> { name: name.unwrap_or_default().into(), params: &[] };
                 Function::variadic(#[inline(always)] move |call| {
                     signature.check_count(&call, <[usize]>::len(&[$($at),*]))?;
                     // SAFETY: each index is taken once, and the closure does not get the `Call`.

@@ -391,7 +391,7 @@ macro_rules! object_wrapper {
             }
         }
 
-        impl $crate::Param for &$name {
+        impl $crate::FromArg for &$name {
             type Item<'a> = &'a $name;
 
             fn schema() -> $crate::TypeSchema {

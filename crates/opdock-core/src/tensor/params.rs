@@ -2,7 +2,7 @@
 
 use crate::error::no_memory::try_collect;
 use crate::{
-    Array, Context, Described, Element, Param, Result, Tensor, TensorRef, TensorView,
+    Array, Context, Described, Element, FromArg, Result, Tensor, TensorRef, TensorView,
     TensorViewMut, TypeSchema, Value,
 };
 
@@ -20,7 +20,7 @@ fn writable(value: &Value) -> Result<&TensorRef> {
 
 macro_rules! tensor_params {
     ($([$($generics:tt)*] $type:ty => $item:ty, $writes:literal, |$value:ident| $take:expr;)*) => {$(
-        impl<'p, $($generics)*> Param for $type {
+        impl<'p, $($generics)*> FromArg for $type {
             type Item<'a> = $item;
             const WRITES: bool = $writes;
 
@@ -37,7 +37,7 @@ macro_rules! tensor_params {
         crate::function::optional_param!([$($generics)*] $type);
 
         /// The tensors of a variadic input.
-        impl<'p, $($generics)*> Param for Vec<$type> {
+        impl<'p, $($generics)*> FromArg for Vec<$type> {
             type Item<'a> = Vec<$item>;
             const WRITES: bool = $writes;
 

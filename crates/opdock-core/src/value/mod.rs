@@ -4,13 +4,11 @@ mod bigint;
 mod convert;
 mod debug;
 mod schema;
-mod short;
 mod text;
 
 pub use bigint::BigInt;
 pub use convert::FromValue;
 pub use schema::{Described, TypeSchema, json_literal, json_string};
-pub use short::{ends, same_bytes};
 pub use text::Bytes;
 pub(crate) use text::write_c_text;
 
@@ -65,6 +63,9 @@ impl Value {
     #[allow(non_upper_case_globals, reason = "C names")]
     pub unsafe fn from_raw(raw: TVMFFIAny) -> Self {
         // C code often sets only the bytes that it needs, so the others are cleared here.
+        if raw.type_index >= kTVMFFIStaticObjectBegin {
+            return Self::plain(raw.type_index, raw.v_uint64);
+        }
         match raw.type_index {
             kTVMFFINone => Self::NONE,
             kTVMFFIDataType => Self::plain(kTVMFFIDataType, raw.v_uint64 & u64::from(u32::MAX)),

@@ -16,7 +16,7 @@ const INLINE_CAPACITY: usize = 7;
 pub(crate) unsafe fn write_c_text(target: *mut u8, text: &[u8]) -> TVMFFIByteArray {
     // SAFETY: the caller gives `target` room for the text and a NUL.
     unsafe {
-        super::short::copy_bytes(target, text);
+        target.copy_from_nonoverlapping(text.as_ptr(), text.len());
         target.add(text.len()).write(0);
     }
     TVMFFIByteArray { data: target, size: text.len() }

@@ -12,9 +12,9 @@ pub(crate) use sources::Source;
 
 use crate::arguments::{Arguments, ForKernel, INLINE};
 use crate::executor::InPlace;
-use crate::instance::State;
 use crate::plan::{Decisions, Output};
 use crate::schema::KernelArg;
+use crate::state::State;
 use crate::{Executor, Op};
 use opdock_core::{Arg, Args, Context, DType, Device, Result, Tensor, TensorRef, Value, ensure};
 use smallvec::SmallVec;

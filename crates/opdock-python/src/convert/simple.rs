@@ -10,43 +10,10 @@ use pyo3::prelude::*;
 use pyo3::types::*;
 use std::ffi::c_void;
 
-/// An int that is not negative and has at most one digit, of 30 bits, read without a call.
-///
-/// # Safety
-/// `object` is an int.
-#[inline(always)]
-unsafe fn one_digit(object: &Bound<'_, PyAny>) -> Option<u32> {
-    #[repr(C)]
-    struct Long {
-        head: ffi::PyObject,
-        /// The signed count of digits. Since 3.12, the count above three bits for the sign.
-        tag: usize,
-        digit: u32,
-    }
-    // A later version's layout is not known.
-    if cfg!(any(Py_3_14, target_pointer_width = "32")) {
-        return None;
-    }
-    let (zero, positive) = if cfg!(Py_3_12) { (1, 1 << 3) } else { (0, 1) };
-    let long = object.as_ptr().cast::<Long>();
-    // SAFETY: the caller's promise, and the tag says that there is a digit.
-    unsafe {
-        if (*long).tag == positive {
-            Some((*long).digit)
-        } else {
-            ((*long).tag == zero).then_some(0)
-        }
-    }
-}
-
 /// The values that most arguments are, which need no allocation.
 #[inline(always)]
 pub fn scalar(object: &Bound<'_, PyAny>) -> Option<Value> {
     if object.is_exact_instance_of::<PyInt>() {
-        // SAFETY: the object is an int.
-        if let Some(number) = unsafe { one_digit(object) } {
-            return Some(number.into());
-        }
         let mut overflow = 0;
         // SAFETY: the object is an int, so this cannot fail.
         let number = unsafe { ffi::PyLong_AsLongLongAndOverflow(object.as_ptr(), &mut overflow) };

@@ -11,7 +11,7 @@ pub(crate) use modules::{format_of, register_methods as register_module_methods}
 pub(crate) use unreflected::fill_gaps;
 
 use crate::json;
-use crate::registry::{self, Details, Entry, IfTaken, Space};
+use crate::registry::{self, Details, IfTaken, Registered, Space};
 use crate::services::loops::thread_pool;
 use opdock_abi::OpdockThreadPool;
 use opdock_core::internal::{LEDGER, own_ledger};
@@ -19,7 +19,7 @@ use opdock_core::{Call, Function, IntoFunction, Result, Value};
 
 /// Registers in our own registry, which a guest searches before the other runtime's.
 pub(crate) fn add(name: &str, function: Function, metadata: String) -> Result<()> {
-    let entry = Entry::new(function.into(), Some(Details { doc: String::new(), metadata }));
+    let entry = Registered::new(function.into(), Some(Details { doc: String::new(), metadata }));
     registry::set(Space::Global, name.as_bytes(), entry, IfTaken::Fail)
 }
 

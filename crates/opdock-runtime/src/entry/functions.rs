@@ -1,10 +1,10 @@
 use super::{CallerHandle, bytes, c_functions, null_argument, required, returning, shared};
-use crate::registry::{self, Details, Entry, IfTaken, Space};
+use crate::registry::{self, Details, IfTaken, Registered, Space};
 use opdock_abi::*;
 use opdock_core::internal::{call_handle, guard, is_own_function};
 use opdock_core::{Function, Object, Result, Value};
 
-fn set_global(name: &[u8], entry: Entry, replace: c_int) -> Result<()> {
+fn set_global(name: &[u8], entry: Registered, replace: c_int) -> Result<()> {
     let if_taken = if replace != 0 { IfTaken::Replace } else { IfTaken::Fail };
     registry::set(Space::Global, name, entry, if_taken)
 }
@@ -13,13 +13,13 @@ fn set_global(name: &[u8], entry: Entry, replace: c_int) -> Result<()> {
 ///
 /// # Safety
 /// The pointers in `info` are valid.
-pub(crate) unsafe fn read_method(info: &TVMFFIMethodInfo) -> Result<(&[u8], Entry)> {
+pub(crate) unsafe fn read_method(info: &TVMFFIMethodInfo) -> Result<(&[u8], Registered)> {
     // SAFETY: the caller keeps the three texts and the function in `info` valid during the borrow.
     unsafe {
         let text = |array: &TVMFFIByteArray| String::from_utf8_lossy(array.as_slice()).into_owned();
         let details = Details { doc: text(&info.doc), metadata: text(&info.metadata) };
         let function: Function = Value::borrow_raw(&[info.method])[0].get()?;
-        Ok((info.name.as_slice(), Entry::new(function.into(), Some(details))))
+        Ok((info.name.as_slice(), Registered::new(function.into(), Some(details))))
     }
 }
 
@@ -86,7 +86,7 @@ c_functions! {
         allow_override: c_int,
     ) -> c_int {
         guard(|| {
-            let entry = Entry::new(shared::<Function>(function)?.into(), None);
+            let entry = Registered::new(shared::<Function>(function)?.into(), None);
             set_global(bytes(name)?, entry, allow_override)
         })
     }

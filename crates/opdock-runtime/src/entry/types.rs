@@ -1,6 +1,6 @@
 use super::{bytes, c_functions, required, returning};
-use crate::registry::transactions::fail_for_good;
-use crate::types::{self, Declaration};
+use crate::registry::pending::fail_for_good;
+use crate::types::{self, TypeRequest};
 use opdock_abi::*;
 use opdock_core::internal::guard;
 use opdock_core::{Value, error};
@@ -31,7 +31,7 @@ c_functions! {
                 index = types::index_of(key).unwrap_or(QUERY_ONLY);
                 return Ok(());
             }
-            let declared = types::declare(Declaration { key, fixed_index, parent, spare_indices });
+            let declared = types::declare(TypeRequest { key, fixed_index, parent, spare_indices });
             declared.map(|declared| index = declared).or_else(fail_for_good)
         });
         index

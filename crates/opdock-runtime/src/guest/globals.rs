@@ -5,7 +5,7 @@
 
 use super::theirs;
 use crate::locks::lock;
-use crate::registry::{self, Details, Entry, IfTaken, Key, Owner, Space, transactions};
+use crate::registry::{self, Details, IfTaken, Key, Owner, Registered, Space, pending};
 use opdock_abi::{TVMFFIAny, TVMFFIByteArray, TVMFFIMethodInfo, kTVMFFIFunction};
 use opdock_core::internal::status;
 use opdock_core::{Function, Result, Value};
@@ -45,7 +45,7 @@ pub(super) fn write(name: &[u8], function: &Function, details: Option<&Details>)
 
 /// Makes the other runtime have what our registry has under `name`, or else `displaced`.
 fn mirror(name: &[u8], current: Option<&Function>, displaced: Option<Function>) -> Result<()> {
-    let Some(entry) = registry::get(Space::Mirrored, name, Entry::clone) else {
+    let Some(entry) = registry::get(Space::Mirrored, name, Registered::clone) else {
         let _ended = lock(&WRITTEN).remove(name);
         return match displaced {
             Some(function) => write(name, &function, None),
@@ -64,7 +64,7 @@ fn mirror(name: &[u8], current: Option<&Function>, displaced: Option<Function>) 
 
 /// Registers a function on behalf of this thread's transaction. Other libraries' initialisers may
 /// look for it in the other runtime, so it goes there at once.
-pub(super) fn set(name: &[u8], entry: Entry, if_taken: IfTaken) -> Result<()> {
+pub(super) fn set(name: &[u8], entry: Registered, if_taken: IfTaken) -> Result<()> {
     let name = name.to_vec();
     let step = move || {
         let (key, current) = (Key::new(Space::Mirrored, &name), theirs::find(&name)?);
@@ -72,8 +72,8 @@ pub(super) fn set(name: &[u8], entry: Entry, if_taken: IfTaken) -> Result<()> {
         let displaced = match (written, &current) {
             (Some(ours), Some(current)) if is_same(&ours.function, current) => ours.displaced,
             (_, Some(_)) if if_taken == IfTaken::Fail => {
-                let rival = transactions::owner().unwrap_or(Owner::HOST);
-                return transactions::fail_this_time(registry::clash(&key, &Owner::HOST, &rival));
+                let rival = pending::owner().unwrap_or(Owner::HOST);
+                return pending::fail_this_time(registry::clash(&key, &Owner::HOST, &rival));
             }
             // The program has since removed or replaced whatever we had there.
             _ => {
@@ -85,14 +85,15 @@ pub(super) fn set(name: &[u8], entry: Entry, if_taken: IfTaken) -> Result<()> {
         mirror(&name, current.as_ref(), displaced)
     };
     step()?;
-    transactions::record(step);
+    pending::record(step);
     Ok(())
 }
 
 /// Restores the other runtime's names that a transaction has withdrawn or failed to commit.
 pub(super) fn settle() {
     let is_stale = |(name, written): &(&Vec<u8>, &Written)| {
-        let is_kept = |entry: &Entry| entry.value.as_object() == Some(written.function.as_object());
+        let is_kept =
+            |entry: &Registered| entry.value.as_object() == Some(written.function.as_object());
         registry::get(Space::Mirrored, name, is_kept) != Some(true)
     };
     let stale: Vec<_> = lock(&WRITTEN)

@@ -13,7 +13,7 @@ pub(crate) use modules::{library_behind, methods_of, module};
 
 use crate::builtins::{self, define, define_unsafe, find_globals, name_lister, name_remover};
 use crate::entry::{self, read_method, required, shared};
-use crate::registry::{self, Entry, IfTaken, Space, transactions};
+use crate::registry::{self, IfTaken, Registered, Space, pending};
 use crate::services::loops::thread_pool;
 use crate::{LoadOptions, host};
 use opdock_abi::*;
@@ -22,7 +22,8 @@ use opdock_core::{Call, Function, Object, Result, Value};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-const OUR_PREFIXES: [&str; 3] = ["opdock.op.", "opdock.op_id.", "opdock.plugin."];
+const OUR_PREFIXES: [&str; 4] =
+    ["opdock.backend.", "opdock.op.", "opdock.op_id.", "opdock.plugin."];
 
 /// The other runtime's functions that safe Rust must not call.
 const UNSAFE: [&str; 4] = [
@@ -71,6 +72,11 @@ unsafe extern "C" fn get_global(
     // SAFETY: the C caller passes null or a valid byte array as `name`, and a writable `out`.
     guard(|| unsafe {
         let name = required(name)?.as_slice();
+        opdock_core::ensure!(
+            !out.is_null(),
+            ValueError,
+            "a null pointer was passed to the runtime"
+        );
         let function = match registry::function(name) {
             Some(ours) => Some(ours),
             None => theirs::find(name)?.or_else(|| fallbacks::find(name)),
@@ -108,7 +114,7 @@ unsafe extern "C" fn set_global_from_method(
 ) -> c_int {
     // SAFETY: `info` is null, or it and its texts and function are valid for the call.
     guard(|| unsafe {
-        let (name, entry): (_, Entry) = read_method(required(info)?)?;
+        let (name, entry): (_, Registered) = read_method(required(info)?)?;
         let if_taken = if allow_override != 0 { IfTaken::Replace } else { IfTaken::Fail };
         if is_ours(name) {
             return registry::set(Space::Global, name, entry, if_taken);
@@ -116,7 +122,7 @@ unsafe extern "C" fn set_global_from_method(
         if entry.is_fallback && !name.starts_with(b"opdock.") {
             return registry::set(Space::Fallback, name, entry, if_taken);
         }
-        if transactions::owner().is_some() {
+        if pending::owner().is_some() {
             return globals::set(name, entry, if_taken);
         }
         status(theirs::entry(|api| api.TVMFFIFunctionSetGlobalFromMethodInfo)?(
@@ -161,7 +167,7 @@ unsafe fn load(name: &str, call: Call<'_>) -> Result<Value> {
 
 /// Registers our globals that shadow the other runtime's, for this binary and what it loads.
 pub(crate) fn register() -> Result<()> {
-    transactions::AFTERWARDS.get_or_init(|| globals::settle);
+    crate::registry::AFTERWARDS.get_or_init(|| globals::settle);
     let remove = name_remover(|name| match is_ours(name.as_bytes()) {
         true => registry::remove(Space::Global, name.as_bytes()),
         false => theirs::function("ffi.FunctionRemoveGlobal")?.call_as((name,)),

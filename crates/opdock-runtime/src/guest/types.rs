@@ -6,7 +6,7 @@
 use super::theirs;
 use crate::entry::required;
 use crate::locks::lock;
-use crate::registry::{Owner, transactions};
+use crate::registry::{Owner, pending};
 use opdock_abi::*;
 use opdock_core::internal::{calls, guard, status};
 use opdock_core::types::TypeInfo;
@@ -19,7 +19,7 @@ static REFUSED: Mutex<BTreeMap<i32, Owner>> = Mutex::new(BTreeMap::new());
 
 /// Whether this load's description of the type was refused, so that the rest of it is dropped.
 fn is_refused(index: i32) -> bool {
-    transactions::owner().is_some_and(|owner| lock(&REFUSED).get(&index) == Some(&owner))
+    pending::owner().is_some_and(|owner| lock(&REFUSED).get(&index) == Some(&owner))
 }
 
 /// Skips `ffi._RegisterFFIInit` for a refused type. The C++ headers end each description with it.
@@ -42,7 +42,7 @@ fn pass_on(
         if is_refused(index) {
             return Ok(());
         }
-        let owner = transactions::owner();
+        let owner = pending::owner();
         // SAFETY: the function takes a plain number, and the record is the runtime's own.
         let info = unsafe { TypeInfo::from_raw(calls::TVMFFIGetTypeInfo(index)?) };
         let is_opdock =
@@ -61,7 +61,7 @@ fn pass_on(
             },
         };
         owner.into_iter().for_each(|owner| _ = lock(&REFUSED).insert(index, owner));
-        transactions::fail_for_good(refusal)
+        pending::fail_for_good(refusal)
     })
 }
 

@@ -1,9 +1,9 @@
 //! A library's file as it was when another process loaded it, for the next one to load.
 
-use super::stamp::{Change, Stamp};
+use super::fingerprint::{Change, Fingerprint};
 use crate::locks::LoaderLock;
-use crate::os::{Snapshot, Source, UNFINISHED};
-use opdock_core::{Result, ensure};
+use crate::os::{Snapshot, Source, unfinished};
+use opdock_core::Result;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub struct KeptFile {
     path: PathBuf,
     sha256: String,
-    stamp: Stamp,
+    fingerprint: Fingerprint,
     copy: Source,
 }
 
@@ -21,10 +21,12 @@ impl KeptFile {
     pub fn new(path: &Path, sha256: &str) -> Result<Self> {
         let _in_turn = LoaderLock::acquire();
         let source = Source::open(path)?;
-        let stamp = Stamp::of(&source)?;
+        let fingerprint = Fingerprint::of(&source)?;
         let copy = Snapshot::of(&source, path.file_name().unwrap_or_default())?.source;
-        ensure!(copy.sha256()? == sha256, OSError, "it changed while it was loading; {UNFINISHED}");
-        Ok(Self { path: path.to_owned(), sha256: sha256.to_owned(), stamp, copy })
+        if copy.sha256()? != sha256 {
+            return Err(unfinished("it changed while it was loading"));
+        }
+        Ok(Self { path: path.to_owned(), sha256: sha256.to_owned(), fingerprint, copy })
     }
 
     /// The path that the file was read from.
@@ -39,7 +41,7 @@ impl KeptFile {
 
     /// Whether the file at its path is still the one that was copied, unmodified.
     pub fn is_unchanged(&self) -> bool {
-        let change = Source::open(&self.path).and_then(|now| self.stamp.compare(&now));
+        let change = Source::open(&self.path).and_then(|now| self.fingerprint.compare(&now));
         change.is_ok_and(|change| change == Change::None)
     }
 

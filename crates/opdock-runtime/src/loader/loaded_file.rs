@@ -1,6 +1,6 @@
 //! A library's file as it was when it was loaded, whatever has become of it since.
 
-use super::stamp::{Change, Stamp};
+use super::fingerprint::{Change, Fingerprint};
 use crate::locks::{LoaderLock, lock};
 use crate::os::{Mapping, Snapshot, Source};
 use memmap2::{Mmap, MmapOptions};
@@ -20,7 +20,7 @@ const ON_A_COPY: u8 = 2;
 /// The file of a library that has been loaded.
 pub struct LoadedFile {
     path: PathBuf,
-    stamp: Stamp,
+    fingerprint: Fingerprint,
     sha256: OnceLock<String>,
     /// `stored` (the copy's path in the cache) and `anchor` are used under the loader's lock.
     stored: Mutex<Option<PathBuf>>,
@@ -35,7 +35,7 @@ impl LoadedFile {
     pub(super) fn new(source: &Source, path: PathBuf) -> Result<Self> {
         Ok(Self {
             path,
-            stamp: Stamp::of(source)?,
+            fingerprint: Fingerprint::of(source)?,
             sha256: OnceLock::new(),
             stored: Mutex::default(),
             anchor: Mutex::default(),
@@ -51,11 +51,11 @@ impl LoadedFile {
 
     /// How many bytes it had.
     pub fn size(&self) -> u64 {
-        self.stamp.size
+        self.fingerprint.stamp.size
     }
 
     pub(super) fn identity(&self) -> (u64, u64) {
-        self.stamp.identity
+        self.fingerprint.identity
     }
 
     pub(super) fn known_sha256(&self) -> Option<&str> {
@@ -68,7 +68,7 @@ impl LoadedFile {
 
     /// Whether `source`, which has just been opened, has what was loaded.
     pub(super) fn is_in(&self, source: &Source) -> Result<bool> {
-        Ok(match self.stamp.compare(source)? {
+        Ok(match self.fingerprint.compare(source)? {
             Change::None => true,
             _ if source.metadata.len() != self.size() => false,
             Change::Touched if self.sha256.get().is_none() => true,
@@ -83,7 +83,7 @@ impl LoadedFile {
         let source = Source::open(&self.path).map_err(|_| gone("deleted"))?;
         let is_same = match self.sha256.get() {
             Some(_) => self.is_in(&source)?,
-            None => self.stamp.compare(&source)? != Change::Written,
+            None => self.fingerprint.compare(&source)? != Change::Written,
         };
         is_same.then_some(source).ok_or_else(|| gone("replaced"))
     }

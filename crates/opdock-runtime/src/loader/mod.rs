@@ -2,6 +2,7 @@
 
 mod demangle;
 mod dependencies;
+mod fingerprint;
 mod kept_file;
 mod known;
 mod library;
@@ -10,7 +11,6 @@ mod neighbours;
 mod options;
 mod plan;
 mod requirements;
-mod stamp;
 mod support;
 #[cfg_attr(not(all(feature = "torch", target_os = "linux")), path = "torch/absent.rs")]
 mod torch;
@@ -27,7 +27,7 @@ pub use torch::{is_standing_in, set_python};
 
 use crate::locks::LoaderLock;
 use crate::os::{self, Binding, Dependency, LibraryFile, Mapped, Opening, Source};
-use crate::registry::{Owner, transaction, transactions};
+use crate::registry::{Owner, pending, transaction};
 use neighbours::Neighbours;
 use opdock_core::internal::listing;
 use opdock_core::{Context, Error, Module, Result, ensure};
@@ -98,13 +98,12 @@ impl LoadOptions {
             return library.module();
         }
         log!(INFO, "registering {} again", library.owner());
-        let registered = transaction(library.owner(), || {
+        transaction(library.owner(), || {
             library.supports().iter().try_for_each(Support::register_again)?;
-            transactions::replay()?;
-            transactions::check()?;
+            pending::replay()?;
+            crate::registry::check()?;
             library.module()
-        });
-        registered.map_err(|error| advise(error, library.owner()))
+        })
     }
 
     fn check_pin(&self, file: &LoadedFile) -> Result<()> {
@@ -189,7 +188,7 @@ impl LoadOptions {
         let (neighbours, mut opened) = (Neighbours::of(&file), None);
         let outcome = transaction(&owner, || {
             supports.iter().try_for_each(|(_, support)| support.register_again())?;
-            let mut apart = Some(transactions::Independent::begin(&owner_of_dependencies)?);
+            let mut apart = Some(crate::registry::Independent::begin(&owner_of_dependencies)?);
             let between = &mut || apart.take().map_or((), |it| it.end());
             // SAFETY: the caller trusts these libraries' initialisers, and holds the loader's lock.
             let (outcome, extension) = hosting.record(|| unsafe { opening.open(between) });
@@ -212,11 +211,11 @@ impl LoadOptions {
             if is_copy && !self.private_copy && !torch::is_extension(&file) {
                 library.answer_to(file.path())?;
             }
-            transactions::check()?;
+            crate::registry::check()?;
             Ok((library.clone(), library.module()?))
         });
-        let outcome = outcome.inspect_err(|_| opened.iter().for_each(|it| it.file().release()));
-        let (library, module) = outcome.map_err(|error| advise(error, &owner))?;
+        let (library, module) =
+            outcome.inspect_err(|_| opened.iter().for_each(|it| it.file().release()))?;
         log!(INFO, "loaded {owner}{}", if is_copy { " from a private copy" } else { "" });
         log!(DEBUG, "{owner} registered {:?}", owner.registrations());
         Ok((library, module))
@@ -264,11 +263,4 @@ fn lend_copies(dependencies: &[Dependency]) -> Result<bool> {
         }
     }
     Ok(has_lent)
-}
-
-fn advise(error: Error, owner: &Owner) -> Error {
-    match error.message().contains(&format!("by {owner}, so {owner} ")) {
-        true => error.with_note("if an earlier load of this file has the name, install the library as a reloadable plugin, and reload that"),
-        false => error,
-    }
 }

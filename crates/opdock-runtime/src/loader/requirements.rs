@@ -190,7 +190,10 @@ impl Requirements {
             lines.push("install NVIDIA's package `nvidia-cuda-runtime` beside the extension's; it needs no GPU".to_owned());
         } else if !libraries.is_empty() {
             lines.push(os::SEARCH_ADVICE.to_owned());
-        } else if symbols.iter().any(|name| name.contains("tvm::ffi::")) {
+        } else if symbols
+            .iter()
+            .any(|name| name.contains("tvm::ffi::") || name.contains("3tvm3ffi"))
+        {
             lines.push(match cfg!(feature = "cxx") {
                 true => "of the reference's C++ symbols, opdock has only those for modules and JSON",
                 false => "it needs C++ symbols of the reference's library: turn on opdock's `cxx` feature",

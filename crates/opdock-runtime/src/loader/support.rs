@@ -6,7 +6,7 @@
 use super::loaded_file::LoadedFile;
 use crate::locks::{LoaderLock, lock};
 use crate::os::{self, Dependency, LibraryFile, Mapped, Place, Source};
-use crate::registry::{Owner, transactions};
+use crate::registry::{Owner, pending};
 use opdock_core::{Result, ensure, fail};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -182,10 +182,10 @@ impl Support {
             RuntimeError,
             "{owner} failed to register: restart the process"
         );
-        let apart = transactions::Independent::begin(owner)?;
-        transactions::replay()?;
+        let apart = crate::registry::Independent::begin(owner)?;
+        pending::replay()?;
         apart.end();
-        transactions::check()
+        crate::registry::check()
     }
 }
 

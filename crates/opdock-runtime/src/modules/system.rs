@@ -2,7 +2,7 @@
 
 use super::symbols::{self, Symbols, is_function_name};
 use crate::locks::{LoaderLock, lock};
-use crate::registry::{self, Entry, IfTaken, Space, transactions};
+use crate::registry::{self, IfTaken, Registered, Space, pending};
 use opdock_abi::*;
 use opdock_core::internal::{did_you_mean, listing};
 use opdock_core::{Context, Module, Result, fail};
@@ -15,11 +15,11 @@ const LINKER_ADVICE: &str = "a linker drops code that nothing refers to: link th
 /// # Safety
 /// `address` is what the ABI says of the symbol `name`, for the life of the process.
 pub(crate) unsafe fn register(name: &[u8], address: *mut c_void) -> Result<()> {
-    if transactions::owner().is_some() {
+    if pending::owner().is_some() {
         return registry::set(
             Space::SystemSymbol,
             name,
-            Entry::new(address.into(), None),
+            Registered::new(address.into(), None),
             IfTaken::Agree,
         );
     }
@@ -31,7 +31,12 @@ pub(crate) unsafe fn register(name: &[u8], address: *mut c_void) -> Result<()> {
             "the system lib's symbol `{name}` is already registered, and is registered again at another address"
         );
     }
-    registry::set(Space::SystemSymbol, name, Entry::new(address.into(), None), IfTaken::Replace)
+    registry::set(
+        Space::SystemSymbol,
+        name,
+        Registered::new(address.into(), None),
+        IfTaken::Replace,
+    )
 }
 
 fn find(name: &[u8]) -> Option<*mut c_void> {

@@ -20,7 +20,7 @@ mod system;
 compile_error!("opdock's loader supports Linux, macOS and Windows");
 
 pub use file::LibraryFile;
-pub(crate) use file::{Source, Symbol, UNFINISHED};
+pub(crate) use file::{Source, Symbol, unfinished};
 pub(crate) use snapshot::Snapshot;
 pub use substitutes::substitute;
 pub(crate) use substitutes::{is_substituted, open_file};

@@ -5,7 +5,7 @@
 
 use super::Source;
 use memmap2::{Mmap, MmapOptions};
-use opdock_core::{Context, Result, ensure};
+use opdock_core::{Context, Result};
 use sha2::{Digest, Sha256};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -107,8 +107,9 @@ impl Snapshot {
             Source::new(file).map(|source| Self { source, stored: None })
         })?;
         let is_whole = snapshot.source.sha256()? == sha256;
-        ensure!(is_whole, OSError, "it changed while it was being read; {}", super::UNFINISHED);
-        Ok(snapshot)
+        is_whole
+            .then_some(snapshot)
+            .ok_or_else(|| super::unfinished("it changed while it was being read"))
     }
 
     fn in_cache(contents: &Contents<'_>, sha256: &str, name: &str) -> Result<Self> {

@@ -3,7 +3,7 @@
 use super::owner::Owner;
 use super::table::{Key, Space};
 use opdock_core::registry::FALLBACK;
-use opdock_core::{Error, Result, Value, error};
+use opdock_core::{Error, Result, Value};
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -13,17 +13,17 @@ pub(crate) struct Details {
 }
 
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(crate) struct Registered {
     pub(crate) value: Value,
     pub(crate) details: Option<Arc<Details>>,
     pub(crate) owner: Owner,
     /// Whether any other registration overrides it without a clash, as for all that is built in.
     pub(crate) is_fallback: bool,
     /// The entry that this one overrode, which comes back when this one's owner is retired.
-    beneath: Option<Arc<Entry>>,
+    beneath: Option<Arc<Registered>>,
 }
 
-impl Entry {
+impl Registered {
     pub(crate) fn new(value: Value, details: Option<Details>) -> Self {
         let is_fallback = crate::host::is_starting()
             || details.as_ref().is_some_and(|details| details.metadata == FALLBACK);
@@ -35,7 +35,7 @@ impl Entry {
         Self { owner, ..self }
     }
 
-    fn layers(&self) -> impl Iterator<Item = &Entry> {
+    fn layers(&self) -> impl Iterator<Item = &Registered> {
         std::iter::successors(Some(self), |entry| entry.beneath.as_deref())
     }
 
@@ -45,10 +45,10 @@ impl Entry {
 }
 
 /// Stacks entries, the first on top.
-fn stack<'a>(layers: impl Iterator<Item = &'a Entry>) -> Option<Entry> {
-    let layers: Vec<&Entry> = layers.collect();
+fn stack<'a>(layers: impl Iterator<Item = &'a Registered>) -> Option<Registered> {
+    let layers: Vec<&Registered> = layers.collect();
     layers.into_iter().rev().fold(None, |beneath, layer| {
-        Some(Entry { beneath: beneath.map(Arc::new), ..layer.clone() })
+        Some(Registered { beneath: beneath.map(Arc::new), ..layer.clone() })
     })
 }
 
@@ -65,14 +65,18 @@ pub(crate) enum IfTaken {
 
 #[derive(Clone)]
 pub(super) enum Edit {
-    Set(Entry, IfTaken),
+    Set(Registered, IfTaken),
     Remove,
     Withdraw(Owner),
 }
 
 impl Edit {
     /// What the name holds after this edit.
-    pub(super) fn apply(&self, key: &Key, current: Option<&Entry>) -> Result<Option<Entry>> {
+    pub(super) fn apply(
+        &self,
+        key: &Key,
+        current: Option<&Registered>,
+    ) -> Result<Option<Registered>> {
         let (new, if_taken, current) = match (self, current) {
             (Self::Set(new, if_taken), Some(current)) => (new, *if_taken, current),
             (Self::Set(new, _), None) => return Ok(Some(new.clone())),
@@ -115,8 +119,5 @@ pub(crate) fn clash(key: &Key, holder: &Owner, rival: &Owner) -> Error {
         Space::SystemSymbol => "system lib's symbol",
         _ => "global function",
     };
-    error!(
-        RuntimeError,
-        "the {what} `{name}` is already registered by {holder}, so {rival} cannot register it"
-    )
+    holder.clash(format!("the {what} `{name}` is already registered"), rival)
 }

@@ -2,17 +2,19 @@
 
 mod edit;
 mod owner;
+pub(crate) mod pending;
 mod readers;
 mod sync;
 mod table;
 #[cfg(test)]
 mod table_tests;
-pub(crate) mod transactions;
+mod transaction;
 
-pub(crate) use edit::{Details, Entry, IfTaken, clash};
+pub(crate) use edit::{Details, IfTaken, Registered, clash};
 pub use owner::{Owner, Registrations};
 pub(crate) use table::{Key, Space};
-pub use transactions::transaction;
+pub use transaction::transaction;
+pub(crate) use transaction::{AFTERWARDS, Independent, check};
 
 use edit::Edit;
 use opdock_core::{Function, Result, Value};
@@ -20,21 +22,21 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use table::Table;
 
-static TABLE: LazyLock<Table<Entry>> = LazyLock::new(Table::new);
+static TABLE: LazyLock<Table<Registered>> = LazyLock::new(Table::new);
 
 /// A number that grows whenever any name changes. It is `None` inside a transaction, whose changes
 /// other threads may never see.
 #[inline]
 pub fn generation() -> Option<u64> {
-    (!transactions::is_open()).then(|| TABLE.generation())
+    (!pending::is_open()).then(|| TABLE.generation())
 }
 
 /// Reads what a name holds, as this thread's transaction would leave it. `read` must be quick.
 #[inline]
-pub(crate) fn get<R>(space: Space, name: &[u8], read: impl FnOnce(&Entry) -> R) -> Option<R> {
+pub(crate) fn get<R>(space: Space, name: &[u8], read: impl FnOnce(&Registered) -> R) -> Option<R> {
     crate::host::start();
-    if transactions::any_open()
-        && let Some(staged) = transactions::staged(space, name)
+    if pending::any_open()
+        && let Some(staged) = pending::staged(space, name)
     {
         return staged.as_ref().map(read);
     }
@@ -54,7 +56,7 @@ pub(crate) fn owner_of(name: &[u8]) -> Option<Owner> {
 
 /// In a transaction, a clash is reported when that ends: an error here would become a C++
 /// exception inside the system's loader, and abort the process.
-pub(crate) fn set(space: Space, name: &[u8], entry: Entry, if_taken: IfTaken) -> Result<()> {
+pub(crate) fn set(space: Space, name: &[u8], entry: Registered, if_taken: IfTaken) -> Result<()> {
     log!(TRACE, "registering {space:?} `{}`", name.escape_ascii());
     change(Key::new(space, name), Edit::Set(entry, if_taken)).map(drop)
 }
@@ -65,7 +67,7 @@ pub(crate) fn set_for_good(space: Space, name: &[u8], value: Value) -> Value {
     if let Some(entry) = writer.get(&key) {
         return entry.value.clone();
     }
-    writer.commit([(key, Some(Entry::new(value.clone(), None)))].into_iter());
+    writer.commit([(key, Some(Registered::new(value.clone(), None)))].into_iter());
     value
 }
 
@@ -75,16 +77,16 @@ pub(crate) fn remove(space: Space, name: &[u8]) -> Result<bool> {
 }
 
 /// Sets or removes a name in this thread's transaction, and leaves the journal to the caller.
-pub(crate) fn stage(key: Key, new: Option<(Entry, IfTaken)>) {
-    transactions::stage(key, new.map_or(Edit::Remove, |(entry, rule)| Edit::Set(entry, rule)));
+pub(crate) fn stage(key: Key, new: Option<(Registered, IfTaken)>) {
+    pending::stage(key, new.map_or(Edit::Remove, |(entry, rule)| Edit::Set(entry, rule)));
 }
 
 fn change(key: Key, edit: Edit) -> Result<bool> {
     crate::host::start();
-    if transactions::is_open() {
-        let stage = move || transactions::stage(key.clone(), edit.clone());
+    if pending::is_open() {
+        let stage = move || pending::stage(key.clone(), edit.clone());
         let was_there = stage();
-        transactions::record(move || Ok(_ = stage()));
+        pending::record(move || Ok(_ = stage()));
         return Ok(was_there);
     }
     let mut writer = TABLE.write();
@@ -105,7 +107,7 @@ pub(crate) fn entries(space: Space, prefix: &[u8]) -> BTreeMap<Vec<u8>, Value> {
         .filter(|(key, _)| is_wanted(key))
         .map(|(key, entry)| (key.name.to_vec(), Some(entry.value.clone())))
         .collect();
-    let staged = transactions::all_staged(is_wanted).into_iter();
+    let staged = pending::all_staged(is_wanted).into_iter();
     found.extend(staged.map(|(key, entry)| (key.name.to_vec(), entry.map(|entry| entry.value))));
     found.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }

@@ -3,6 +3,7 @@
 use super::table::{Key, Space};
 use crate::locks::{LoaderLock, lock};
 use opdock_core::Result;
+use opdock_core::{Error, error};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -79,6 +80,15 @@ impl Owner {
 
     pub(super) fn set_served(&self) {
         self.0.iter().for_each(|record| record.has_served.store(true, Ordering::Relaxed));
+    }
+
+    /// The error for `rival`, which wants a name that this owner has. `taken` starts the message.
+    pub(crate) fn clash(&self, taken: String, rival: &Owner) -> Error {
+        let error = error!(RuntimeError, "{taken} by {self}, so {rival} cannot register it");
+        match self != rival && self.to_string() == rival.to_string() {
+            true => error.with_note("an earlier load of this file has the name: install the library as a reloadable plugin, and reload that"),
+            false => error,
+        }
     }
 
     pub(crate) fn is_host(&self) -> bool {

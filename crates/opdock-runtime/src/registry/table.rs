@@ -5,7 +5,6 @@
 
 use super::readers::Readers;
 use super::sync::{AtomicPtr, AtomicU64, Mutex, MutexGuard};
-use opdock_core::internal::{ends, same_bytes};
 use smallvec::SmallVec;
 use std::hash::{BuildHasher, Hasher};
 use std::ptr::null_mut;
@@ -46,11 +45,7 @@ impl Key {
 fn hash_of(space: Space, name: &[u8]) -> u64 {
     let seed = (name.len() as u64) << 8 | space as u64;
     let mut hasher = foldhash::fast::FixedState::with_seed(seed).build_hasher();
-    match ends(name) {
-        // Most names have such a length, which `write` treats as rare.
-        Some(ends) => ends.into_iter().for_each(|end| hasher.write_u128(u128::from_ne_bytes(end))),
-        None => hasher.write(name),
-    }
+    hasher.write(name);
     hasher.finish() | 1 << 63
 }
 
@@ -102,7 +97,7 @@ impl<V> Slots<V> {
             if let Some(node) = unsafe { slot.node.load(SeqCst).as_ref() }
                 && (node.born..node.died.load(Relaxed)).contains(&generation)
                 && node.key.space == space
-                && same_bytes(&node.key.name, name)
+                && *node.key.name == *name
             {
                 return Some((slot, node));
             }

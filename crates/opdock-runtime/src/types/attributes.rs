@@ -3,9 +3,9 @@
 use super::kept::{Kept, Published};
 use super::{Staged, Store, store};
 use crate::host::is_starting;
-use crate::registry::{Owner, transactions};
+use crate::registry::{Owner, pending};
 use opdock_abi::*;
-use opdock_core::{Result, Value, ensure, fail};
+use opdock_core::{Result, Value, ensure};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -100,14 +100,14 @@ impl Store {
     ) -> Result<bool> {
         let key = self.record(index)?.key.clone();
         let column = &self.columns[name];
-        let staged = transactions::find_type_edit(|edit| edit.attribute_owner(name, index));
+        let staged = pending::find_type_edit(|edit| edit.attribute_owner(name, index));
         let Some(holder) = staged.as_ref().or(column.owners.get(&index)) else { return Ok(true) };
         let shown = name.escape_ascii();
         if !holder.is_retired() {
-            fail!(
-                RuntimeError,
-                "TypeAttr `{shown}` is already registered for type index {index} (`{key}`) by {holder}, so {owner} cannot register it"
+            let taken = format!(
+                "TypeAttr `{shown}` is already registered for type index {index} (`{key}`)"
             );
+            return Err(holder.clash(taken, owner));
         }
         if let Some(old) = column.get(index).filter(|_| name == LAYOUT) {
             ensure!(
@@ -129,7 +129,7 @@ pub(crate) fn column(name: &[u8]) -> *const TVMFFITypeAttrColumn {
 pub(crate) fn set_attribute(index: i32, name: &[u8], value: &Value) -> Result<()> {
     let (name, value) = (name.to_vec(), value.clone());
     set(index, &name, &value)?;
-    transactions::record(move || match is_left_over(index, &name) {
+    pending::record(move || match is_left_over(index, &name) {
         true => Ok(()),
         false => set(index, &name, &value),
     });
@@ -139,8 +139,8 @@ pub(crate) fn set_attribute(index: i32, name: &[u8], value: &Value) -> Result<()
 /// Whether a cell still has the value that this owner gave it in an earlier transaction.
 fn is_left_over(index: i32, name: &[u8]) -> bool {
     let holder = store().columns.get(name).and_then(|column| column.owners.get(&index).cloned());
-    holder == transactions::owner()
-        && transactions::find_type_edit(|edit| edit.attribute_owner(name, index)).is_none()
+    holder == pending::owner()
+        && pending::find_type_edit(|edit| edit.attribute_owner(name, index)).is_none()
 }
 
 fn set(index: i32, name: &[u8], value: &Value) -> Result<()> {
@@ -151,11 +151,11 @@ fn set(index: i32, name: &[u8], value: &Value) -> Result<()> {
     if index == kTVMFFINone {
         return Ok(());
     }
-    let in_transaction = transactions::owner();
+    let in_transaction = pending::owner();
     let owner = in_transaction.clone().unwrap_or(Owner::HOST);
     let is_empty = match store.check_attribute(name, index, value, &owner) {
         Ok(is_empty) => is_empty,
-        Err(clash) => return transactions::fail_this_time(clash),
+        Err(clash) => return pending::fail_this_time(clash),
     };
     // A library may read back the attributes of a type that it has just described, and which
     // nobody else can see yet. Those of other types wait.
@@ -165,7 +165,7 @@ fn set(index: i32, name: &[u8], value: &Value) -> Result<()> {
         store.write_attribute(name, index, value, &owner);
     }
     let (name, value) = (name.to_vec(), value.clone());
-    transactions::with_type_edits(|edits| {
+    pending::with_type_edits(|edits| {
         edits.push(Staged::Attribute { name, index, value, owner, written })
     });
     Ok(())

@@ -6,14 +6,17 @@
 mod attributes;
 mod description;
 mod kept;
+mod members;
+mod staged;
 mod staging;
 
 pub(crate) use attributes::{column, set_attribute};
-pub(crate) use description::{add_field, add_method, set_metadata};
-pub(crate) use staging::{Staged, clashes};
+pub(crate) use members::{add_field, add_method, set_metadata};
+pub(crate) use staged::Staged;
+pub(crate) use staging::clashes;
 
 use crate::locks::lock;
-use crate::registry::{self, Entry, IfTaken, Owner, Space, transactions};
+use crate::registry::{self, IfTaken, Owner, Registered, Space, pending};
 use attributes::Column;
 use description::Description;
 use kept::Kept;
@@ -78,7 +81,7 @@ fn store() -> MutexGuard<'static, Store> {
 #[inline]
 pub(crate) fn info(index: i32) -> *const TVMFFITypeInfo {
     crate::host::start();
-    if transactions::any_open()
+    if pending::any_open()
         && let Some(draft) = staging::draft_info(index)
     {
         return draft;
@@ -93,7 +96,7 @@ pub(crate) fn index_of(key: &[u8]) -> Option<i32> {
 
 /// What a caller says of a type when it asks for an index.
 #[derive(Clone, Copy)]
-pub(crate) struct Declaration<'a> {
+pub(crate) struct TypeRequest<'a> {
     pub(crate) key: &'a [u8],
     /// Negative for a type whose index the ABI does not fix.
     pub(crate) fixed_index: i32,
@@ -103,7 +106,7 @@ pub(crate) struct Declaration<'a> {
 }
 
 /// The index of a type, which is allocated the first time.
-pub(crate) fn declare(declaration: Declaration<'_>) -> Result<i32> {
+pub(crate) fn declare(declaration: TypeRequest<'_>) -> Result<i32> {
     let (index, parent) = {
         let mut store = store();
         let known = store.indices.get(declaration.key).copied();
@@ -115,15 +118,15 @@ pub(crate) fn declare(declaration: Declaration<'_>) -> Result<i32> {
         let key = declaration.key.escape_ascii();
         let clash =
             error!(RuntimeError, "the type `{key}` is already registered with another base type");
-        if let Err(clash) = transactions::fail_for_good(clash) {
+        if let Err(clash) = pending::fail_for_good(clash) {
             log!(WARN, "{clash}");
         }
     }
-    if index_of(declaration.key).is_none() || transactions::owner().is_some() {
+    if index_of(declaration.key).is_none() || pending::owner().is_some() {
         registry::set(
             Space::Type,
             declaration.key,
-            Entry::new(index.into(), None),
+            Registered::new(index.into(), None),
             IfTaken::Share,
         )?;
     }
@@ -139,7 +142,7 @@ impl Store {
 
     fn choose_index(
         &mut self,
-        Declaration { fixed_index, parent, .. }: Declaration<'_>,
+        TypeRequest { fixed_index, parent, .. }: TypeRequest<'_>,
         count: i32,
     ) -> Result<i32> {
         if fixed_index >= 0 {
@@ -162,8 +165,8 @@ impl Store {
         Ok(*next - count)
     }
 
-    fn allocate(&mut self, declaration: Declaration<'_>) -> Result<i32> {
-        let Declaration { key, parent, fixed_index, .. } = declaration;
+    fn allocate(&mut self, declaration: TypeRequest<'_>) -> Result<i32> {
+        let TypeRequest { key, parent, fixed_index, .. } = declaration;
         let mut ancestors = Vec::new();
         let mut ancestor = parent;
         while ancestor >= 0 {
@@ -202,7 +205,7 @@ pub(crate) fn register_static_types() {
     for &(fixed_index, key) in STATIC_TYPE_KEYS {
         let parent = if fixed_index > kTVMFFIObject { kTVMFFIObject } else { -1 };
         if let Err(error) =
-            declare(Declaration { key: key.as_bytes(), fixed_index, parent, spare_indices: 0 })
+            declare(TypeRequest { key: key.as_bytes(), fixed_index, parent, spare_indices: 0 })
         {
             log!(ERROR, "cannot register the type `{key}`: {error}");
         }

@@ -3,35 +3,16 @@
 //! The first description of a type is written at once, since its key cannot be looked up yet.
 //! A second one, as from a reload, is a draft that only its own thread sees until the commit.
 
-use super::description::{Description, Part};
-use super::{Store, freeze, store};
+use super::description::Part;
+use super::{Staged, Store, freeze, store};
 use crate::host::is_starting;
-use crate::registry::{Owner, transactions};
+use crate::registry::{Owner, pending};
 use opdock_abi::TVMFFITypeInfo;
-use opdock_core::{Error, Result, Value, error};
-
-pub(crate) enum Staged {
-    FirstDescription { index: i32 },
-    Draft { index: i32, owner: Owner, description: Description },
-    Attribute { name: Vec<u8>, index: i32, value: Value, owner: Owner, written: bool },
-}
-
-impl Staged {
-    pub(super) fn attribute_owner(&self, wanted_name: &[u8], wanted_index: i32) -> Option<Owner> {
-        match self {
-            Self::Attribute { name, index, owner, .. }
-                if *index == wanted_index && name == wanted_name =>
-            {
-                Some(owner.clone())
-            }
-            _ => None,
-        }
-    }
-}
+use opdock_core::{Error, Result, error};
 
 #[cold]
 pub(super) fn draft_info(wanted: i32) -> Option<*const TVMFFITypeInfo> {
-    transactions::find_type_edit(|edit| match edit {
+    pending::find_type_edit(|edit| match edit {
         Staged::Draft { index, description, .. } if *index == wanted => Some(description.info()),
         _ => None,
     })
@@ -39,7 +20,7 @@ pub(super) fn draft_info(wanted: i32) -> Option<*const TVMFFITypeInfo> {
 
 /// Adds to the description that this thread should be writing.
 pub(super) fn describe(index: i32, part: Part) -> Result<()> {
-    transactions::record(move || if is_left_over(index) { Ok(()) } else { add(index, part) });
+    pending::record(move || if is_left_over(index) { Ok(()) } else { add(index, part) });
     add(index, part)
 }
 
@@ -48,21 +29,21 @@ fn is_left_over(wanted: i32) -> bool {
     let is_begun = |edit: &Staged| {
         matches!(edit, Staged::FirstDescription { index } if *index == wanted).then_some(())
     };
-    transactions::find_type_edit(is_begun).is_none()
-        && store().records.get(&wanted).is_some_and(|it| it.described_by == transactions::owner())
+    pending::find_type_edit(is_begun).is_none()
+        && store().records.get(&wanted).is_some_and(|it| it.described_by == pending::owner())
 }
 
 fn add(index: i32, part: Part) -> Result<()> {
     let store = &mut *store();
-    let owner = transactions::owner().unwrap_or(Owner::HOST);
+    let owner = pending::owner().unwrap_or(Owner::HOST);
     let (records, kept) = (&mut store.records, &mut store.kept);
     let Some(record) = records.get_mut(&index) else {
         let unknown = error!(ValueError, "there is no type with index {index}");
-        return transactions::fail_this_time(unknown);
+        return pending::fail_this_time(unknown);
     };
     if record.described_by.is_none() {
         (record.described_by, record.is_built_in) = (Some(owner.clone()), is_starting());
-        transactions::with_type_edits(|edits| edits.push(Staged::FirstDescription { index }));
+        pending::with_type_edits(|edits| edits.push(Staged::FirstDescription { index }));
     }
     // Outside a transaction, only the size is checked before a built-in description is replaced.
     if let Part::Metadata(metadata) = part
@@ -76,9 +57,9 @@ fn add(index: i32, part: Part) -> Result<()> {
     }
     if owner.is_host() || record.described_by.as_ref() == Some(&owner) {
         let added = record.description.add(part, &record.key, kept);
-        return added.or_else(transactions::fail_this_time);
+        return added.or_else(pending::fail_this_time);
     }
-    let outcome = transactions::with_type_edits(|edits| {
+    let outcome = pending::with_type_edits(|edits| {
         let is_ours = |edit: &Staged| matches!(edit, Staged::Draft { index: at, owner: by, .. } if *at == index && *by == owner);
         let at = edits.iter().rposition(is_ours).unwrap_or(edits.len());
         if at == edits.len() {
@@ -89,7 +70,7 @@ fn add(index: i32, part: Part) -> Result<()> {
             _ => Ok(()),
         }
     });
-    outcome.unwrap_or(Ok(())).or_else(transactions::fail_this_time)
+    outcome.unwrap_or(Ok(())).or_else(pending::fail_this_time)
 }
 
 pub(super) fn layout_changed(key: &str, previous: &Owner) -> String {
@@ -107,10 +88,7 @@ pub(crate) fn clashes(edits: &[Staged]) -> Vec<Error> {
         let record = store.records.get(index)?;
         let (key, previous) = (&record.key, record.described_by.as_ref()?);
         if !previous.is_retired() && !record.is_built_in {
-            return Some(error!(
-                RuntimeError,
-                "the type `{key}` is already registered by {previous}, so {owner} cannot register it"
-            ));
+            return Some(previous.clash(format!("the type `{key}` is already registered"), owner));
         }
         (!description.has_layout_of(&record.description))
             .then(|| layout_changed(key, previous).into())

@@ -11,13 +11,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 /// A function that a pool's workers can run, once it is among the [`SERVICES`].
-pub struct Service(pub fn(Call<'_>) -> Result<Value>);
+pub struct Service(pub(crate) fn(Call<'_>) -> Result<Value>);
 
 /// Every [`Service`] in the binary.
 #[linkme::distributed_slice]
 pub static SERVICES: [Service];
 
 impl Service {
+    /// A service that runs `body`. Only a worker can call it, as it may load code.
+    pub const fn new(body: fn(Call<'_>) -> Result<Value>) -> Self {
+        Self(body)
+    }
+
     pub(crate) fn position(&'static self) -> usize {
         let position = SERVICES.iter().position(|it| std::ptr::eq(it, self));
         position.expect("a service is declared among the SERVICES")

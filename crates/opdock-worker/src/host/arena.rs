@@ -41,7 +41,7 @@ impl Arena {
 
     /// Whether to reuse it for a call that needs `bytes`, instead of making a new arena.
     #[inline]
-    pub(super) fn suits(&mut self, bytes: usize) -> bool {
+    pub(super) fn can_hold(&mut self, bytes: usize) -> bool {
         let len = self.memory.len();
         self.small_calls = if len > LARGE && bytes < len / 8 { self.small_calls + 1 } else { 0 };
         bytes <= len && self.small_calls < SMALL_CALLS && !self.is_kept

@@ -161,7 +161,7 @@ impl Session<'_> {
             }
         }
         let bytes = request.arena_bytes;
-        if bytes > 0 && !worker.arena.as_mut().is_some_and(|arena| arena.suits(bytes)) {
+        if bytes > 0 && !worker.arena.as_mut().is_some_and(|arena| arena.can_hold(bytes)) {
             worker.arena = None;
             let (arena, file) = Arena::new(bytes)?;
             worker.tell(&Request::Map { id: None }, Some(file.as_fd()), patience)?;

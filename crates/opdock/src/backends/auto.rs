@@ -1,6 +1,6 @@
 //! `auto`: the best backend that works.
 
-use super::{Instance, Manager};
+use super::{Manager, OpenBackend};
 use crate::{Result, ensure};
 
 /// What `auto` chose, and why not the others.
@@ -8,7 +8,7 @@ use crate::{Result, ensure};
 #[non_exhaustive]
 pub struct Choice {
     /// The best backend that works.
-    pub backend: Instance,
+    pub backend: OpenBackend,
     /// The name of each other backend, with the reason.
     pub passed_over: Vec<(String, String)>,
 }

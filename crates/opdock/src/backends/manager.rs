@@ -1,21 +1,32 @@
 //! From a config string to a backend.
 
 use super::cpu::Cpu;
-use super::internal::{constructor, lock, serve_devices};
-use super::{Backend, Handle, Instance, search};
+use super::internal::{constructor, serve_devices};
+use super::{Backend, Handle, OpenBackend, search};
 use crate::internal::{did_you_mean, listing};
+use crate::registry::{self, Global};
+use crate::runtime::{Owner, transaction};
 use crate::{Context, Device, Error, Function, Module, Result, ensure, error};
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex};
 
-static REGISTERED: LazyLock<Mutex<BTreeMap<String, Function>>> =
-    LazyLock::new(|| Mutex::new([("cpu".to_owned(), constructor(Cpu::new))].into()));
+/// Each backend's constructor is a global function: under this and its name, if it is registered.
+const BY_NAME: &str = "opdock.backend.name.";
+/// Under this and its path, if it has been loaded.
+const BY_FILE: &str = "opdock.backend.file.";
 
-/// A file that has changed is not loaded again: a second copy would not share the first's devices.
-static LOADED: Mutex<BTreeMap<PathBuf, Function>> = Mutex::new(BTreeMap::new());
+fn constructor_as(name: &str, constructor: Function) -> Global<'_> {
+    // SAFETY: each caller passes the constructor of a `Backend`, or of a file that is trusted.
+    unsafe { Global::from_function(name, constructor).allow_reserved() }
+}
+
+fn registered(name: &str) -> Option<Function> {
+    match name {
+        "cpu" => Some(constructor(Cpu::new)),
+        _ => registry::find(&format!("{BY_NAME}{name}")),
+    }
+}
 
 fn checked_name(name: &str) -> Result<String> {
     let lower = name.trim().to_ascii_lowercase();
@@ -33,11 +44,10 @@ pub fn register<B: Backend>(
     create: impl Fn(&str) -> Result<B> + Send + Sync + 'static,
 ) -> Result<()> {
     let (name, constructor) = (checked_name(name)?, constructor(create));
-    match lock(&REGISTERED).entry(name.clone()) {
-        Entry::Vacant(entry) if name != "auto" => _ = entry.insert(constructor.clone()),
-        _ => return Err(error!(ValueError, "the backend name `{name}` is taken")),
-    }
-    // SAFETY: the contract of `Backend`.
+    let is_free = name != "auto" && registered(&name).is_none();
+    ensure!(is_free, ValueError, "the backend name `{name}` is taken");
+    constructor_as(&format!("{BY_NAME}{name}"), constructor.clone()).register()?;
+    // SAFETY: `B`'s `unsafe impl` guarantees that its methods keep the interface's rules.
     name.parse::<Device>().map_or(Ok(()), |kind| unsafe { serve_devices(kind, &constructor) })
 }
 
@@ -95,42 +105,43 @@ impl Manager {
 
     /// The backends that are registered or on disk, by name. None is loaded.
     pub fn list(&self) -> Vec<Listed> {
-        let mut all: BTreeMap<String, Origin> =
-            lock(&REGISTERED).keys().map(|name| (name.clone(), Origin::Registered)).collect();
+        let globals = registry::names().unwrap_or_default();
+        let names = globals.iter().filter_map(|it| it.strip_prefix(BY_NAME)).chain(["cpu"]);
+        let mut all: BTreeMap<_, _> = names.map(|it| (it.to_owned(), Origin::Registered)).collect();
         for (name, path) in self.folders().iter().flat_map(|folder| search::backends_in(folder)) {
             all.entry(name).or_insert(Origin::File(path));
         }
         all.into_iter().map(|(name, origin)| Listed { name, origin }).collect()
     }
 
-    /// Creates a backend from `name[:options]`, or the best that works from `auto`.
+    /// Creates a backend from `name[:options]`, or the best that works from `auto`. Fails if there
+    /// is no such backend, its file does not load, or it refuses the options or finds no device.
     ///
     /// # Safety
     /// This may load a backend's file from the folders searched, as [`Module::load`] does.
-    pub unsafe fn create(&self, config: &str) -> Result<Instance> {
-        // SAFETY: the caller's promise.
+    pub unsafe fn create(&self, config: &str) -> Result<OpenBackend> {
+        // SAFETY: the caller trusts the backends' files in the folders searched.
         unsafe { self.open(config) }.context(|| format!("cannot create the backend `{config}`"))
     }
 
     /// Like [`Manager::create`], but the error gives only the reason.
     ///
     /// # Safety
-    /// As for [`Manager::create`].
+    /// The backends' files in the folders searched are trusted.
     #[doc(hidden)]
-    pub unsafe fn open(&self, config: &str) -> Result<Instance> {
+    pub unsafe fn open(&self, config: &str) -> Result<OpenBackend> {
         let (name, options) = config.split_once(':').unwrap_or((config, ""));
         let name = checked_name(name)?;
         if name == "auto" {
             ensure!(options.is_empty(), ValueError, "`auto` takes no options");
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller trusts the backends' files in the folders searched.
             return unsafe { self.auto() }.map(|choice| choice.backend);
         }
-        let registered = lock(&REGISTERED).get(&name).cloned();
-        let (constructor, origin) = match registered {
+        let (constructor, origin) = match registered(&name) {
             Some(constructor) => (constructor, Origin::Registered),
             None => {
                 let path = self.find(&name)?;
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller trusts the backends' files in the folders searched.
                 let constructor = unsafe { load(&name, &path) };
                 (constructor.map_err(|error| self.explain(error))?, Origin::File(path))
             }
@@ -141,9 +152,9 @@ impl Manager {
             Origin::Registered => handle?,
             Origin::File(path) => handle.context(|| path.display())?,
         };
-        // SAFETY: as above.
+        // SAFETY: `constructor` has just made a backend, and is trusted for the same reason.
         unsafe { serve_devices(handle.device(), &constructor) }?;
-        Instance::new(Listed { name, origin }, handle)
+        OpenBackend::new(Listed { name, origin }, handle)
     }
 
     fn find(&self, name: &str) -> Result<PathBuf> {
@@ -164,14 +175,23 @@ impl Manager {
     }
 }
 
+/// A file that has changed is not loaded again: a second copy would not share the first's devices.
+///
 /// # Safety
-/// As for [`Module::load`].
+/// The file is trusted, as for [`Module::load`].
 unsafe fn load(name: &str, path: &Path) -> Result<Function> {
-    if let Some(constructor) = lock(&LOADED).get(path) {
-        return Ok(constructor.clone());
+    let global = format!("{BY_FILE}{}", path.as_os_str().as_encoded_bytes().escape_ascii());
+    if let Some(known) = registry::find(&global) {
+        return Ok(known);
     }
-    // No lock is held here. Threads that race get the same library from the loader.
-    // SAFETY: the caller's promise.
-    let constructor = unsafe { Module::load(path) }?.function(&format!("opdock_backend_{name}"))?;
-    Ok(lock(&LOADED).entry(path.to_owned()).or_insert(constructor).clone())
+    // With an owner of its own, it stays when a plugin that asked for it is uninstalled.
+    transaction(&Owner::new(format!("the backend `{name}`")), || {
+        // Another thread may have loaded it while this one waited for its turn.
+        if let Some(known) = registry::find(&global) {
+            return Ok(known);
+        }
+        // SAFETY: the caller trusts the file.
+        let found = unsafe { Module::load(path) }?.function(&format!("opdock_backend_{name}"))?;
+        constructor_as(&global, found.clone()).register().map(|()| found)
+    })
 }

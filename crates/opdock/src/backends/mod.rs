@@ -12,14 +12,14 @@
 
 mod auto;
 mod cpu;
-mod instance;
 mod manager;
+mod open;
 mod search;
 
 pub use auto::Choice;
-pub use instance::{Instance, OpStats};
 pub use manager::{Listed, Manager, Origin, register};
 pub use opdock_backend::*;
+pub use open::{OpStats, OpenBackend};
 
 use crate::Result;
 
@@ -28,7 +28,7 @@ use crate::Result;
 ///
 /// # Safety
 /// As for [`Manager::create`].
-pub unsafe fn create(config: &str) -> Result<Instance> {
+pub unsafe fn create(config: &str) -> Result<OpenBackend> {
     // SAFETY: the caller trusts the backend files in the usual folders.
     unsafe { Manager::new().create(config) }
 }

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-pub(super) struct Build {
+pub(super) struct LoadedBuild {
     pub(super) plugin: Plugin,
     /// The path and the options that it was installed with.
     pub(super) named: PathBuf,
@@ -43,7 +43,7 @@ impl Callable for HeldBuild {
 }
 
 /// Retires its workers, since its ops may be kept for long and are seldom called again.
-impl Drop for Build {
+impl Drop for LoadedBuild {
     fn drop(&mut self) {
         self.pool.iter().for_each(Pool::retire);
     }
@@ -61,7 +61,7 @@ fn check_free(name: &str) -> Result<()> {
     }
 }
 
-impl Build {
+impl LoadedBuild {
     /// Loads and registers a build in `owner`'s transaction. `plugin` is the one it upgrades.
     ///
     /// # Safety

@@ -4,7 +4,7 @@ use super::isolation::{IsolatedLibrary, Pool};
 use super::located::{Located, in_real_folder, name_of_file};
 use super::{BuildFiles, InstallOptions, source};
 use crate::ops::schema::KernelArg;
-use crate::ops::{Declaration, Manifest, Schema, Symbol};
+use crate::ops::{Declaration, FunctionName, Manifest, Schema};
 use crate::packs::Variant;
 use crate::{Context, Function, LoadOptions, Map, Module, Result, fail};
 use opdock_runtime::Library;
@@ -160,12 +160,13 @@ impl Libraries<'_> {
     /// As for `Module::load`.
     unsafe fn resolve(
         &mut self,
-        declaration: Declaration<Symbol>,
+        declaration: Declaration<FunctionName>,
     ) -> Result<Declaration<Function>> {
         let (label, mut is_from_tvm) = (format!("op `{}`", declaration.schema.name()), false);
         let (schema, args) = (declaration.schema.clone(), declaration.kernel_args()?);
-        let kernels: Vec<Symbol> = declaration.kernels.iter().map(|(_, it)| it.clone()).collect();
-        let find = |symbol: Symbol| {
+        let kernels: Vec<FunctionName> =
+            declaration.kernels.iter().map(|(_, it)| it.clone()).collect();
+        let find = |symbol: FunctionName| {
             let library = match &symbol.library {
                 // SAFETY: the caller trusts the code of each library that the manifest names.
                 Some(other) => unsafe { self.load(other, LoadOptions::new()) }?,

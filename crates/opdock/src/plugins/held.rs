@@ -1,6 +1,6 @@
 //! A build that a request keeps for all of its calls.
 
-use super::build::Build;
+use super::build::LoadedBuild;
 use crate::ops::Op;
 use crate::{Function, Result};
 use std::fmt;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 /// One build of a plugin, from [`Plugin::hold`](super::Plugin::hold). It stays as it is through
 /// upgrades and an uninstall, so a request that takes all its ops from here runs one build.
 #[derive(Clone)]
-pub struct HeldBuild(pub(super) Arc<Build>);
+pub struct HeldBuild(pub(super) Arc<LoadedBuild>);
 
 impl HeldBuild {
     /// The absolute path of the pack, library or manifest that it was installed from.
@@ -21,6 +21,11 @@ impl HeldBuild {
     /// The version in its manifest, if it has one.
     pub fn version(&self) -> Option<&str> {
         self.0.version.as_deref()
+    }
+
+    /// Whether its code runs in worker processes.
+    pub fn is_isolated(&self) -> bool {
+        self.0.pool.is_some()
     }
 
     /// The hash that pins it: that of its pack, or else of its main library.

@@ -44,7 +44,7 @@ pub use source::is_manifest;
 use crate::internal::listing;
 use crate::ops::Op;
 use crate::{Args, Function, Module, Registrations, Result, Value, ensure, error, registry};
-use build::Build;
+use build::LoadedBuild;
 use opdock_runtime::{Owner, log, transaction};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -78,7 +78,7 @@ impl Plugin {
     }
 
     #[inline]
-    fn with_build<R>(&self, read: impl FnOnce(&Arc<Build>) -> R) -> Result<R> {
+    fn with_build<R>(&self, read: impl FnOnce(&Arc<LoadedBuild>) -> R) -> Result<R> {
         let holder = registry::find(&self.0.global);
         let build = holder.as_ref().and_then(Function::callable::<HeldBuild>).map(|it| &it.0);
         build

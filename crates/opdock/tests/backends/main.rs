@@ -4,7 +4,7 @@ mod failures;
 mod manager;
 mod ops;
 
-use opdock::backends::{Instance, Manager};
+use opdock::backends::{Manager, OpenBackend};
 use opdock::{Module, Result};
 use opdock_testkit::{TempDir, native_plugin, scratch};
 
@@ -24,7 +24,7 @@ impl Toy {
         Manager::new().folder(self.0.path())
     }
 
-    fn create(&self, config: &str) -> Result<Instance> {
+    fn create(&self, config: &str) -> Result<OpenBackend> {
         // SAFETY: the backends are this project's.
         unsafe { self.manager().create(config) }
     }
@@ -41,7 +41,7 @@ impl Toy {
     }
 }
 
-fn create(config: &str) -> Result<Instance> {
+fn create(config: &str) -> Result<OpenBackend> {
     // SAFETY: the backends are this project's.
     unsafe { opdock::backends::create(config) }
 }

@@ -66,6 +66,23 @@ fn a_registered_constructor_gets_all_after_the_first_colon() {
 }
 
 #[test]
+fn a_backend_goes_with_the_load_that_registered_it() {
+    use opdock::runtime::{Owner, transaction};
+    let is_listed = || backends::list().iter().any(|listed| listed.name == "passing");
+    let register = || backends::register("passing", |_| Ok(Forgetful));
+    let failed = transaction(&Owner::new("one"), || register().and(Err::<(), _>("no".into())));
+    assert_fails(failed, &["no"]);
+    assert!(!is_listed());
+
+    let owner = Owner::new("another");
+    transaction(&owner, register).unwrap();
+    assert!(is_listed());
+    owner.retire().unwrap();
+    assert!(!is_listed());
+    assert_fails(opdock::registry::register("opdock.backend.name.forged", || ()), &["reserved"]);
+}
+
+#[test]
 fn listing_loads_nothing_and_racing_threads_load_once() {
     let toy = Toy::build(&[]);
     let file = Origin::File(toy.0.path().join(TOY_FILE));

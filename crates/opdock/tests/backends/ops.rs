@@ -1,5 +1,5 @@
 use crate::{TOY_FILE, Toy, create};
-use opdock::backends::Instance;
+use opdock::backends::OpenBackend;
 use opdock::ops::{Declaration, Isa, Op};
 use opdock::{Function, Result, Tensor, TensorView, TensorViewMut};
 use opdock_testkit::assert_fails;
@@ -19,7 +19,7 @@ fn adder(name: &str, kernels: &[(&str, f32)]) -> Op {
     Op::new("demo", "1.0.0", declared).unwrap()
 }
 
-fn run(op: &Op, backend: &Instance) -> Result<f32> {
+fn run(op: &Op, backend: &OpenBackend) -> Result<f32> {
     let x = backend.upload(&*Tensor::from_vec(vec![100.0_f32], &[1])?)?;
     let y: Tensor = op.invoke().on(backend).arg(&x).call()?.get()?;
     assert_eq!(y.device(), backend.device());
@@ -84,7 +84,7 @@ fn ranges_on_a_device_are_checked_when_the_host_asks() {
     .unwrap();
     let [zero, one] = [0, 1].map(|number| Tensor::from_vec(vec![number], &[1]).unwrap());
     let bad_ids = toy.upload(&one).unwrap();
-    let call = |toy: &Instance, lengths| op.invoke().on(toy).arg(&bad_ids).arg(lengths).call();
+    let call = |toy: &OpenBackend, lengths| op.invoke().on(toy).arg(&bad_ids).arg(lengths).call();
 
     let (y, n): (Tensor, Tensor) = call(&toy, &one).unwrap().get().unwrap();
     assert_eq!((y.device(), n.device().is_cpu()), (toy.device(), true));

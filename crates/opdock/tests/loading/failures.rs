@@ -24,11 +24,7 @@ fn every_missing_symbol_is_listed_and_lazy_binding_loads_anyway() {
     let symbols = if cfg!(feature = "cxx") {
         ["absent_helper", "maths::scale(float*, long)", "int maths::largest<int>(int const*)"]
     } else {
-        [
-            "absent_helper",
-            "_ZN5maths5scaleEPfl (maths::scale)",
-            "_ZN5maths7largestIiEET_PKS1_ (maths::largest)",
-        ]
+        ["absent_helper", "_ZN5maths5scaleEPfl", "_ZN5maths7largestIiEET_PKS1_"]
     };
     for symbol in symbols {
         assert_fails(load(&path), &[&format!("missing symbol: {symbol}"), "OPDOCK_LAZY=1"]);

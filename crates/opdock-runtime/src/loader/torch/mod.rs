@@ -10,7 +10,7 @@ pub use opdock_extensions::set_filler;
 pub(super) use recognition::{is_extension, needs, refusal};
 
 use crate::os::{self, Dependency, LibraryFile, Place, Symbol};
-use crate::registry::transactions;
+use crate::registry::pending;
 use opdock_core::{ModuleKind, Result};
 use opdock_extensions::{Provider, failing_function, intercepted};
 use std::collections::BTreeMap;
@@ -90,6 +90,6 @@ impl Hosting {
     pub(super) fn record<T>(&self, load: impl FnOnce() -> T) -> (T, Option<Extension>) {
         let Some(provider) = self.provider else { return (load(), None) };
         let (outcome, extension) = opdock_extensions::record(provider, load);
-        (outcome, extension.map(Extension).map_err(transactions::fail_for_good).ok())
+        (outcome, extension.map(Extension).map_err(pending::fail_for_good).ok())
     }
 }

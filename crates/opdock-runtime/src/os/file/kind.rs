@@ -1,9 +1,17 @@
 //! Says what a file is, when it is not a library that this machine can load.
 
-use opdock_core::{Error, Result, ensure, error, fail};
+use opdock_core::{Array, Error, Object, Result, error, fail};
+use std::fmt::Display;
+use std::sync::LazyLock;
 
-/// Ends each error about a file that may be whole a moment later.
-pub(crate) const UNFINISHED: &str = "it may still be being written or downloaded";
+/// The extra context of each error from [`unfinished`].
+pub(super) static UNFINISHED: LazyLock<Object> = LazyLock::new(|| Array::new(&[]).into());
+
+/// The error about a file that may be whole a moment later.
+pub(crate) fn unfinished(problem: impl Display) -> Error {
+    let message = format!("{problem}; it may still be being written or downloaded");
+    Error::from_parts(b"OSError", message.as_bytes(), b"", None, Some(UNFINISHED.clone()))
+}
 
 /// How a library starts, its system, and the name of its format.
 const LIBRARIES: [(&[u8], &str, &str); 5] = [
@@ -25,18 +33,20 @@ const OTHER_FILES: [(&[u8], &str); 6] = [
 
 /// Checks that a file starts as a library for `system` does, or as a part of one.
 pub(super) fn check_start(start: &[u8], system: &str) -> Result<()> {
-    ensure!(!start.is_empty(), OSError, "the file is empty; {UNFINISHED}");
+    if start.is_empty() {
+        return Err(unfinished("the file is empty"));
+    }
     // Some linkers write the header last, and some downloaders give the file its full size first.
     let header = &start[..start.len().min(64)];
     let Some(last) = header.iter().rposition(|byte| *byte != 0) else {
-        fail!(OSError, "the file is incomplete: it starts with zeros; {UNFINISHED}");
+        return Err(unfinished("the file is incomplete: it starts with zeros"));
     };
     let mut ours = LIBRARIES.iter().filter(|(_, theirs, _)| *theirs == system);
     if ours.clone().any(|(magic, ..)| start.starts_with(magic) && last >= magic.len()) {
         return Ok(());
     }
     if ours.clone().any(|(magic, ..)| magic.starts_with(&header[..=last])) {
-        fail!(OSError, "the file is truncated: it has only {} bytes; {UNFINISHED}", last + 1);
+        return Err(unfinished(format!("the file is truncated: it has only {} bytes", last + 1)));
     }
     if let Some((_, theirs, format)) = LIBRARIES.iter().find(|kind| start.starts_with(kind.0)) {
         fail!(OSError, "it is built for {theirs} ({format}), and this is {system}");
@@ -51,7 +61,7 @@ pub(super) fn check_start(start: &[u8], system: &str) -> Result<()> {
 /// The name of the processor that a format calls `code`.
 pub(super) fn processor_name<T>(names: &[(T, &str)], code: T) -> String
 where
-    T: PartialEq + std::fmt::Display,
+    T: PartialEq + Display,
 {
     let name = names.iter().find(|(known, _)| *known == code);
     name.map_or_else(|| format!("machine {code}"), |(_, name)| (*name).to_owned())
@@ -66,5 +76,5 @@ pub(super) fn program() -> Error {
 }
 
 pub(super) fn ends_in_zeros() -> Error {
-    error!(OSError, "the file is incomplete: it ends in zeros; {UNFINISHED}")
+    unfinished("the file is incomplete: it ends in zeros")
 }

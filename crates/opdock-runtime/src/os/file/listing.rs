@@ -12,7 +12,7 @@ pub(super) struct Section {
     pub(super) is_writable: bool,
 }
 
-struct Entry {
+struct ListedSymbol {
     name: Range<usize>,
     role: Role,
     library: Option<usize>,
@@ -24,7 +24,7 @@ struct Entry {
 pub(super) struct Listing {
     text: Vec<u8>,
     libraries: Vec<(Range<usize>, Role)>,
-    entries: Vec<Entry>,
+    entries: Vec<ListedSymbol>,
     pub(super) sections: Vec<Section>,
     /// The sorted addresses at which symbols start. A symbol's size reaches to the next one.
     pub(super) boundaries: Vec<u64>,
@@ -52,14 +52,15 @@ impl Listing {
 
     pub(super) fn import(&mut self, name: &[u8], role: Role, library: Option<usize>) -> Result<()> {
         let name = self.keep(name)?;
-        self.entries.push(Entry { name, role, library, offset: None, size: 0 });
+        self.entries.push(ListedSymbol { name, role, library, offset: None, size: 0 });
         Ok(())
     }
 
     /// `address` is `None` for a symbol that is passed on from another library.
     pub(super) fn export(&mut self, name: &[u8], address: Option<u64>) -> Result<()> {
         let name = self.keep(name)?;
-        let mut entry = Entry { name, role: Role::Defined, library: None, offset: None, size: 0 };
+        let mut entry =
+            ListedSymbol { name, role: Role::Defined, library: None, offset: None, size: 0 };
         if let Some(address) = address
             && let Some(section) = self.sections.iter().find(|it| it.addresses.contains(&address))
         {

@@ -19,7 +19,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use kind::UNFINISHED;
+pub(crate) use kind::unfinished;
 pub(crate) use source::Source;
 
 use opdock_abi::symbol;
@@ -131,7 +131,7 @@ impl LibraryFile {
 
     /// Whether the file is only a part of a library, as during a build or a download.
     pub fn is_unfinished(path: impl AsRef<Path>) -> bool {
-        Self::open(path).is_err_and(|error| error.to_string().ends_with(UNFINISHED))
+        Self::open(path).is_err_and(|error| error.extra_context() == Some(&kind::UNFINISHED))
     }
 
     /// `path` is the library's original path, even if `source` is a copy.

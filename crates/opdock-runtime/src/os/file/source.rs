@@ -1,7 +1,7 @@
 //! Reads parts of a file, and trusts no offset or length that comes from it.
 
 use super::damaged;
-use super::kind::UNFINISHED;
+use super::unfinished;
 use memmap2::{Mmap, MmapOptions};
 use object::Pod;
 use opdock_core::{Result, ensure};
@@ -46,12 +46,8 @@ fn fill(file: &File, buffer: &mut [u8], offset: u64) -> Result<usize> {
 }
 
 fn check_end(end: u64, size: u64) -> Result<()> {
-    ensure!(
-        end <= size,
-        OSError,
-        "the file is truncated: it has {size} bytes of at least {end}; {UNFINISHED}"
-    );
-    Ok(())
+    let truncated = || format!("the file is truncated: it has {size} bytes of at least {end}");
+    if end <= size { Ok(()) } else { Err(unfinished(truncated())) }
 }
 
 impl Source {

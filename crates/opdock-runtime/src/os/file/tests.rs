@@ -3,7 +3,7 @@
 use super::elf::Elf;
 use super::mach_o::MachO;
 use super::pe::Pe;
-use super::{Format, Source, UNFINISHED, pe_stub};
+use super::{Format, Source, pe_stub};
 use opdock_core::Result;
 use opdock_testkit::{TempDir, assert_fails, has_program, repo, run, scratch};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -94,7 +94,7 @@ impl Folder {
         for length in (0..whole.len()).filter(|at| *at < 256 || at % 29 == 0) {
             let padded = [&whole[..length], &vec![0; whole.len() - length]].concat();
             let outcome = |bytes| self.read::<F>(bytes, architecture).map(drop);
-            assert_fails(outcome(&whole[..length]), &[UNFINISHED]);
+            assert_fails(outcome(&whole[..length]), &["may still be being written"]);
             if length < whole.len() - unchecked_end {
                 assert!(outcome(&padded).is_err(), "{length} of {} bytes passed", whole.len());
             }

@@ -13,7 +13,7 @@ pub(crate) use dependencies::{
 pub(crate) use image::{Image, bytes_in_segment_from};
 pub(super) use image::{loads_in_place, preload};
 
-use super::file::UNFINISHED;
+use super::file::unfinished;
 use opdock_core::{Result, error};
 use std::fs::{File, Metadata};
 use std::io::Write;
@@ -54,7 +54,7 @@ pub(crate) fn open_file(path: &Path) -> Result<File> {
         .open(path);
     opened.map_err(|error| match error.raw_os_error() {
         Some(code) if code as u32 == ERROR_SHARING_VIOLATION => {
-            error!(OSError, "another program has it open for writing; {UNFINISHED}")
+            unfinished("another program has it open for writing")
         }
         _ => error.into(),
     })

@@ -1,6 +1,8 @@
 //! Reads types and signatures out of metadata.
 
-use opdock::TypeSchema;
+#![allow(missing_docs, reason = "only the command and the Python package use it")]
+
+use crate::TypeSchema;
 use serde_json::Value as Json;
 use std::fmt;
 

@@ -4,18 +4,18 @@ use std::ffi::{OsStr, OsString};
 use std::process::Command;
 use std::sync::OnceLock;
 
-static CURRENT: OnceLock<Launch> = OnceLock::new();
+static CURRENT: OnceLock<CommandLine> = OnceLock::new();
 
 /// How the command was started.
 #[derive(Default)]
-pub struct Launch {
+pub struct CommandLine {
     /// The words that start it, such as `python -m opdock`. Empty if it is this program.
     pub interpreter: Vec<OsString>,
     /// What the user typed after its name.
     pub arguments: Vec<OsString>,
 }
 
-impl Launch {
+impl CommandLine {
     pub(crate) fn remember(self) {
         CURRENT.get_or_init(|| self);
     }

@@ -2,13 +2,13 @@
 
 use crate::os::{self, Source};
 use opdock_core::Result;
+use opdock_core::internal::FileStamp;
 use std::hash::{BuildHasher, Hasher};
 use std::time::{Duration, SystemTime};
 
-pub(super) struct Stamp {
+pub(super) struct Fingerprint {
     pub(super) identity: (u64, u64),
-    pub(super) size: u64,
-    modified: SystemTime,
+    pub(super) stamp: FileStamp,
     changed: (i64, i64),
     /// Times can be preserved or fixed by a build, so the start of the file is compared as well.
     digest: u64,
@@ -34,10 +34,10 @@ fn digest(source: &Source, covers_all: bool) -> Result<u64> {
     Ok(hasher.finish())
 }
 
-impl Stamp {
+impl Fingerprint {
     /// `source` has just been opened.
     pub(super) fn of(source: &Source) -> Result<Self> {
-        let (size, modified) = (source.metadata.len(), source.metadata.modified()?);
+        let (stamp, modified) = (FileStamp::from(&source.metadata), source.metadata.modified()?);
         let whole_seconds = modified
             .duration_since(SystemTime::UNIX_EPOCH)
             .is_ok_and(|time| time.subsec_nanos() == 0);
@@ -45,15 +45,13 @@ impl Stamp {
         let covers_all = modified.elapsed().is_ok_and(|age| age < tick);
         let (identity, changed) = (source.identity, os::change_time(&source.metadata));
         let digest = digest(source, covers_all)?;
-        Ok(Self { identity, size, modified, changed, digest, covers_all })
+        Ok(Self { identity, stamp, changed, digest, covers_all })
     }
 
     /// `source` has just been opened.
     pub(super) fn compare(&self, source: &Source) -> Result<Change> {
-        let now = (source.identity, source.metadata.len(), source.metadata.modified()?);
-        if (self.identity, self.size, self.modified) != now
-            || self.digest != digest(source, self.covers_all)?
-        {
+        let now = (source.identity, FileStamp::from(&source.metadata));
+        if (self.identity, self.stamp) != now || self.digest != digest(source, self.covers_all)? {
             return Ok(Change::Written);
         }
         let is_touched = self.changed != os::change_time(&source.metadata);

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 ///
 /// Run an op on it with `op.invoke().on(&backend)`.
 #[derive(Debug)]
-pub struct Instance {
+pub struct OpenBackend {
     listed: Listed,
     handle: Handle,
     isa: Isa,
@@ -22,18 +22,18 @@ pub struct Instance {
     stats: Mutex<BTreeMap<String, OpStats>>,
 }
 
-/// How much one op has run on one [`Instance`].
+/// How much one op has run on one [`OpenBackend`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct OpStats {
     /// How many times its kernel has run without an error.
     pub calls: u64,
     /// The time that those took. On a device, that is the time to queue them, unless
-    /// [`Instance::profiling`] is on.
+    /// [`OpenBackend::profiling`] is on.
     pub time: Duration,
 }
 
-impl Instance {
+impl OpenBackend {
     pub(super) fn new(listed: Listed, handle: Handle) -> Result<Self> {
         let named =
             if handle.device().is_cpu() { handle.info()?.get::<String>("isa") } else { None };
@@ -95,7 +95,7 @@ impl Instance {
         lock(&self.stats).clone()
     }
 
-    /// Like [`Instance::stats`], and starts them again from nothing.
+    /// Like [`OpenBackend::stats`], and starts them again from nothing.
     pub fn take_stats(&self) -> BTreeMap<String, OpStats> {
         std::mem::take(&mut lock(&self.stats))
     }
@@ -114,7 +114,7 @@ impl Instance {
     }
 }
 
-impl std::ops::Deref for Instance {
+impl std::ops::Deref for OpenBackend {
     type Target = Handle;
 
     fn deref(&self) -> &Handle {
@@ -122,7 +122,7 @@ impl std::ops::Deref for Instance {
     }
 }
 
-impl Executor for Instance {
+impl Executor for OpenBackend {
     fn device(&self) -> Option<Device> {
         Some(self.handle.device())
     }

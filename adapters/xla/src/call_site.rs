@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 const FORMAT: i64 = 1;
 const MOST_DEVICES: usize = 16;
 
-pub(crate) struct Site {
+pub(crate) struct CallSite {
     name: String,
     schema: Schema,
     is_pure: bool,
@@ -25,7 +25,7 @@ fn field<T: FromValue>(call: &Map, key: &str) -> Result<T> {
     call.get(key)?.unwrap_or(&Value::NONE).get().context(|| format!("the call's `{key}`"))
 }
 
-impl Site {
+impl CallSite {
     pub(crate) fn from_json(json: &str) -> Result<Self> {
         let call: Map = registry::get("ffi.json.Parse")?.call_as((json,))?;
         let format: i64 = field(&call, "format")?;

@@ -1,5 +1,0 @@
-//! Tells the code which Python it is built for.
-
-fn main() {
-    pyo3_build_config::use_pyo3_cfgs();
-}
