@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from pages import editions
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -19,15 +20,11 @@ def examples(text):
     return script, promised
 
 
-def test_the_readme(python):
-    section = (ROOT / "README.md").read_text().split("\n## From Python\n")[1].split("\n## ")[0]
-    script, promised = examples(section)
-    assert python(script).splitlines() == promised
-
-
-@pytest.mark.parametrize("page", ["python", "isolation", "checking"])
+@pytest.mark.parametrize(
+    "page", editions("README.md", "docs/python.md", "docs/isolation.md", "docs/checking.md")
+)
 def test_a_page(python, nn_path, tmp_path, monkeypatch, page):
-    script, promised = examples((ROOT / f"docs/{page}.md").read_text())
+    script, promised = examples((ROOT / page).read_text())
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "libnn.so").symlink_to(nn_path)
     monkeypatch.chdir(tmp_path)

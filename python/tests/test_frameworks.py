@@ -10,6 +10,7 @@ import torch
 from conftest import ROOT
 from numpy.testing import assert_array_equal
 from onnx import helper
+from pages import blocks
 
 import opdock
 import opdock.jax
@@ -103,9 +104,16 @@ def in_onnx_runtime(plugin, op, inputs):
 
 @pytest.fixture(scope="module")
 def candle():
-    command = ["cargo", "build", "--quiet", "--locked", "--example=run", "--target-dir=target"]
+    command = ["cargo", "build", "--quiet", "--locked", "--examples", "--target-dir=target"]
     subprocess.run(command, cwd=ROOT / "adapters/candle", check=True)
     return ROOT / "adapters/candle/target/debug/examples/run"
+
+
+def test_the_manuals_example_for_candle(candle, nn_path, tmp_path):
+    (code,) = blocks("docs/frameworks.md", "rust")
+    assert (ROOT / "adapters/candle/examples/manual.rs").read_text().endswith(code)
+    (tmp_path / "libnn.so").symlink_to(nn_path)
+    subprocess.run([candle.with_name("manual")], cwd=tmp_path, check=True)
 
 
 @pytest.fixture

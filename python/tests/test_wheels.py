@@ -8,6 +8,7 @@ import venv
 
 import pytest
 from conftest import ROOT, command, versioned
+from pages import blocks
 from test_docs import examples
 
 
@@ -60,6 +61,21 @@ def test_a_template(fresh, tmp_path, language):
     install(fresh, wheel)
     script, promised = examples(readme)
     assert run(fresh, "-c", script, env={"HOME": str(tmp_path)}).splitlines() == promised
+
+
+def test_the_tutorial(fresh, tmp_path):
+    for code in blocks("docs/tutorial.md", "(?:c|python)"):
+        (tmp_path / code.split()[1]).write_text(code)
+    env = {"HOME": str(tmp_path), "PATH": f"{fresh.parent}:/usr/bin:/bin", "PIP_NO_INDEX": "1"}
+    # The environment was made without a pip of its own, which saves time.
+    pip = f'pip() {{ "{sys.executable}" -m pip --python "{fresh}" "$@"; }}\n'
+    for commands in blocks("docs/tutorial.md", "sh"):
+        shell = ["bash", "-euc", pip + commands]
+        done = subprocess.run(shell, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == ("# FAIL" in commands), done.stdout + done.stderr
+        printed = iter(done.stdout.splitlines())
+        for promised in re.findall(r"  # (.*)", commands):
+            assert any(line.startswith(promised) for line in printed), done.stdout
 
 
 def test_a_wheel_has_types_docs_and_its_plugin(fresh, tmp_path):

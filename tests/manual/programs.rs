@@ -38,10 +38,11 @@ fn run(source: &str, main: fn() -> Result<()>) {
 fn the_plugins_ops_run() -> Result<()> {
     // SAFETY: the plugin is the manual's.
     let plugin = unsafe { plugins::install(rust_plugin("manual-examples")) }?;
-    let [add_one, rms_norm] = &plugin.ops()?[..] else { panic!("the manual shows two ops") };
+    let [add_one, rms_norm, scale] = &plugin.ops()?[..] else { panic!("the pages show three ops") };
     let x = Tensor::from_vec(vec![-2.0f32, 2.0], &[2])?;
     let weight = Tensor::from_vec(vec![1.0f32, 3.0], &[2])?;
     assert_eq!(add_one.call((&x,))?.get::<Tensor>()?.to_vec::<f32>()?, [-1.0, 3.0]);
+    assert_eq!(scale.call((&x,))?.get::<Tensor>()?.to_vec::<f32>()?, [-4.0, 4.0]);
     assert_eq!(rms_norm.call((&x, &weight, 0.0))?.get::<Tensor>()?.to_vec::<f32>()?, [-1.0, 3.0]);
     Ok(())
 }

@@ -8,12 +8,13 @@ import subprocess
 import threading
 
 import pytest
+from pages import editions
 
 
-@pytest.fixture
-def page(repo, tmp_path):
+@pytest.fixture(params=editions("docs/reloading.md"))
+def page(repo, tmp_path, request):
     """The first block of each language, in a folder that has the page's C file."""
-    text = (repo / "docs/reloading.md").read_text()
+    text = (repo / request.param).read_text()
     blocks = dict(reversed(re.findall(r"^```(\w+).*?\n(.*?)^```", text, re.MULTILINE | re.DOTALL)))
     (tmp_path / "answer.c").write_text(blocks["c"])
     (tmp_path / "crates").symlink_to(repo / "crates")

@@ -66,7 +66,7 @@ def examples(cli, repo):
     """Writes the files that a page of the manual shows, and returns its blocks of commands."""
 
     def extract(page: str) -> list[str]:
-        text = (repo / "docs" / page).read_text().replace("/path/to/opdock", str(repo))
+        text = (repo / page).read_text().replace("/path/to/opdock", str(repo))
         commands = []
         for language, code in re.findall(r"^```(.*?)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
             if language == "sh":

@@ -55,7 +55,7 @@ def test_a_staged_prefix_works_wherever_it_is_moved(install, examples, test_env,
     assert set(listed.splitlines()) == staged
     prefix = (tmp_path / "stage/opt/opdock").rename(tmp_path / "moved here")
 
-    examples("c-hosts.md")
+    examples("docs/c-hosts.md")
     kernels = test_env / "libs/cpu.so"
     run("cc", "host.c", *pkg_config(prefix / libdir, "opdock"), "-o", "host", cwd=tmp_path)
     assert run(tmp_path / "host", kernels, LD_LIBRARY_PATH=prefix / libdir) == "2 3 4\n"

@@ -8,9 +8,10 @@ import signal
 import subprocess
 
 import pytest
+from pages import editions
 
 
-@pytest.mark.parametrize("page", ["command.md", "plugins.md", "c-hosts.md"])
+@pytest.mark.parametrize("page", editions("docs/command.md", "docs/plugins.md", "docs/c-hosts.md"))
 def test_a_page_runs(cli, examples, repo, page):
     # A watch does not end, so it goes last.
     script = "".join(sorted(examples(page), key=lambda block: "--watch" in block))

@@ -8,10 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-
-
-def blocks(path, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", path.read_text(), re.MULTILINE | re.DOTALL)
+from pages import blocks, editions
 
 
 @pytest.fixture
@@ -31,7 +28,7 @@ def shell(cli, repo, test_env, cargo_build):
     environment["OPDOCK_PYTHON"] = sys.executable
 
     def run(page):
-        script = "".join(code for code in blocks(repo / page, "sh") if code.startswith("opdock "))
+        script = "".join(re.findall(r"^opdock .*\n", "".join(blocks(page, "sh")), re.MULTILINE))
         assert script
         command = ["bash", "-euc", script]
         done = subprocess.run(
@@ -43,28 +40,39 @@ def shell(cli, repo, test_env, cargo_build):
     return run
 
 
-def test_the_readme(shell, repo):
-    (promised,) = re.findall(r"# .*prints (\{.*\})", (repo / "README.md").read_text())
-    assert promised in shell("README.md").splitlines()
+@pytest.mark.parametrize("page", editions("README.md"))
+def test_the_readme(shell, repo, page):
+    (promised,) = re.findall(r"# .*prints (\{.*\})", (repo / page).read_text())
+    assert promised in shell(page).splitlines()
 
 
-def test_the_ops_page(shell, cli, repo):
-    (manifest,) = blocks(repo / "docs/ops.md", "toml")
+@pytest.mark.parametrize("page", editions("docs/ops.md"))
+def test_the_ops_page(shell, cli, page):
+    (manifest,) = blocks(page, "toml")
     cli.write("demo.toml", manifest)
-    shell("docs/ops.md")
+    shell(page)
     np.testing.assert_array_equal(np.load(cli.folder / "results/y.npy"), np.arange(1, 1001))
 
-    error, _ = blocks(repo / "docs/ops.md", "text")
+    error, *_ = blocks(page, "text")
     np.save(cli.folder / "x.npy", np.ones(768, "float32"))
     np.save(cli.folder / "w.npy", np.ones(512, "float32"))
     assert error in cli.fails("run", "libnn.so", "rms_norm", "x=@x.npy", "weight=@w.npy")
 
 
-def test_the_backends_page(shell, cli):
-    shell("docs/backends.md")
+@pytest.mark.parametrize("page", editions("docs/backends.md"))
+def test_the_backends_page(shell, cli, page):
+    shell(page)
     np.testing.assert_array_equal(np.load(cli.folder / "y.npy"), np.arange(1, 1001))
 
 
 def test_the_pages_on_isolation_and_checking(shell):
     assert shell("docs/isolation.md").startswith('{"y":[')
     assert shell("docs/checking.md").count("ok   ") == 2
+
+
+def test_the_page_on_extensions(shell, cli, test_env):
+    # The page's first command fills this folder, as the tests' set-up has.
+    (cli.folder / "libs").symlink_to(test_env)
+    np.save(cli.folder / "boxes.npy", np.float32([[0, 0, 2, 2], [0, 0, 2, 2], [5, 5, 6, 6]]))
+    np.save(cli.folder / "scores.npy", np.float32([0.5, 0.9, 0.1]))
+    assert shell("docs/extensions.md").splitlines()[-1] == "[1,2]"
