@@ -108,7 +108,7 @@ pub fn read_scalar(scalar: &Bound<'_, PyAny>) -> PyResult<Tensor> {
 #[inline(always)]
 pub unsafe fn read(object: &Bound<'_, PyAny>) -> PyResult<Tensor> {
     let array = object.as_ptr().cast::<Array>();
-    // SAFETY: the caller's promise. No Python code runs once the array's layout has been read.
+    // SAFETY: the object is an array. No Python code runs once the array's layout has been read.
     unsafe {
         let Descr { number, byte_order, .. } = *(*array).descr;
         let dtype = match DTYPES.get(number as usize) {

@@ -129,7 +129,7 @@ pub unsafe fn read<'py>(
         // SAFETY: the tensor is not used unless its memory is found to be the storage's.
         unsafe { shared::share(array, Some(&storage.object), raw, false, stride) }
     };
-    // SAFETY: the caller's promise. No Python code runs before the description has been copied.
+    // SAFETY: the array is of the table's class, and no Python code runs before the copy is made.
     let tensor = match exchange.and_then(|exchange| unsafe { exchange.describe(array) }) {
         Some(raw) => raw.and_then(|raw| share(&raw)),
         None => protocols::read_dlpack(&array.call_method0("detach")?)
