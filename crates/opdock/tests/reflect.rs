@@ -198,6 +198,6 @@ fn a_cycle_of_any_length_is_found_at_any_depth() {
         assert_fails(Structural::new().hash(&root), &["contains itself"]);
         assert_fails(Structural::new().equal(&root, &root), &["contains itself"]);
         assert_fails(reflect::to_json_graph(&root, &Value::NONE), &["contains itself"]);
-        first.splice(.., []).unwrap();
+        first.splice(.., Vec::<Value>::new()).unwrap();
     }
 }

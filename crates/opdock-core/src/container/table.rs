@@ -11,7 +11,7 @@ use crate::error::no_memory::try_collect;
 use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::object::nested;
 use crate::{Object, Result, Value};
-use opdock_abi::{MapCell, TVMFFIDeleter, slice_or_empty};
+use opdock_abi::{MapCell, TVMFFIDeleter, kTVMFFIDict, kTVMFFIMap, slice_or_empty};
 use std::marker::PhantomData;
 
 const SMALL_FORM: u64 = 1 << 63;
@@ -64,6 +64,7 @@ impl<'a> Table<'a> {
     /// `object` is a map or a dict, and nobody else changes it while the result is in use.
     #[inline]
     pub(super) unsafe fn of(object: &'a Object) -> Self {
+        debug_assert!([kTVMFFIMap, kTVMFFIDict].contains(&object.type_index()));
         Self(body(object.as_raw()), PhantomData)
     }
 

@@ -236,6 +236,7 @@ pub unsafe fn decrement(header: NonNull<TVMFFIObject>) {
     } else {
         counts.fetch_sub(STRONG_ONE, Ordering::Release)
     };
+    debug_assert!(before & STRONG_MASK != 0, "an object was released once too often");
     if before == SOLE_OWNER {
         // SAFETY: this was the last reference of either kind.
         unsafe { delete(header, kTVMFFIObjectDeleterFlagBitMaskBoth) }

@@ -87,6 +87,7 @@ fn with_stack<R>(layout: Layout, access: impl FnOnce(&Stack) -> Option<R>) -> Op
 /// The size is a multiple of [`STEP`], and not zero.
 #[inline]
 pub(super) unsafe fn allocate(layout: Layout) -> Option<NonNull<u8>> {
+    debug_assert!(layout.size() != 0 && layout.size().is_multiple_of(STEP));
     // SAFETY: the caller's size is not zero.
     with_stack(layout, Stack::pop).or_else(|| NonNull::new(unsafe { alloc(layout) }))
 }

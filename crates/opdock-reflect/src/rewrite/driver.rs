@@ -153,7 +153,7 @@ impl<const MUTATES: bool> Driver<MUTATES> {
     /// # Safety
     /// `native` takes this kind of driver, and leaves `value` as it is unless that may change.
     unsafe fn run(&self, native: Native, value: &Value) -> Result<Value> {
-        // SAFETY: the caller's promise, and the function hands over its result.
+        // SAFETY: `native` takes this driver and a live value, and hands over its result.
         outcome(unsafe { Value::from_raw(native(self.0.as_raw(), *value.as_raw())) })
     }
 
@@ -200,7 +200,7 @@ impl<const MUTATES: bool> Driver<MUTATES> {
     ) -> TVMFFIAny {
         let mut result = Value::NONE;
         let code = guard(|| {
-            // SAFETY: the caller's promise. Neither is dropped, as both are only borrowed.
+            // SAFETY: both are live during the call, and neither is dropped, as they are only borrowed.
             let (driver, mut value) = unsafe {
                 let value = std::mem::transmute::<TVMFFIAny, ManuallyDrop<Value>>(value);
                 (Object::from_raw(driver).map(Self).map(ManuallyDrop::new), value)
@@ -216,7 +216,7 @@ impl<const MUTATES: bool> Driver<MUTATES> {
     /// # Safety
     /// `new` made the driver.
     unsafe fn own_body(&self) -> &Body<MUTATES> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `new` gives each driver this body.
         unsafe { &*body(self.0.as_raw()) }
     }
 }
@@ -261,7 +261,7 @@ unsafe extern "C" fn substitution<const MUTATES: bool>(
     driver: TVMFFIObjectHandle,
     original: TVMFFIAny,
 ) -> TVMFFIAny {
-    // SAFETY: as for `step`.
+    // SAFETY: only our own drivers have this function, and it is given live values.
     unsafe {
         Driver::<MUTATES>::serve(driver, original, |driver, original| {
             Ok(lock(&driver.own_body().substitutions).get(identity(original)?).cloned().into())
@@ -274,7 +274,7 @@ unsafe extern "C" fn substitute<const MUTATES: bool>(
     original: TVMFFIAny,
     replacement: TVMFFIAny,
 ) -> TVMFFIAny {
-    // SAFETY: as for `step`.
+    // SAFETY: only our own drivers have this function, and it is given live values.
     unsafe {
         Driver::<MUTATES>::serve(driver, original, |driver, original| {
             let (original, replacement) =

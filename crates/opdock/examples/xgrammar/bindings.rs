@@ -12,7 +12,7 @@ impl Library {
     /// # Safety
     /// As for `opdock::Module::load`.
     pub unsafe fn load(path: impl std::convert::AsRef<std::path::Path>) -> opdock::Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller trusts the library's code.
         unsafe { opdock::Module::load(path) }.map(Self)
     }
 }
