@@ -7,7 +7,7 @@ use super::torch::Extension;
 use crate::locks::{LoaderLock, lock};
 use crate::modules::context::slot_value;
 use crate::modules::symbols::{self, Symbols};
-use crate::os::{Image, LibraryFile, Opening, Place, Source};
+use crate::os::{Image, LibraryFile, Opening, Source};
 use crate::registry::Owner;
 use foldhash::HashMap;
 use opdock_abi::{c_void, slice_or_empty, symbol};
@@ -75,12 +75,10 @@ impl Library {
             };
             opening.file.symbols().filter(|symbol| symbol.is_defined()).filter_map(export).collect()
         });
-        let dependencies = opening.dependencies.iter().filter_map(|needed| match &needed.place {
-            Place::File(path) | Place::Provided(Some(path)) => {
-                Some((needed.name.clone(), path.clone()))
-            }
-            Place::Provided(None) | Place::Missing => None,
-        });
+        let dependencies = opening
+            .dependencies
+            .iter()
+            .filter_map(|it| Some((it.name.clone(), it.path()?.to_owned())));
         Self(Arc::new(Loaded {
             file,
             image,

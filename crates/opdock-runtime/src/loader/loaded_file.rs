@@ -2,7 +2,7 @@
 
 use super::fingerprint::{Change, Fingerprint};
 use crate::locks::{LoaderLock, lock};
-use crate::os::{Mapping, Snapshot, Source};
+use crate::os::{Mapped, Mapping, Snapshot, Source};
 use memmap2::{Mmap, MmapOptions};
 use opdock_core::{Context, Result, ensure, error};
 use std::path::{Path, PathBuf};
@@ -134,13 +134,14 @@ impl LoadedFile {
     }
 
     /// Records its mapping from `source`, or why its writable pages could not move off that file.
-    pub(super) fn set_mapping(&self, mapping: Result<Mapping>, source: &Source) {
+    pub(super) fn set_mapping(&self, mapped: Mapped, source: &Source) {
+        let Mapped { mapping, detached: Some(detached), .. } = mapped else { return };
         // The system's loader identifies a library by its inode. This mapping keeps the inode from
         // being reused once the other pages have moved, or a new file would be taken for this one.
         // SAFETY: the mapping is never read.
         let anchor = unsafe { MmapOptions::new().len(1).map_copy_read_only(&source.file) };
         let anchored = anchor.map(|anchor| *lock(&self.anchor) = Some(anchor));
-        _ = self.mapping.set(anchored.map_err(Into::into).and(mapping));
+        _ = self.mapping.set(anchored.map_err(Into::into).and(detached).map(|()| mapping));
     }
 
     /// Whether [`LoadedFile::protect`] can move it off its file. It cannot if another part of the

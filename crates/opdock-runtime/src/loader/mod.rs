@@ -230,11 +230,8 @@ fn note_mapped(
 ) {
     for mapped in mapped {
         let Some(at) = mapped.dependency else {
-            let Mapped { mapping, detached, .. } = mapped;
-            support::remember(mapping.name.clone(), loaded.clone());
-            if let Some(detached) = detached {
-                loaded.set_mapping(detached.map(|()| mapping), &opening.file.source);
-            }
+            support::remember(mapped.mapping.name.clone(), loaded.clone());
+            loaded.set_mapping(mapped, &opening.file.source);
             continue;
         };
         let support = supports.iter().find(|(position, _)| *position == at);

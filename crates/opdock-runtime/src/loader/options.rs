@@ -16,7 +16,6 @@ pub struct LoadOptions {
     pub(super) is_reload: bool,
 }
 
-/// Whether every load binds lazily.
 pub(super) fn is_always_lazy() -> bool {
     is_set("OPDOCK_LAZY")
 }

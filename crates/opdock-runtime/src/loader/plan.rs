@@ -17,7 +17,6 @@ pub(super) struct Plan {
     pub(super) refusals: Vec<Error>,
 }
 
-/// The slots that the runtime cannot fill.
 pub(super) fn unfillable_slots(file: &LibraryFile) -> Vec<String> {
     let slots =
         file.symbols().filter(|symbol| symbol.may_be_slot() && is_required_slot(symbol.name));

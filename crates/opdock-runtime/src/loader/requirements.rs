@@ -62,18 +62,12 @@ fn missing(needs: &[Need]) -> Vec<&str> {
     needs.iter().filter(|need| !need.is_available).map(|need| need.name.as_str()).collect()
 }
 
-fn read(needed: &Dependency) -> Option<LibraryFile> {
-    match &needed.place {
-        Place::Provided(Some(path)) | Place::File(path) => LibraryFile::open(path).ok(),
-        Place::Provided(None) | Place::Missing => None,
-    }
-}
-
 impl Requirements {
     /// Looks for all that `file` needs, and runs none of it. What is missing is only listed. Fails
     /// if it or a dependency is damaged, or a dependency would come from the working folder.
     pub fn of(file: &LibraryFile) -> Result<Self> {
         let Plan { dependencies, refusals, .. } = Plan::of(file)?;
+        let read = |needed: &Dependency| LibraryFile::open(needed.path()?).ok();
         let files: Vec<_> =
             dependencies.iter().filter_map(|needed| Some((needed, read(needed)?))).collect();
         let symbols = files.iter().flat_map(|(_, file)| file.symbols()).chain(file.symbols());
@@ -83,12 +77,6 @@ impl Requirements {
             .map(|symbol| symbol.name)
             .chain(ours)
             .collect();
-        let is_in_loaded = |symbol: Symbol<'_>| {
-            dependencies.iter().any(|needed| match &needed.place {
-                Place::Provided(Some(path)) => os::loaded_provides(path, symbol),
-                _ => false,
-            })
-        };
         let pytorch = torch::needs(file)?;
         let is_available = |symbol: Symbol<'_>| {
             let is_hosted =
@@ -96,7 +84,7 @@ impl Requirements {
             is_hosted
                 || defined.contains(symbol.name)
                 || os::host_provides(symbol)
-                || is_in_loaded(symbol)
+                || dependencies.iter().any(|needed| needed.is_loaded_with(symbol))
         };
 
         let providers: Vec<_> = files

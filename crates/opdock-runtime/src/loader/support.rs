@@ -25,6 +25,13 @@ struct Record {
     borrowed: Arc<(PathBuf, Vec<Vec<u8>>)>,
 }
 
+impl Record {
+    /// For a support library that opdock has not loaded as a dependency.
+    fn standalone(file: Arc<LoadedFile>) -> Self {
+        Self { file, is_support: true, owner: None, borrowed: Arc::default() }
+    }
+}
+
 /// By the name that the system's loader has for each.
 static RECORDS: Mutex<BTreeMap<OsString, Record>> = Mutex::new(BTreeMap::new());
 
@@ -50,8 +57,7 @@ pub(super) fn file_loaded_as(name: &Path) -> Option<Arc<LoadedFile>> {
 
 /// Records a library that was loaded directly, as a later one may depend on it.
 pub(super) fn remember(name: OsString, file: Arc<LoadedFile>) {
-    let record = Record { file, is_support: true, owner: None, borrowed: Arc::default() };
-    lock(&RECORDS).insert(name, record);
+    lock(&RECORDS).insert(name, Record::standalone(file));
 }
 
 pub(super) fn forget(file: &Arc<LoadedFile>) {
@@ -116,12 +122,7 @@ impl Support {
                     return Ok(None);
                 }
                 ensure!(is_same, OSError, "{}", other_build(&needed.name, expected, loaded));
-                Record {
-                    file: open(expected)?,
-                    is_support: true,
-                    owner: None,
-                    borrowed: Arc::default(),
-                }
+                Record::standalone(open(expected)?)
             }
             _ => return Ok(None),
         };
@@ -165,11 +166,9 @@ impl Support {
     }
 
     /// Notes that it has just been mapped from `source`.
-    pub(super) fn set_mapped(&self, Mapped { mapping, detached, .. }: Mapped, source: &Source) {
-        lock(&RECORDS).insert(mapping.name.clone(), self.record.clone());
-        if let Some(detached) = detached {
-            self.file().set_mapping(detached.map(|()| mapping), source);
-        }
+    pub(super) fn set_mapped(&self, mapped: Mapped, source: &Source) {
+        lock(&RECORDS).insert(mapped.mapping.name.clone(), self.record.clone());
+        self.file().set_mapping(mapped, source);
     }
 
     /// Replays its registrations if they once failed on a clash. It is called inside a transaction.

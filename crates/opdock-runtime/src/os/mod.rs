@@ -36,6 +36,9 @@ pub(crate) use system::{
     HAS_LAZY_BINDING, SEARCH_ADVICE, borrowed_symbols, find_dependency, find_own_dependency,
     host_provides, inherited_folders, loaded_provides, provide_abi,
 };
+// For the threads of a parallel launch.
+#[cfg(target_os = "linux")]
+pub(crate) use system::{find_image, name_of, reset_floating_point};
 // What an extension of PyTorch gets.
 #[cfg(all(feature = "torch", target_os = "linux"))]
 pub(crate) use system::offers::{is_loaded, offer, open_for_good, symbols_of};
@@ -43,7 +46,7 @@ pub(crate) use system::offers::{is_loaded, offer, open_for_good, symbols_of};
 use opdock_abi::{TVMFFITypeInfo, c_void, kTVMFFIObject};
 use opdock_core::Result;
 use opdock_core::internal::calls;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// How a library's symbols are bound, as far as the system offers a choice.
 #[derive(Clone, Copy, Default)]
@@ -75,6 +78,17 @@ pub(crate) struct Dependency {
 }
 
 impl Dependency {
+    pub(crate) fn path(&self) -> Option<&Path> {
+        match &self.place {
+            Place::File(path) | Place::Provided(Some(path)) => Some(path),
+            Place::Provided(None) | Place::Missing => None,
+        }
+    }
+
+    pub(crate) fn is_loaded_with(&self, symbol: Symbol<'_>) -> bool {
+        matches!(&self.place, Place::Provided(Some(path)) if loaded_provides(path, symbol))
+    }
+
     /// Its file, if it is not loaded yet.
     pub(crate) fn new_file(&self) -> Option<&LibraryFile> {
         self.file.as_ref().filter(|_| matches!(self.place, Place::File(_)))

@@ -7,11 +7,10 @@ use std::sync::OnceLock;
 const WORD: usize = c_ulong::BITS as usize;
 /// The most that Linux can be built for. A `cpu_set_t` holds only 1,024.
 const MAX_CORES: usize = 8192;
-const THIS_THREAD: libc::pid_t = 0;
+pub(crate) const THIS_THREAD: libc::pid_t = 0;
 
-/// A set of cores.
-#[derive(Clone)]
-pub(super) struct Cores([c_ulong; MAX_CORES / WORD]);
+#[derive(Clone, PartialEq)]
+pub(crate) struct Cores([c_ulong; MAX_CORES / WORD]);
 
 static AT_START: OnceLock<Cores> = OnceLock::new();
 
@@ -34,7 +33,7 @@ pub(super) fn threads() -> Vec<libc::pid_t> {
 
 impl Cores {
     /// The cores that a thread may run on. The set is empty if the thread has ended.
-    fn of(thread: libc::pid_t) -> Self {
+    pub(crate) fn of(thread: libc::pid_t) -> Self {
         let mut cores = Self([0; _]);
         // SAFETY: the set has the size that is given.
         unsafe { libc::sched_getaffinity(thread, size_of::<Self>(), cores.0.as_mut_ptr().cast()) };
@@ -42,7 +41,7 @@ impl Cores {
     }
 
     /// Gives the calling thread those of these cores that its cpuset allows, if there are any.
-    pub(super) fn apply(&self) {
+    pub(crate) fn apply(&self) {
         // SAFETY: the set has the size that is given.
         unsafe { libc::sched_setaffinity(THIS_THREAD, size_of::<Self>(), self.0.as_ptr().cast()) };
     }

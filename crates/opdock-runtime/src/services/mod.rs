@@ -1,7 +1,7 @@
 //! What compiled kernels ask of their host.
 
 #[cfg(target_os = "linux")]
-mod cores;
+pub(crate) mod cores;
 pub(crate) mod environment;
 pub(crate) mod loops;
 pub(crate) mod once;

@@ -1,8 +1,9 @@
 //! The process's OpenMP runtimes: which cores they know of, and keeping them usable after `fork`.
 
+use crate::os;
 use libloading::os::unix::Library;
 use std::cell::RefCell;
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -14,21 +15,16 @@ pub(super) struct Runtime(Library);
 
 /// The paths of the loaded libraries that have a runtime's name, to which a wheel adds a hash.
 fn paths() -> Vec<PathBuf> {
-    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
-        // SAFETY: the loader describes a library, with a C string for its name, and `all` is the
-        // list below, which nothing else uses meanwhile.
-        let (path, all) =
-            unsafe { (CStr::from_ptr((*info).dlpi_name), &mut *all.cast::<Vec<PathBuf>>()) };
-        let name = path.to_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    let mut all = Vec::new();
+    os::find_image(|info, _| {
+        let path = os::name_of(info);
+        let name = path.as_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         let name = String::from_utf8_lossy(name);
         if ["libgomp", "libomp", "libiomp"].iter().any(|known| name.contains(known)) {
-            all.push(OsStr::from_bytes(path.to_bytes()).into());
+            all.push(path.into());
         }
-        0
-    }
-    let mut all = Vec::<PathBuf>::new();
-    // SAFETY: `visit` gets the list that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut all).cast()) };
+        None::<()>
+    });
     all
 }
 
@@ -122,6 +118,5 @@ pub(super) fn watch_forks() {
         }
     }
 
-    // SAFETY: the handlers are in this binary, and the C library drops them if it is unloaded.
-    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    os::around_fork(before, in_parent, in_child);
 }

@@ -34,7 +34,7 @@ impl Setting {
     /// Resets this thread's inherited cores, floating-point state, signal mask and priority.
     pub(super) fn adopt(&self) {
         self.cores.apply();
-        reset_floating_point();
+        crate::os::reset_floating_point();
         block_signals();
         follow_main_priority();
     }
@@ -62,15 +62,6 @@ fn pthread_stack() -> usize {
 #[cfg(not(unix))]
 fn pthread_stack() -> usize {
     0
-}
-
-#[cfg(target_os = "linux")]
-fn reset_floating_point() {
-    unsafe extern "C" {
-        fn fesetenv(environment: *const std::ffi::c_void) -> std::ffi::c_int;
-    }
-    // SAFETY: the address -1 is `FE_DFL_ENV`, which is the state that Rust code expects.
-    unsafe { fesetenv(std::ptr::without_provenance(usize::MAX)) };
 }
 
 /// Blocks signals, so that the host's threads get them, except for faults and a profiler's ticks.

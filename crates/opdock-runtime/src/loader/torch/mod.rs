@@ -9,7 +9,7 @@ pub(super) use opdock_extensions::may_lack;
 pub use opdock_extensions::set_filler;
 pub(super) use recognition::{is_extension, needs, refusal};
 
-use crate::os::{self, Dependency, LibraryFile, Place, Symbol};
+use crate::os::{self, Dependency, LibraryFile, Symbol};
 use crate::registry::pending;
 use opdock_core::{ModuleKind, Result};
 use opdock_extensions::{Provider, failing_function, intercepted};
@@ -50,19 +50,14 @@ impl Hosting {
         }
         let provider = choice::provide(dependencies)?;
         let new = || dependencies.iter().filter_map(Dependency::new_file);
+        let symbols = || new().chain([file]).flat_map(LibraryFile::symbols);
         let is_elsewhere = |symbol: Symbol<'_>| {
-            let is_loaded = |it: &Dependency| matches!(&it.place, Place::Provided(Some(path)) if os::loaded_provides(path, symbol));
             os::host_provides(symbol)
-                || dependencies.iter().any(is_loaded)
-                || new()
-                    .chain([file])
-                    .flat_map(LibraryFile::symbols)
-                    .any(|it| it.is_defined() && it.name == symbol.name)
+                || dependencies.iter().any(|it| it.is_loaded_with(symbol))
+                || symbols().any(|it| it.is_defined() && it.name == symbol.name)
         };
         let mut imports = BTreeMap::new();
-        for symbol in
-            new().chain([file]).flat_map(LibraryFile::symbols).filter(|it| !it.is_defined())
-        {
+        for symbol in symbols().filter(|it| !it.is_defined()) {
             let Some(name) = str::from_utf8(symbol.name).ok().filter(|it| may_lack(it)) else {
                 continue;
             };

@@ -1,7 +1,6 @@
 //! Reads parts of a file, and trusts no offset or length that comes from it.
 
-use super::damaged;
-use super::unfinished;
+use super::{damaged, unfinished};
 use memmap2::{Mmap, MmapOptions};
 use object::Pod;
 use opdock_core::{Result, ensure};

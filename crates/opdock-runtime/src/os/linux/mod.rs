@@ -24,8 +24,9 @@ pub(crate) use dependencies::{
     loaded_provides,
 };
 pub(crate) use image::{Image, loaded_as};
-pub(crate) use pages::{Mapping, bytes_in_segment_from};
+pub(crate) use pages::{Mapping, bytes_in_segment_from, find_image, name_of};
 pub(crate) use room::check_room;
 pub(crate) use shim::provide_abi;
 pub(crate) use statics::borrowed_symbols;
+pub(crate) use surroundings::reset_floating_point;
 pub(crate) use unnamed::unnamed_file;

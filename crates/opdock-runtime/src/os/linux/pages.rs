@@ -19,7 +19,7 @@ use std::os::unix::ffi::OsStrExt;
 const WRITABLE: c_int = PROT_READ | PROT_WRITE;
 
 /// Calls `visit` with the base and the segments of each loaded library, until it gives an answer.
-pub(super) fn find_image<T, F: FnMut(&libc::dl_phdr_info, &[Elf64_Phdr]) -> Option<T>>(
+pub(crate) fn find_image<T, F: FnMut(&libc::dl_phdr_info, &[Elf64_Phdr]) -> Option<T>>(
     visit: F,
 ) -> Option<T> {
     unsafe extern "C" fn step<T, F: FnMut(&libc::dl_phdr_info, &[Elf64_Phdr]) -> Option<T>>(
@@ -55,7 +55,7 @@ pub(crate) fn bytes_in_segment_from(address: *mut c_void) -> Option<usize> {
 }
 
 /// The name by which the system's loader knows a library.
-pub(super) fn name_of(info: &libc::dl_phdr_info) -> &OsStr {
+pub(crate) fn name_of(info: &libc::dl_phdr_info) -> &OsStr {
     // SAFETY: the loader's record always has a name that ends in NUL, though it may be empty.
     OsStr::from_bytes(unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes())
 }

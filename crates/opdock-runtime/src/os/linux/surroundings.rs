@@ -1,5 +1,6 @@
 //! The thread's state that a library's initialisers may change, and that a load restores.
 
+use crate::services::cores::{Cores, THIS_THREAD};
 use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
 
@@ -13,8 +14,10 @@ unsafe extern "C" {
     fn fesetenv(state: *const c_void) -> c_int;
 }
 
-/// Room for 8,192 processors, which is the kernel's limit.
-type Cores = [libc::cpu_set_t; 8];
+pub(crate) fn reset_floating_point() {
+    // SAFETY: the address -1 is `FE_DFL_ENV`, which is the state that Rust code expects.
+    unsafe { fesetenv(std::ptr::without_provenance(usize::MAX)) };
+}
 
 /// The calling thread's state, which comes back when this is dropped.
 ///
@@ -26,20 +29,12 @@ pub(super) struct Surroundings {
     cores: Cores,
 }
 
-fn cores() -> Cores {
-    // SAFETY: zeros are an empty set, and the call is given the set's size.
-    unsafe {
-        let mut cores: Cores = zeroed();
-        libc::sched_getaffinity(0, size_of::<Cores>(), cores.as_mut_ptr());
-        cores
-    }
-}
-
 impl Surroundings {
     pub(super) fn save() -> Self {
         // SAFETY: zeros are valid for both records, which the two calls fill.
         unsafe {
-            let mut saved = Self { floats: zeroed(), signals: zeroed(), cores: cores() };
+            let mut saved =
+                Self { floats: zeroed(), signals: zeroed(), cores: Cores::of(THIS_THREAD) };
             fegetenv(&mut saved.floats);
             libc::pthread_sigmask(libc::SIG_SETMASK, std::ptr::null(), &mut saved.signals);
             saved
@@ -53,10 +48,10 @@ impl Drop for Surroundings {
         unsafe {
             fesetenv((&raw const self.floats).cast());
             libc::pthread_sigmask(libc::SIG_SETMASK, &self.signals, std::ptr::null_mut());
-            // Only if it changed: a thread that was never pinned follows its cpuset as that grows.
-            if !cores().iter().zip(&self.cores).all(|(now, before)| libc::CPU_EQUAL(now, before)) {
-                libc::sched_setaffinity(0, size_of::<Cores>(), self.cores.as_ptr());
-            }
+        }
+        // Only if it changed: a thread that was never pinned follows its cpuset as that grows.
+        if Cores::of(THIS_THREAD) != self.cores {
+            self.cores.apply();
         }
     }
 }
