@@ -1,6 +1,6 @@
 //! The registry, as global functions.
 
-use super::{define, define_unsafe};
+use super::{define, define_unsafe, define_variadic};
 use crate::entry::CallerHandle;
 use crate::registry::{self, Details, Space};
 use opdock_abi::{TVMFFIDeleter, TVMFFISafeCallType, c_void};
@@ -29,9 +29,9 @@ pub(crate) fn find_globals(prefix: &str) -> Vec<Value> {
     registry::entries(Space::Global, prefix.as_bytes()).into_values().collect()
 }
 
-/// Wraps `remove` in a function that refuses reserved names when safe Rust calls it.
-pub(crate) fn name_remover(remove: fn(&str) -> Result<bool>) -> Function {
-    Function::variadic(move |call| {
+/// Defines `ffi.FunctionRemoveGlobal`, which refuses reserved names when safe Rust calls it.
+pub(crate) fn define_remover(remove: fn(&str) -> Result<bool>) -> Result<()> {
+    define_variadic("ffi.FunctionRemoveGlobal", move |call| {
         let name: String = call.arg(0)?;
         if call.is_from_safe_code() {
             opdock_core::registry::check_not_reserved(&name)?;
@@ -41,8 +41,7 @@ pub(crate) fn name_remover(remove: fn(&str) -> Result<bool>) -> Function {
 }
 
 pub(super) fn register() -> Result<()> {
-    let remove = name_remover(|name| registry::remove(Space::Global, name.as_bytes()));
-    super::add("ffi.FunctionRemoveGlobal", remove, String::new())?;
+    define_remover(|name| registry::remove(Space::Global, name.as_bytes()))?;
     define("opdock.FindGlobals", find_globals)?;
     define("ffi.FunctionListGlobalNamesFunctor", || name_lister(registry::names(Space::Global)))?;
     define("ffi.GetGlobalFuncMetadata", |name: &str| detail(name, |details| &details.metadata))?;

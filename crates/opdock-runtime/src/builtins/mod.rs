@@ -6,7 +6,7 @@ mod modules;
 mod objects;
 mod unreflected;
 
-pub(crate) use functions::{find_globals, name_lister, name_remover};
+pub(crate) use functions::{define_remover, find_globals, name_lister};
 pub(crate) use modules::{format_of, register_methods as register_module_methods};
 pub(crate) use unreflected::fill_gaps;
 
@@ -18,7 +18,7 @@ use opdock_core::internal::{LEDGER, own_ledger};
 use opdock_core::{Call, Function, IntoFunction, Result, Value};
 
 /// Registers in our own registry, which a guest searches before the other runtime's.
-pub(crate) fn add(name: &str, function: Function, metadata: String) -> Result<()> {
+fn add(name: &str, function: Function, metadata: String) -> Result<()> {
     let entry = Registered::new(function.into(), Some(Details { doc: String::new(), metadata }));
     registry::set(Space::Global, name.as_bytes(), entry, IfTaken::Fail)
 }

@@ -47,7 +47,7 @@ fn save(module: &Module) -> Result<Vec<u8>> {
 /// Calls a method that a module may override if it is a C++ class. Any other module gives `None`.
 fn ask_class<R: FromValue>(module: &Module, args: impl Args) -> Result<Option<R>> {
     match behaviour(module)? {
-        Behaviour::Custom(custom) => custom.ask(args),
+        Behaviour::Custom(custom) => custom.methods.call_as(args),
         Behaviour::Symbols(_) => Ok(None),
     }
 }

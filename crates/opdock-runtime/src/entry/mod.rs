@@ -58,7 +58,7 @@ pub(crate) unsafe fn required<'a, T>(pointer: *const T) -> Result<&'a T> {
 /// # Safety
 /// `array` is null, or it and its bytes are valid for `'a`.
 #[inline]
-unsafe fn bytes<'a>(array: *const TVMFFIByteArray) -> Result<&'a [u8]> {
+pub(crate) unsafe fn bytes<'a>(array: *const TVMFFIByteArray) -> Result<&'a [u8]> {
     // SAFETY: the caller passes null, or an array that is valid for `'a`, as its bytes are.
     unsafe { required(array).map(|array| array.as_slice()) }
 }
@@ -87,7 +87,7 @@ pub(crate) unsafe fn shared<T: opdock_core::FromValue>(handle: TVMFFIObjectHandl
 /// # Safety
 /// `out` is null or may be written.
 #[inline]
-unsafe fn returning<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> c_int {
+pub(crate) unsafe fn returning<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> c_int {
     guard(|| {
         let out = std::ptr::NonNull::new(out).ok_or_else(null_argument)?;
         // SAFETY: `out` is not null, so the caller has made it valid for a write.

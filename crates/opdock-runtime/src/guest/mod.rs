@@ -11,8 +11,8 @@ mod types;
 
 pub(crate) use modules::{library_behind, methods_of, module};
 
-use crate::builtins::{self, define, define_unsafe, find_globals, name_lister, name_remover};
-use crate::entry::{self, read_method, required, shared};
+use crate::builtins::{self, define, define_remover, define_unsafe, find_globals, name_lister};
+use crate::entry::{self, bytes, read_method, required, returning, shared};
 use crate::registry::{self, IfTaken, Registered, Space, pending};
 use crate::services::loops::thread_pool;
 use crate::{LoadOptions, host};
@@ -70,22 +70,16 @@ unsafe extern "C" fn get_global(
     out: *mut TVMFFIObjectHandle,
 ) -> c_int {
     // SAFETY: the C caller passes null or a valid byte array as `name`, and a writable `out`.
-    guard(|| unsafe {
-        let name = required(name)?.as_slice();
-        opdock_core::ensure!(
-            !out.is_null(),
-            ValueError,
-            "a null pointer was passed to the runtime"
-        );
-        let function = match registry::function(name) {
-            Some(ours) => Some(ours),
-            None => theirs::find(name)?.or_else(|| fallbacks::find(name)),
-        };
-        out.write(
-            function.map_or(std::ptr::null_mut(), |function| Object::from(function).into_raw()),
-        );
-        Ok(())
-    })
+    unsafe {
+        returning(out, || {
+            let name = bytes(name)?;
+            let function = match registry::function(name) {
+                Some(ours) => Some(ours),
+                None => theirs::find(name)?.or_else(|| fallbacks::find(name)),
+            };
+            Ok(function.map_or(std::ptr::null_mut(), |found| Object::from(found).into_raw()))
+        })
+    }
 }
 
 unsafe extern "C" fn set_global(
@@ -168,11 +162,10 @@ unsafe fn load(name: &str, call: Call<'_>) -> Result<Value> {
 /// Registers our globals that shadow the other runtime's, for this binary and what it loads.
 pub(crate) fn register() -> Result<()> {
     crate::registry::AFTERWARDS.get_or_init(|| globals::settle);
-    let remove = name_remover(|name| match is_ours(name.as_bytes()) {
+    define_remover(|name| match is_ours(name.as_bytes()) {
         true => registry::remove(Space::Global, name.as_bytes()),
         false => theirs::function("ffi.FunctionRemoveGlobal")?.call_as((name,)),
-    });
-    builtins::add("ffi.FunctionRemoveGlobal", remove, String::new())?;
+    })?;
     define("ffi.FunctionListGlobalNamesFunctor", list_names)?;
     define("ffi.GetGlobalFuncMetadata", |name: &str| match theirs::find(name.as_bytes())? {
         Some(_) => theirs::function("ffi.GetGlobalFuncMetadata")?.call_as((name,)),

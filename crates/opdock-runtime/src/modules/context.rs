@@ -2,7 +2,7 @@
 
 use super::{freeze, lookup_for};
 use crate::entry;
-use crate::registry::{self, IfTaken, Registered, Space};
+use crate::registry::{self, IfTaken, Space};
 use opdock_abi::*;
 use opdock_core::internal::{api, prefix_word};
 use opdock_core::{Function, Module, Result, Value, WeakObject, error};
@@ -65,12 +65,7 @@ pub(crate) unsafe fn lookup_from_imports(
 
 /// Says what to put in the slot `name` of libraries that are loaded from now on.
 pub(crate) fn register(name: &[u8], address: *mut c_void) -> Result<()> {
-    registry::set(
-        Space::ContextSymbol,
-        name,
-        Registered::new(address.into(), None),
-        IfTaken::Replace,
-    )
+    registry::set_value(Space::ContextSymbol, name, address.into(), IfTaken::Replace)
 }
 
 /// What someone has registered for a slot, in place of our own function.

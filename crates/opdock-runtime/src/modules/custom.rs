@@ -6,18 +6,10 @@ use std::ffi::{CStr, CString};
 #[derive(Clone)]
 pub(crate) struct CustomKind {
     kind: CString,
-    methods: Function,
+    pub(crate) methods: Function,
 }
 
 impl CustomKind {
-    /// Calls a method that only a module that is a C++ class has. Any other returns `None`.
-    pub(crate) fn ask<R: opdock_core::FromValue>(
-        &self,
-        args: impl opdock_core::Args,
-    ) -> Result<Option<R>> {
-        self.methods.call_as(args)
-    }
-
     pub(crate) fn new(methods: Function) -> Result<Self> {
         let kind = CString::new(methods.call_as::<String>(("kind",))?);
         Ok(Self { kind: kind.map_err(|_| "a module's kind cannot contain NUL")?, methods })

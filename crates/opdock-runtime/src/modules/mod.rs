@@ -161,7 +161,7 @@ pub(crate) fn search<T>(
 #[inline]
 pub(crate) fn own_function(module: &Module, name: &str) -> Result<Option<Function>> {
     match own_kind(module) {
-        Some(Kind::Symbols(symbols)) => Ok(symbols.function_of(name, module)),
+        Some(Kind::Symbols(symbols)) => Ok(symbols.exported(name, Some(module.clone()))),
         _ => behaviour(module)?.function(name),
     }
 }

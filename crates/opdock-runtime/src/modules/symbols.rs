@@ -23,7 +23,6 @@ pub(crate) unsafe trait Symbols: Send + Sync + 'static {
     /// The names that follow `prefix` in symbols.
     fn names(&self, prefix: &str) -> Vec<String>;
 
-    /// The names of the functions.
     fn function_names(&self) -> Vec<String> {
         self.names(symbol::FUNCTION).into_iter().filter(|name| is_function_name(name)).collect()
     }
@@ -76,8 +75,9 @@ impl SymbolModule {
         })
     }
 
+    /// The function keeps `owner` alive, since its code may look things up there.
     #[inline]
-    fn exported(&self, name: &str, owner: Option<Module>) -> Option<Function> {
+    pub(super) fn exported(&self, name: &str, owner: Option<Module>) -> Option<Function> {
         if let Some(operators) = self.operators_for(name) {
             return operators.function(name).ok()?;
         }
@@ -88,12 +88,6 @@ impl SymbolModule {
         } else {
             function
         })
-    }
-
-    /// The function keeps `module` alive, since its code may look things up there.
-    #[inline]
-    pub(super) fn function_of(&self, name: &str, module: &Module) -> Option<Function> {
-        self.exported(name, Some(module.clone()))
     }
 
     fn text(&self, prefix: &str, name: &str) -> Result<Option<String>> {
@@ -143,10 +137,7 @@ impl ModuleKind for SymbolModule {
 fn load_embedded(kind: &str, payload: &[u8]) -> Result<Module> {
     const LOADER: &str = "ffi.Module.load_from_bytes.";
     let loader = registry::function(format!("{LOADER}{kind}").as_bytes()).ok_or_else(|| {
-        let names = registry::names(registry::Space::Global);
-        let known = listing(
-            names.iter().filter_map(|name| str::from_utf8(name).ok()?.strip_prefix(LOADER)),
-        );
+        let known = listing(registry::names_after(registry::Space::Global, LOADER));
         error!(
             RuntimeError,
             "it embeds a module of kind `{kind}`, and no loader `{LOADER}{kind}` is registered: \

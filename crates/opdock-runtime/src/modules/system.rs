@@ -2,7 +2,7 @@
 
 use super::symbols::{self, Symbols, is_function_name};
 use crate::locks::{LoaderLock, lock};
-use crate::registry::{self, IfTaken, Registered, Space, pending};
+use crate::registry::{self, IfTaken, Space, pending};
 use opdock_abi::*;
 use opdock_core::internal::{did_you_mean, listing};
 use opdock_core::{Context, Module, Result, fail};
@@ -16,12 +16,7 @@ const LINKER_ADVICE: &str = "a linker drops code that nothing refers to: link th
 /// `address` is what the ABI says of the symbol `name`, for the life of the process.
 pub(crate) unsafe fn register(name: &[u8], address: *mut c_void) -> Result<()> {
     if pending::owner().is_some() {
-        return registry::set(
-            Space::SystemSymbol,
-            name,
-            Registered::new(address.into(), None),
-            IfTaken::Agree,
-        );
+        return registry::set_value(Space::SystemSymbol, name, address.into(), IfTaken::Agree);
     }
     // Linked code registers before `main`, where no caller could handle an error.
     if find(name).is_some_and(|known| known != address) {
@@ -31,12 +26,7 @@ pub(crate) unsafe fn register(name: &[u8], address: *mut c_void) -> Result<()> {
             "the system lib's symbol `{name}` is already registered, and is registered again at another address"
         );
     }
-    registry::set(
-        Space::SystemSymbol,
-        name,
-        Registered::new(address.into(), None),
-        IfTaken::Replace,
-    )
+    registry::set_value(Space::SystemSymbol, name, address.into(), IfTaken::Replace)
 }
 
 fn find(name: &[u8]) -> Option<*mut c_void> {
@@ -69,14 +59,7 @@ unsafe impl Symbols for Prefixed {
     }
 
     fn names(&self, prefix: &str) -> Vec<String> {
-        let prefix = format!("{prefix}{}", self.0);
-        let symbols = registry::names(Space::SystemSymbol);
-        symbols
-            .iter()
-            .filter_map(|symbol| {
-                Some(str::from_utf8(symbol).ok()?.strip_prefix(&prefix)?.to_owned())
-            })
-            .collect()
+        registry::names_after(Space::SystemSymbol, &format!("{prefix}{}", self.0))
     }
 
     fn is_compiled_by_tvm(&self, function: &str) -> bool {

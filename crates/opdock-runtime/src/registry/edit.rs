@@ -31,10 +31,6 @@ impl Registered {
         Self { value, details, owner: Owner::HOST, is_fallback, beneath: None }
     }
 
-    pub(super) fn owned_by(self, owner: Owner) -> Self {
-        Self { owner, ..self }
-    }
-
     fn layers(&self) -> impl Iterator<Item = &Registered> {
         std::iter::successors(Some(self), |entry| entry.beneath.as_deref())
     }

@@ -61,6 +61,11 @@ pub(crate) fn set(space: Space, name: &[u8], entry: Registered, if_taken: IfTake
     change(Key::new(space, name), Edit::Set(entry, if_taken)).map(drop)
 }
 
+/// Like [`set`], for a value that has no documentation or metadata.
+pub(crate) fn set_value(space: Space, name: &[u8], value: Value, if_taken: IfTaken) -> Result<()> {
+    set(space, name, Registered::new(value, None), if_taken)
+}
+
 /// Sets a name unless it is set, outside any transaction, and returns what it holds.
 pub(crate) fn set_for_good(space: Space, name: &[u8], value: Value) -> Value {
     let (key, mut writer) = (Key::new(space, name), TABLE.write());
@@ -115,6 +120,12 @@ pub(crate) fn entries(space: Space, prefix: &[u8]) -> BTreeMap<Vec<u8>, Value> {
 /// The names in a space, sorted.
 pub(crate) fn names(space: Space) -> Vec<Vec<u8>> {
     entries(space, b"").into_keys().collect()
+}
+
+/// What follows `prefix` in the names that are UTF-8, sorted.
+pub(crate) fn names_after(space: Space, prefix: &str) -> Vec<String> {
+    let rest = |name: &Vec<u8>| Some(str::from_utf8(name).ok()?.strip_prefix(prefix)?.to_owned());
+    names(space).iter().filter_map(rest).collect()
 }
 
 /// Keeps writers out while the result lives.

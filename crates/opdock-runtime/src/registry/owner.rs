@@ -2,8 +2,7 @@
 
 use super::table::{Key, Space};
 use crate::locks::{LoaderLock, lock};
-use opdock_core::Result;
-use opdock_core::{Error, error};
+use opdock_core::{Error, Result, error};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};

@@ -79,7 +79,7 @@ pub(super) fn all_staged(is_wanted: impl Fn(&Key) -> bool) -> Vec<(Key, Option<R
 pub(super) fn stage(key: Key, mut edit: Edit) -> bool {
     if let (Edit::Set(entry, _), Some(owner)) = (&mut edit, owner()) {
         owner.add_key(&key);
-        *entry = entry.clone().owned_by(owner);
+        entry.owner = owner;
     }
     let current = super::get(key.space, &key.name, Registered::clone);
     match edit.apply(&key, current.as_ref()) {

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 
 /// Remembers each allocation, so that leak checkers see it as reachable.
-#[derive(Default)]
 pub(super) struct Kept(BTreeSet<*mut ()>);
 
 impl Kept {

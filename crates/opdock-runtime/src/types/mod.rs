@@ -16,12 +16,11 @@ pub(crate) use staged::Staged;
 pub(crate) use staging::clashes;
 
 use crate::locks::lock;
-use crate::registry::{self, IfTaken, Owner, Registered, Space, pending};
+use crate::registry::{self, IfTaken, Owner, Space, pending};
 use attributes::Column;
 use description::Description;
 use kept::Kept;
 use opdock_abi::*;
-
 use opdock_core::{Result, ensure, error};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -123,12 +122,7 @@ pub(crate) fn declare(declaration: TypeRequest<'_>) -> Result<i32> {
         }
     }
     if index_of(declaration.key).is_none() || pending::owner().is_some() {
-        registry::set(
-            Space::Type,
-            declaration.key,
-            Registered::new(index.into(), None),
-            IfTaken::Share,
-        )?;
+        registry::set_value(Space::Type, declaration.key, index.into(), IfTaken::Share)?;
     }
     Ok(index)
 }
