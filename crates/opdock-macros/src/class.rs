@@ -1,7 +1,7 @@
 //! `#[derive(Object)]` and `#[methods]`.
 
-use crate::doc_comment;
 use crate::function::{Wrapped, wrap};
+use crate::{doc_comment, refuse};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
@@ -39,14 +39,14 @@ fn is_packed(attribute: &Attribute) -> bool {
 pub fn derive(input: DeriveInput) -> syn::Result<TokenStream> {
     let (core, name) = (crate::core_path(), &input.ident);
     let Data::Struct(data) = &input.data else {
-        return Err(Error::new_spanned(name, "only a struct can be an object type"));
+        return refuse(name, "only a struct can be an object type");
     };
     if !input.generics.params.is_empty() {
-        return Err(Error::new_spanned(&input.generics, "an object type cannot be generic"));
+        return refuse(&input.generics, "an object type cannot be generic");
     }
     if let Some(attribute) = input.attrs.iter().find(|attribute| is_packed(attribute)) {
         let reason = "an object type cannot be packed, as its fields are used by reference";
-        return Err(Error::new_spanned(attribute, reason));
+        return refuse(attribute, reason);
     }
     let (key, doc) = (type_key(&input)?, doc_comment(&input.attrs));
     let layout = data.fields.iter().zip(data.fields.members()).map(|(field, member)| {
@@ -105,10 +105,7 @@ pub fn derive(input: DeriveInput) -> syn::Result<TokenStream> {
 pub fn methods(block: &ItemImpl) -> syn::Result<TokenStream> {
     let (core, owner) = (crate::core_path(), &*block.self_ty);
     if let Some((_, path, _)) = &block.trait_ {
-        return Err(Error::new_spanned(
-            path,
-            "`#[methods]` goes on the type's own `impl` block, not on a trait's",
-        ));
+        return refuse(path, "`#[methods]` goes on the type's own `impl` block, not on a trait's");
     }
     let mut registrations = Vec::new();
     for item in &block.items {

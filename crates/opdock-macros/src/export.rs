@@ -1,11 +1,12 @@
 //! `#[export]`.
 
 use crate::function::{Wrapped, wrap};
+use crate::refuse;
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::ext::IdentExt;
 use syn::parse::Parser;
-use syn::{Error, ItemFn, LitStr};
+use syn::{ItemFn, LitStr};
 
 pub fn expand(options: TokenStream, item: ItemFn) -> syn::Result<TokenStream> {
     let (mut name, mut global) = (None::<LitStr>, None::<LitStr>);
@@ -33,10 +34,7 @@ pub fn expand(options: TokenStream, item: ItemFn) -> syn::Result<TokenStream> {
     if let Some(name) = &name
         && !is_symbol_name(&name.value())
     {
-        return Err(Error::new_spanned(
-            name,
-            "an exported name has only ASCII letters, digits and `_`",
-        ));
+        return refuse(name, "an exported name has only ASCII letters, digits and `_`");
     }
     let name = name.map_or_else(|| item.sig.ident.unraw().to_string(), |name| name.value());
     Ok(symbols(&name, &doc, &wrap(&item.sig, &quote!(#name), None)?))

@@ -1,11 +1,12 @@
 //! Turns a Rust signature into the code that checks a call, and into its metadata.
 
+use crate::refuse;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
-use syn::{Error, FnArg, Pat, ReturnType, Signature, Type, parse_quote};
+use syn::{FnArg, Pat, ReturnType, Signature, Type, parse_quote};
 
 pub struct Wrapped {
     /// A closure from a `Call` to a `Result<Value>`.
@@ -33,7 +34,6 @@ impl VisitMut for Detach<'_> {
 }
 
 fn check(signature: &Signature) -> syn::Result<()> {
-    let refuse = |tokens: &dyn quote::ToTokens, message| Err(Error::new_spanned(tokens, message));
     if let Some(token) = &signature.asyncness {
         return refuse(token, "an exported function cannot be `async`");
     }
@@ -53,10 +53,9 @@ fn check(signature: &Signature) -> syn::Result<()> {
 pub fn parameter(input: &FnArg, owner: Option<&Type>) -> syn::Result<(String, Type)> {
     match (input, owner) {
         (FnArg::Typed(typed), _) => match (&*typed.pat, &*typed.ty) {
-            (_, Type::ImplTrait(_)) => Err(Error::new_spanned(
-                &typed.ty,
-                "an exported function needs a concrete type here",
-            )),
+            (_, Type::ImplTrait(_)) => {
+                refuse(&typed.ty, "an exported function needs a concrete type here")
+            }
             (Pat::Ident(name), ty) => {
                 Ok((name.ident.unraw().to_string().trim_start_matches('_').to_owned(), ty.clone()))
             }
@@ -67,12 +66,12 @@ pub fn parameter(input: &FnArg, owner: Option<&Type>) -> syn::Result<(String, Ty
         {
             Ok(("self".to_owned(), parse_quote!(&#owner)))
         }
-        (FnArg::Receiver(this), Some(_)) => Err(Error::new_spanned(
+        (FnArg::Receiver(this), Some(_)) => refuse(
             this,
             "an object is shared, so a reflected method takes `&self`: keep what changes in a `Mutex` or an atomic",
-        )),
+        ),
         (FnArg::Receiver(this), None) => {
-            Err(Error::new_spanned(this, "to export methods, put `#[methods]` on the `impl` block"))
+            refuse(this, "to export methods, put `#[methods]` on the `impl` block")
         }
     }
 }

@@ -75,7 +75,11 @@ fn core_path() -> proc_macro2::TokenStream {
     if names("opdock") && !names("opdock-core") { quote!(::opdock) } else { quote!(::opdock_core) }
 }
 
-/// The text of an item's doc comment.
+/// Fails with a compile error that points at `tokens`.
+fn refuse<T>(tokens: impl quote::ToTokens, problem: impl std::fmt::Display) -> syn::Result<T> {
+    Err(syn::Error::new_spanned(tokens, problem))
+}
+
 fn doc_comment(attributes: &[syn::Attribute]) -> String {
     let lines = attributes.iter().filter(|attribute| attribute.path().is_ident("doc")).filter_map(
         |attribute| match &attribute.meta.require_name_value().ok()?.value {

@@ -9,7 +9,7 @@ use opdock_schema::{DTypeRule, KernelArg, ScalarType};
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::visit_mut::VisitMut;
-use syn::{Error, GenericParam, Ident, Signature, Type, parse_quote};
+use syn::{GenericParam, Ident, Signature, Type, parse_quote};
 
 /// Limits the code's size, as each combination of dtypes is compiled separately.
 const MAX_INSTANCES: usize = 256;
@@ -24,7 +24,7 @@ struct TypeParameter<'a> {
 
 impl<'a> TypeParameter<'a> {
     fn new(name: &'a Ident, options: &Options, params: &[Paired<'_>]) -> syn::Result<Self> {
-        let refuse = |problem: &str| Err(Error::new_spanned(name, problem));
+        let refuse = |problem: &str| crate::refuse(name, problem);
         let tensors = params.iter().enumerate().filter_map(|(source, Paired { arg, ty })| {
             let KernelArg::Param(at) = *arg else { return None };
             let tensor = options.schema.params()[at].tensor()?;
@@ -121,7 +121,7 @@ pub(super) fn wrap(
                 parameters.push(TypeParameter::new(&it.ident, options, params)?)
             }
             GenericParam::Const(it) => {
-                return Err(Error::new_spanned(it, "a kernel is generic only over dtypes"));
+                return crate::refuse(it, "a kernel is generic only over dtypes");
             }
             GenericParam::Lifetime(_) => {}
         }
@@ -129,7 +129,7 @@ pub(super) fn wrap(
     let count = parameters.iter().try_fold(1_usize, |count, it| count.checked_mul(it.dtypes.len()));
     let Some(count @ ..=MAX_INSTANCES) = count else {
         let problem = format!("a kernel has at most {MAX_INSTANCES} combinations of dtypes");
-        return Err(Error::new_spanned(&signature.generics, problem));
+        return crate::refuse(&signature.generics, problem);
     };
     let instance = |mut number: usize| {
         let choose = |it: &TypeParameter<'_>| {

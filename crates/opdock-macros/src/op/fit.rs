@@ -3,8 +3,9 @@
 use super::Paired;
 use super::form::{Access, Form, Item, element_type, is_element_type, named};
 use super::options::Options;
+use crate::refuse;
 use opdock_schema::{Arity, KernelArg, Kind, Layout, Scalar, ScalarType, TensorType, join};
-use syn::{Error, ReturnType, Signature, Type};
+use syn::{ReturnType, Signature, Type};
 
 pub(super) fn check(
     options: &Options,
@@ -27,16 +28,13 @@ pub(super) fn check(
             KernelArg::State | KernelArg::Size(_) => continue,
         };
         if let Some(advice) = advice {
-            return Err(Error::new_spanned(
-                ty,
-                format!("`{}: {declared}` {advice}", schema.name_of(*arg)),
-            ));
+            return refuse(ty, format!("`{}: {declared}` {advice}", schema.name_of(*arg)));
         }
     }
     if !schema.bounds().is_empty() && returns_nothing(&signature.output) {
         let names = join(schema.bounds().iter().map(|it| &schema.dim_names()[it.slot]), " and ");
         let problem = format!("the data decides {names}, so the function must return that");
-        return Err(Error::new_spanned(&signature.ident, problem));
+        return refuse(&signature.ident, problem);
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ mod fit;
 mod form;
 mod options;
 
+use crate::refuse;
 use opdock_schema::KernelArg;
 use options::Options;
 use proc_macro2::TokenStream;
@@ -55,7 +56,7 @@ fn pair<'a>(options: &Options, signature: &'a Signature) -> syn::Result<Vec<Pair
         );
         return Err(Error::new(signature.paren_token.span.join(), problem));
     } else if let Some((at, problem)) = schema.find_misplaced(&args, &names) {
-        return Err(Error::new_spanned(&signature.inputs[at], problem));
+        return refuse(&signature.inputs[at], problem);
     }
     let types = signature.inputs.iter().filter_map(|input| match input {
         FnArg::Typed(typed) => Some(&*typed.ty),

@@ -1,5 +1,6 @@
 //! Reads the attribute's options, and writes them as a manifest.
 
+use crate::refuse;
 use opdock_abi::DLDataType;
 use opdock_schema::{KernelArg, Layout, Schema, TensorType, join};
 use syn::ext::IdentExt;
@@ -112,7 +113,7 @@ impl Options {
             input.parse::<Token![=]>()?;
             return self.function(input).map(|function| self.kernels.push((target, function)));
         } else if self.has(&key.to_string()) {
-            return Err(Error::new_spanned(key, "this option is given twice"));
+            return refuse(key, "this option is given twice");
         }
         input.parse::<Token![=]>()?;
         let value = match key.to_string().as_str() {
@@ -139,10 +140,7 @@ impl Options {
             }
             _ => {
                 let known = "target, kernel, infer, setup, teardown, before, after, backward, workspace, pure, strided, alignment, args";
-                return Err(Error::new_spanned(
-                    key,
-                    format!("unknown option; the options are {known}"),
-                ));
+                return refuse(key, format!("unknown option; the options are {known}"));
             }
         };
         self.keys.push((key.to_string(), value));
