@@ -2,25 +2,10 @@
 
 use crate::error::raised::{guard, status};
 use crate::sys::calls::TVMFFIEnvModRegisterSystemLibSymbol;
-use crate::{Call, DType, Result, Value};
+use crate::{Call, DType, Result};
 use opdock_abi::*;
 use std::ffi::CString;
 use std::io::Write;
-
-/// The body of an exported symbol.
-///
-/// # Safety
-/// The first three arguments are as the ABI's calling convention says.
-#[inline(always)]
-pub unsafe fn serve_export(
-    args: *const TVMFFIAny,
-    count: i32,
-    result: *mut TVMFFIAny,
-    body: impl FnOnce(Call<'_>) -> Result<Value>,
-) -> c_int {
-    // SAFETY: `args` points to `count` valid values, and `result` to a writable result slot.
-    unsafe { crate::function::serve(args, count, result, body) }
-}
 
 /// The dtype of the first tensor in the arguments at these positions.
 #[inline]

@@ -75,6 +75,7 @@ pub mod internal {
     pub use crate::file_stamp::FileStamp;
     pub use crate::function::{
         LEDGER, Naming, call_handle, function_metadata, is_own_function, own_ledger,
+        serve as serve_export,
     };
     pub use crate::lock::lock;
     pub use crate::module::kind_as_function;

@@ -118,6 +118,7 @@ impl Drop for Watcher {
     }
 }
 
+#[derive(Default)]
 struct Watched {
     path: PathBuf,
     /// The file without symbolic links, while its folder is subscribed to.
@@ -134,13 +135,7 @@ fn stamp(path: &Path) -> Option<FileStamp> {
 
 impl Watched {
     fn new(path: &Path) -> Self {
-        Self {
-            path: path.into(),
-            target: None,
-            stamp: stamp(path),
-            changed: None,
-            has_writer: false,
-        }
+        Self { path: path.into(), stamp: stamp(path), ..Self::default() }
     }
 
     /// Subscribes to the folder, since a build often replaces the file.

@@ -44,7 +44,7 @@ pub struct Call<'a> {
 /// # Safety
 /// The first three arguments are as the ABI's calling convention says.
 #[inline(always)]
-pub(crate) unsafe fn serve(
+pub unsafe fn serve(
     args: *const TVMFFIAny,
     count: i32,
     result: *mut TVMFFIAny,

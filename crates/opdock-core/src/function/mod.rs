@@ -7,8 +7,7 @@ mod params;
 
 pub(crate) use args::WithReceiver;
 pub use args::{Arg, Args, IntoArg};
-pub use call::Call;
-pub(crate) use call::serve;
+pub use call::{Call, serve};
 pub use loans::{LEDGER, own_ledger};
 pub(crate) use params::optional_param;
 pub use params::{FromArg, IntoFunction, Naming, Return, function_metadata};

@@ -12,7 +12,6 @@ mod overlap;
 mod owned;
 mod params;
 mod parts;
-mod prototype;
 mod rows;
 mod sums;
 mod validity;

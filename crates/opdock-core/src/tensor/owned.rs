@@ -187,6 +187,18 @@ impl Tensor {
         Ok(unsafe { Self::adopt(&layout, 0, Box::new(owner)).assume_exclusive() })
     }
 
+    /// A tensor whose data is null, so that whatever would use its elements refuses it.
+    #[doc(hidden)]
+    pub fn without_data(
+        shape: &[usize],
+        strides: Option<&[isize]>,
+        dtype: DType,
+        device: Device,
+    ) -> Result<Self> {
+        let raw = describe(std::ptr::null_mut(), shape, strides, dtype, device)?;
+        Ok(Self::adopt(&TensorRef(raw), 0, ()))
+    }
+
     /// A tensor over part of the same memory. `offset` counts elements from this tensor's first.
     ///
     /// Fails with a `ValueError` unless this tensor is contiguous, its elements are whole bytes,

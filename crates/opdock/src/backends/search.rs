@@ -28,7 +28,6 @@ pub(super) fn folders(given: &[PathBuf]) -> Vec<PathBuf> {
     folders
 }
 
-/// The backends in one folder, by name.
 pub(super) fn backends_in(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
     std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
         let file = entry.file_name().into_string().ok()?;

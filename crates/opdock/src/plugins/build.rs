@@ -1,6 +1,6 @@
 //! One loaded build of a plugin.
 
-use super::contents::{Contents, Described, Loaded};
+use super::contents::{Contents, Loaded};
 use super::isolation::{Pool, isolate};
 use super::{BuildFiles, GLOBAL_PREFIX, HeldBuild, InstallOptions, Installation, Located, Plugin};
 use crate::internal::{did_you_mean, listing};
@@ -21,7 +21,7 @@ pub(super) struct LoadedBuild {
     pub(super) path_at: usize,
     pub(super) version: Option<String>,
     pub(super) sha256: String,
-    main: Loaded,
+    pub(super) main: Loaded,
     /// The workers of an isolated plugin.
     pub(super) pool: Option<Pool>,
     pub(super) ops: Vec<Op>,
@@ -157,17 +157,13 @@ impl LoadedBuild {
         Ok(module.clone())
     }
 
-    pub(super) fn describe(&self, function: &str) -> Result<Described> {
-        self.main.function(function)
-    }
-
     pub(super) fn function(&self, name: &str) -> Result<Function> {
         // A lock that is taken may stay so in the child of a `fork`, so nothing waits for it.
         let found = || self.found.try_lock().ok()?.get(name).cloned();
         if let Some(known) = self.functions.get(name).cloned().or_else(found) {
             return Ok(known);
         }
-        let (function, ..) = self.describe(name)?;
+        let (function, ..) = self.main.function(name)?;
         if let (Some(_), Ok(mut found)) = (&self.pool, self.found.try_lock()) {
             found.insert(name.to_owned(), function.clone());
         }

@@ -51,7 +51,7 @@ impl HeldBuild {
     /// The documentation and the metadata of a function.
     #[doc(hidden)]
     pub fn describe(&self, function: &str) -> Result<(Option<String>, Option<String>)> {
-        self.0.describe(function).map(|(_, doc, metadata)| (doc, metadata))
+        self.0.main.function(function).map(|(_, doc, metadata)| (doc, metadata))
     }
 }
 

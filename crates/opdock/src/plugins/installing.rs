@@ -1,6 +1,7 @@
 //! Installs a build, under a new name or in place of another build, as a reload or an upgrade does.
 
 use super::build::LoadedBuild;
+use super::options::Check;
 use super::{HeldBuild, InstallOptions, Located, Plugin};
 use crate::ops::Interface;
 use crate::{Context, Result, ensure};
@@ -32,8 +33,8 @@ unsafe fn put_in_place(
     // SAFETY: the caller trusts the new build's libraries, and what its manifest says of them.
     let new = unsafe { LoadedBuild::load(located, options, owner, old.map(|old| &old.0.plugin)) }?;
     old.filter(|_| !options.allows_breaking).map_or(Ok(()), |old| check_compatible(old, &new))?;
-    if let Some(check) = &options.check {
-        check.run(&new).context(|| "the new build failed its check")?;
+    if let Some(Check(check)) = &options.check {
+        check(&new).context(|| "the new build failed its check")?;
     }
     Ok(new)
 }

@@ -13,13 +13,7 @@ type CheckFn = dyn Fn(&HeldBuild) -> Result<()> + Send + Sync;
 
 /// The caller's test of a new build.
 #[derive(Clone)]
-pub(super) struct Check(Arc<CheckFn>);
-
-impl Check {
-    pub(super) fn run(&self, build: &HeldBuild) -> Result<()> {
-        self.0(build)
-    }
-}
+pub(super) struct Check(pub(super) Arc<CheckFn>);
 
 impl fmt::Debug for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
