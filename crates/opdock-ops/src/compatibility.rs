@@ -10,15 +10,10 @@ use std::collections::BTreeMap;
 pub(crate) fn differences(saved: &Schema, now: &Schema) -> Vec<String> {
     let describe = |schema: &Schema, param: &Param| {
         let is_input = schema.inputs().iter().any(|input| input.name == param.name);
-        let role = match param.tensor() {
-            Some(tensor) if tensor.written => {
-                if is_input {
-                    "mut "
-                } else {
-                    "the output "
-                }
-            }
-            _ => "",
+        let role = match (param.is_written(), is_input) {
+            (true, true) => "mut ",
+            (true, false) => "the output ",
+            (false, _) => "",
         };
         let mut bare = param.clone();
         match &mut bare.kind {
@@ -41,13 +36,9 @@ pub(crate) fn differences(saved: &Schema, now: &Schema) -> Vec<String> {
     };
     let is_new = |param: &&Param| saved.position(&param.name).is_none();
     let is_trailing_option = |param: &Param| {
-        let later = now
-            .inputs()
-            .iter()
-            .skip_while(|input| input.name != param.name)
-            .filter(|input| input.tensor().is_some());
+        let later = now.inputs().iter().skip_while(|input| input.name != param.name);
         param.tensor().is_some_and(|tensor| tensor.arity == Arity::Optional)
-            && later.into_iter().all(|input| is_new(&input))
+            && later.filter(|input| input.tensor().is_some()).all(|input| is_new(&input))
     };
     let added = now
         .params()
@@ -62,12 +53,9 @@ pub(crate) fn differences(saved: &Schema, now: &Schema) -> Vec<String> {
             .filter(|param| param.tensor().is_some() && other.position(&param.name).is_some());
         join(tensors.map(|param| &param.name), ", ")
     };
-    if shared_tensors(saved, now) != shared_tensors(now, saved) {
-        found.push(format!(
-            "its tensors were in the order {}, and are now in the order {}",
-            shared_tensors(saved, now),
-            shared_tensors(now, saved)
-        ));
+    let (was, is) = (shared_tensors(saved, now), shared_tensors(now, saved));
+    if was != is {
+        found.push(format!("its tensors were in the order {was}, and are now in the order {is}"));
     }
     for was in saved.dtype_variables() {
         let Some(is) =

@@ -79,33 +79,29 @@ impl<F> Declaration<F> {
     /// Replaces each function with what `resolve` makes of it. A kernel that this processor
     /// cannot run is left out, and is not resolved. Fails if `resolve` does.
     pub fn resolve<G>(self, mut resolve: impl FnMut(F) -> Result<G>) -> Result<Declaration<G>> {
-        let Self {
-            schema, doc, kernels, args, strided, alignment, workspace, pure, backward, ..
-        } = self;
-        let kernels = kernels.into_iter().filter(|(target, _)| target.isa.is_supported());
+        let kernels = self.kernels.into_iter().filter(|(target, _)| target.isa.is_supported());
         let kernels = kernels
             .map(|(target, function)| Ok((target, resolve(function)?)))
             .collect::<Result<_>>()?;
         let [infer, setup, teardown, before, after] =
             [self.infer, self.setup, self.teardown, self.before, self.after]
                 .map(|hook| hook.map(&mut resolve).transpose());
-        let (infer, setup, teardown, before, after) = (infer?, setup?, teardown?, before?, after?);
         Ok(Declaration {
-            schema,
-            doc,
+            schema: self.schema,
+            doc: self.doc,
             kernels,
-            args,
+            args: self.args,
             returns: self.returns,
-            strided,
-            alignment,
-            workspace,
-            pure,
-            infer,
-            setup,
-            teardown,
-            before,
-            after,
-            backward,
+            strided: self.strided,
+            alignment: self.alignment,
+            workspace: self.workspace,
+            pure: self.pure,
+            infer: infer?,
+            setup: setup?,
+            teardown: teardown?,
+            before: before?,
+            after: after?,
+            backward: self.backward,
             isolated: self.isolated,
         })
     }

@@ -121,10 +121,7 @@ impl Op {
     /// The registered op that computes its gradients, if it declares one. Fails with a
     /// `LookupError` if that op is not registered.
     pub fn backward(&self) -> Result<Option<Op>> {
-        self.declaration()
-            .backward
-            .as_ref()
-            .map(|name| get(&format!("{}.{name}", self.plugin())))
-            .transpose()
+        let Some(name) = &self.declaration().backward else { return Ok(None) };
+        get(&format!("{}.{name}", self.plugin())).map(Some)
     }
 }

@@ -24,16 +24,17 @@ fn to_plain(value: &Value) -> Value {
 }
 
 fn floats_from_plain(value: &Value) -> Value {
-    let number = |value: &Value| {
-        value
-            .to_str()
-            .ok()
-            .and_then(|text| text.parse::<f64>().ok())
-            .map_or_else(|| value.clone(), Value::from)
+    let number = |value: &Value| match value.to_str().map(str::parse::<f64>) {
+        Ok(Ok(number)) => number.into(),
+        _ => value.clone(),
     };
     value
         .items()
         .map_or_else(|| number(value), |items| items.iter().map(number).collect::<Vec<_>>().into())
+}
+
+fn scalar_type(schema: &Schema, name: &str) -> Option<ScalarType> {
+    Some(schema.params()[schema.position(name)?].scalar()?.item)
 }
 
 fn check_compatible(op: &Op, version: &str, schema: &Schema) -> Result<()> {
@@ -56,12 +57,7 @@ impl Instance {
     /// parameter is an object.
     pub fn to_json(&self) -> Result<String> {
         let op = self.op();
-        let is_object = |name| {
-            op.schema()
-                .position(name)
-                .and_then(|at| op.schema().params()[at].scalar())
-                .is_some_and(|it| it.item == ScalarType::Object)
-        };
+        let is_object = |name| scalar_type(op.schema(), name) == Some(ScalarType::Object);
         if let Some((name, _)) =
             self.params().find(|(name, value)| is_object(name) && !value.is_none())
         {
@@ -105,8 +101,7 @@ impl Instance {
         let params: Map = field(&document, "params")?;
         let read = |(name, value): (&Value, &Value)| -> Result<(String, Value)> {
             let name: String = name.get()?;
-            let scalar = schema.position(&name).and_then(|at| schema.params()[at].scalar());
-            let is_float = scalar.is_some_and(|scalar| scalar.item == ScalarType::Float);
+            let is_float = scalar_type(&schema, &name) == Some(ScalarType::Float);
             Ok((name, if is_float { floats_from_plain(value) } else { value.clone() }))
         };
         let params = params.iter().map(read).collect::<Result<Vec<_>>>()?;

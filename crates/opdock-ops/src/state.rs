@@ -5,7 +5,7 @@ use opdock_core::{Context, Function, Result, Value};
 
 /// What an op's set-up returned. Its tear-down runs when this is dropped.
 pub(crate) struct State {
-    value: Value,
+    pub(crate) value: Value,
     teardown: Option<Function>,
 }
 
@@ -17,10 +17,6 @@ impl State {
             op.rules().parameters.iter().map(|it| values[it.at].clone()).collect();
         let value = setup.call(&params[..]).context(|| "its set-up failed")?;
         Ok(Some(Self { value, teardown: op.declaration().teardown.clone() }))
-    }
-
-    pub(crate) fn value(&self) -> &Value {
-        &self.value
     }
 }
 

@@ -77,7 +77,6 @@ impl Dim {
         computed.size(&|_| None).map_or(computed, Self::Fixed)
     }
 
-    /// Zero minus this size.
     pub(crate) fn negated(self) -> Self {
         Self::Fixed(0).compute(Operator::Subtract, self)
     }
@@ -166,12 +165,8 @@ impl Dim {
         names: &impl Fn(usize) -> Option<i64>,
     ) -> Option<i64> {
         let undo = |left, operator: Operator, right| operator.apply(left, right);
-        self.solve(
-            i64::try_from(target).ok()?,
-            &|slot| names(slot).is_some(),
-            &|dim| dim.value(names),
-            &undo,
-        )
+        let target = i64::try_from(target).ok()?;
+        self.solve(target, &|slot| names(slot).is_some(), &|dim| dim.value(names), &undo)
     }
 
     /// The positions of the names in it.

@@ -47,13 +47,12 @@ impl Schema {
             let mark = if are_inputs && param.is_written() { "mut " } else { "" };
             let mut text = format!("{mark}{}: {}", param.name, self.type_of(param));
             if let Some(default) = param.scalar().and_then(|scalar| scalar.default.as_ref()) {
-                text = format!("{text} = {default}");
+                text += &format!(" = {default}");
             }
             if with_docs && !param.doc.is_empty() {
-                format!("{text} {}", quoted(&param.doc))
-            } else {
-                text
+                text += &format!(" {}", quoted(&param.doc));
             }
+            text
         };
         join(params.iter().map(write), ", ")
     }
@@ -77,10 +76,8 @@ impl fmt::Display for ValueRange {
 
 impl fmt::Display for Schema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (inputs, outputs) = (
-            self.write_params(self.inputs(), true, f.alternate()),
-            self.write_params(self.outputs(), false, f.alternate()),
-        );
+        let inputs = self.write_params(self.inputs(), true, f.alternate());
+        let outputs = self.write_params(self.outputs(), false, f.alternate());
         write!(f, "{}({inputs}) -> ({outputs})", self.name)?;
         let limited = self.dtype_variables.iter().filter(|variable| !variable.allowed.is_empty());
         let limits = limited.map(|it| format!("{}: {}", it.name, join(&it.allowed, " | ")));

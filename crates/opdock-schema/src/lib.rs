@@ -203,11 +203,14 @@ impl Schema {
         }
     }
 
+    fn input_tensors(&self) -> impl Iterator<Item = &TensorType> {
+        self.inputs().iter().filter_map(Param::tensor)
+    }
+
     /// Whether a call's inputs say what this dtype variable is.
     fn determines_dtype(&self, variable: usize) -> bool {
-        let mut inputs = self.inputs().iter().filter_map(Param::tensor);
         self.position(&self.dtype_variables[variable].name).is_some()
-            || inputs.any(|input| input.dtype == DTypeRule::Variable(variable))
+            || self.input_tensors().any(|input| input.dtype == DTypeRule::Variable(variable))
     }
 
     /// Which dimension names the inputs give values to.
@@ -217,12 +220,7 @@ impl Schema {
         for (at, variable) in self.dtype_variables.iter().enumerate() {
             variable.size_slot.iter().for_each(|slot| known[*slot] = self.determines_dtype(at));
         }
-        let dims = || {
-            self.inputs()
-                .iter()
-                .filter_map(Param::tensor)
-                .flat_map(|tensor| tensor.dims.iter().flatten())
-        };
+        let dims = || self.input_tensors().flat_map(|tensor| tensor.dims.iter().flatten());
         while let Some(slot) = dims().find_map(|dim| dim.solvable(&|slot| known[slot])) {
             known[slot] = true;
         }
@@ -233,7 +231,6 @@ impl Schema {
     pub fn needs_inference(&self) -> Option<String> {
         let mut known = self.determined_dims();
         self.bounds.iter().for_each(|bound| known[bound.slot] = true);
-        let inputs = || self.inputs().iter().filter_map(Param::tensor);
         self.outputs().iter().find_map(|output| {
             let tensor = output.tensor()?;
             let has_dtype = match &tensor.dtype {
@@ -245,7 +242,7 @@ impl Schema {
                 _ if !has_dtype => "the dtype".to_owned(),
                 None => "the shape".to_owned(),
                 _ if tensor.batch_at.is_some()
-                    && inputs().all(|input| input.batch_at.is_none()) =>
+                    && self.input_tensors().all(|input| input.batch_at.is_none()) =>
                 {
                     "`...`".to_owned()
                 }

@@ -65,10 +65,9 @@ impl Schema {
                 else {
                     fail!("`{name}` needs the name of a dtype");
                 };
-                variable
-                    .size_slot
-                    .iter()
-                    .for_each(|at| values[*at] = Some(Dim::Fixed(dtype.size())));
+                if let Some(slot) = variable.size_slot {
+                    values[slot] = Some(Dim::Fixed(dtype.size()));
+                }
                 continue;
             }
             let sizes: Vec<Dim> = sizes
@@ -144,32 +143,24 @@ impl Schema {
             values[*slot] = values[*slot].take().or(limit);
         }
         let shape = |tensor: &TensorType| {
-            let mut shape: Vec<Dim> = tensor
-                .dims
-                .as_ref()?
-                .iter()
-                .map(|dim| substitute(dim, &values))
-                .collect::<Option<_>>()?;
+            let dims = tensor.dims.as_ref()?.iter().map(|dim| substitute(dim, &values));
+            let mut shape: Vec<Dim> = dims.collect::<Option<_>>()?;
             if let Some(at) = tensor.batch_at {
                 shape.splice(at..at, batch.clone()?);
             }
             Some(shape)
         };
-        let unknown = |output: &Param| {
-            Error::new(format!("these inputs do not determine the shape of `{}`", output.name))
-        };
         let valid_shape = |output: &Param| {
-            let shape = output.tensor().and_then(shape).ok_or_else(|| unknown(output))?;
+            let Some(shape) = output.tensor().and_then(shape) else {
+                fail!("these inputs do not determine the shape of `{}`", output.name);
+            };
             // Arithmetic on numbers stays unevaluated only if its result is not a valid size.
-            match shape
-                .iter()
-                .find(|dim| matches!(dim, Dim::Computed(..)) && dim.slots().is_empty())
-            {
-                Some(dim) => {
-                    fail!("`{}` would have a dimension {dim} that is not a valid size", output.name)
-                }
-                None => Ok(shape),
+            let is_invalid =
+                |dim: &&Dim| matches!(dim, Dim::Computed(..)) && dim.slots().is_empty();
+            if let Some(dim) = shape.iter().find(is_invalid) {
+                fail!("`{}` would have a dimension {dim} that is not a valid size", output.name);
             }
+            Ok(shape)
         };
         self.outputs().iter().map(valid_shape).collect()
     }

@@ -4,6 +4,7 @@ use crate::Schema;
 use crate::schema::{Condition, Dim, Fact, Facts, MAX_DIM_NAMES, MAX_DTYPE_VARIABLES, join};
 use opdock_core::abi::{self, DLDataType};
 use opdock_core::{DType, Value};
+use std::collections::BTreeSet;
 
 /// The position of the input that gave a name its value.
 pub(super) type Source = u8;
@@ -58,9 +59,7 @@ impl Bindings {
     }
 
     /// "`x` makes D = 768", for each of these names that has a value.
-    pub(crate) fn origins(&self, schema: &Schema, mut slots: Vec<usize>) -> Vec<String> {
-        slots.sort_unstable();
-        slots.dedup();
+    pub(crate) fn origins(&self, schema: &Schema, slots: Vec<usize>) -> Vec<String> {
         let origin = |slot: usize| {
             let (name, value) = (&schema.dim_names()[slot], self.dim(slot)?);
             Some(match schema.params().get(usize::from(self.dim_sources[slot])) {
@@ -68,7 +67,7 @@ impl Bindings {
                 None => format!("it needs room for {name} = {value}"),
             })
         };
-        slots.into_iter().filter_map(origin).collect()
+        BTreeSet::from_iter(slots).into_iter().filter_map(origin).collect()
     }
 
     pub(super) fn dtype_origin(&self, schema: &Schema, variable: usize) -> Option<String> {
@@ -92,15 +91,13 @@ impl CallFacts<'_> {
         conditions: impl Iterator<Item = &'c Condition> + Clone,
     ) -> String {
         let all = |names: fn(&Condition) -> Vec<usize>| {
-            let mut all: Vec<usize> = conditions.clone().flat_map(names).collect();
-            all.sort_unstable();
-            all.dedup();
-            all
+            BTreeSet::from_iter(conditions.clone().flat_map(names))
         };
         let dtypes = all(Condition::variables).into_iter();
         let dtypes = dtypes.filter_map(|variable| self.bindings.dtype_origin(schema, variable));
         let input = |at: usize| format!("`{}` is {:?}", schema.params()[at].name, self.values[at]);
-        let sizes = self.bindings.origins(schema, all(Condition::slots)).into_iter();
+        let slots = conditions.clone().flat_map(Condition::slots).collect();
+        let sizes = self.bindings.origins(schema, slots).into_iter();
         join(sizes.chain(dtypes).chain(all(Condition::inputs).into_iter().map(input)), " and ")
     }
 }

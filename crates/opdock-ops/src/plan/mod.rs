@@ -212,11 +212,9 @@ impl<'a> Planner<'a> {
             if parameter.declared.item == ScalarType::Device
                 && !parameter.declared.is_list
                 && !value.is_none()
+                && let Ok(device) = value.get()
             {
-                value
-                    .get()
-                    .into_iter()
-                    .for_each(|it| self.matcher.suggest_device(it, parameter.at));
+                self.matcher.suggest_device(device, parameter.at);
             }
         }
     }

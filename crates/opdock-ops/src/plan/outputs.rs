@@ -64,15 +64,11 @@ impl Planner<'_> {
 
     #[inline(never)]
     fn describe_outputs(&mut self, device: Device) -> Result<()> {
-        if self.op.rules().are_outputs_open {
-            return self
-                .op
-                .rules()
-                .outputs()
-                .iter()
-                .try_for_each(|it| self.is_wanted(it).map(drop));
+        let rules = self.op.rules();
+        if rules.are_outputs_open {
+            return rules.outputs().iter().try_for_each(|it| self.is_wanted(it).map(drop));
         }
-        for rule @ TensorRule { at, declared, .. } in self.op.rules().outputs() {
+        for rule @ TensorRule { at, declared, .. } in rules.outputs() {
             if self.values[*at].as_tensor().is_none() && self.is_wanted(rule)? {
                 let mut shape = Shape::new();
                 let dtype = self.matcher.output(*at, declared, &mut shape)?;

@@ -5,6 +5,7 @@ use crate::arguments::Arguments;
 use crate::schema::Dim;
 use crate::{Op, TensorMeta};
 use opdock_core::{Result, Tensor, ensure};
+use std::iter::zip;
 
 impl Op {
     /// Gives the sizes that the data has decided. `returned` has an item for each output.
@@ -24,11 +25,7 @@ impl Op {
             footprints,
         };
         planner.take_inputs(arguments)?;
-        let all = self
-            .rules()
-            .outputs()
-            .iter()
-            .zip(returned)
+        let all = zip(self.rules().outputs(), returned)
             .filter_map(|(rule, it)| Some((rule, it.as_ref()?)));
         for bound in schema.bounds() {
             planner.matcher.add_bound(bound)?;
@@ -54,14 +51,8 @@ impl Op {
         }
         // An `infer` function may have said more than the schema does.
         if self.declaration().infer.is_some() && sizes.is_empty() {
-            for (described, tensor) in
-                planned.describe_outputs(self, values).into_iter().zip(returned)
-            {
-                let Some((TensorMeta { shape, dtype, .. }, tensor)) =
-                    described.zip(tensor.as_ref())
-                else {
-                    continue;
-                };
+            for pair in zip(planned.describe_outputs(self, values), returned) {
+                let (Some(TensorMeta { shape, dtype, .. }), Some(tensor)) = pair else { continue };
                 ensure!(
                     (dtype, &*shape) == (tensor.dtype(), tensor.shape()),
                     RuntimeError,

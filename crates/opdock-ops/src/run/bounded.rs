@@ -76,10 +76,8 @@ impl Run<'_> {
         for (dim, &axis) in rule.declared.split(&axes).into_iter().flat_map(|(axes, _)| axes) {
             if bounds.iter().any(|bound| dim.slots().contains(&bound.slot)) {
                 let size = bindings.size(dim).filter(|size| *size <= whole.shape()[axis]);
-                cuts.push((
-                    axis,
-                    size.ok_or_else(|| error!(RuntimeError, "{dim} is past its bound"))?,
-                ));
+                let size = size.ok_or_else(|| error!(RuntimeError, "{dim} is past its bound"))?;
+                cuts.push((axis, size));
             }
         }
         let is_whole = cuts.iter().all(|(axis, size)| whole.shape()[*axis] == *size);

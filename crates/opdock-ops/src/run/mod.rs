@@ -154,7 +154,7 @@ impl Run<'_> {
                 (KernelArg::Param(at), _) => given.arg(*at),
                 (KernelArg::Size(slot), _) => Arg::new(self.decisions.bindings.dim(*slot)),
                 (KernelArg::Workspace, _) => given.arg(values.len() - 1),
-                (KernelArg::State, Some(state)) => Arg::new(state.value()),
+                (KernelArg::State, Some(state)) => Arg::new(&state.value),
                 (KernelArg::State, None) => Arg::new(()),
             }?);
         }

@@ -23,12 +23,10 @@ impl Run<'_> {
         if sizes.is_some() || rules.iter().any(|rule| is_given(rule.at)) {
             self.op.declaration().check_outputs_are_known()?;
         }
-        if sizes.is_some() {
-            self.decisions
-                .outputs
-                .iter()
-                .find(|it| !is_given(it.at))
-                .map_or(Ok(()), |it| Err(self.op.missing(it.at)))?;
+        if sizes.is_some()
+            && let Some(absent) = self.decisions.outputs.iter().find(|it| !is_given(it.at))
+        {
+            return Err(self.op.missing(absent.at));
         }
         // SAFETY: the caller has checked that no written tensor overlaps another argument.
         let answer = unsafe {
