@@ -5,7 +5,7 @@ use cl3::context::{create_context, release_context};
 use cl3::device::*;
 use cl3::error_codes::*;
 use cl3::platform::get_platform_ids;
-use cl3::types::{cl_command_queue, cl_context, cl_event};
+use cl3::types::{cl_command_queue, cl_context};
 use opdock_backend::{DeviceInfo, claim_driver};
 use opdock_core::internal::lock;
 use opdock_core::{Device, Result, ensure, error, fail};
@@ -35,15 +35,6 @@ impl<T> Status<T> for Result<T, i32> {
 /// same code may mean a stray access.
 pub(crate) fn as_lack_of_memory(code: i32) -> i32 {
     if code == CL_OUT_OF_RESOURCES { CL_MEM_OBJECT_ALLOCATION_FAILURE } else { code }
-}
-
-/// Lets go of a command's event, which the bindings always ask for.
-///
-/// # Safety
-/// The caller owns the event.
-pub(crate) unsafe fn release(event: cl_event) -> Result<(), i32> {
-    // SAFETY: the caller owns one reference to the event, and gives it up.
-    unsafe { cl3::event::release_event(event) }
 }
 
 pub(crate) struct Found {

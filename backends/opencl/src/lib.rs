@@ -7,10 +7,11 @@ mod context;
 mod program;
 
 use cl3::command_queue as queue;
+use cl3::event::release_event;
 use cl3::event::{CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, get_event_info, wait_for_events};
 use cl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 use cl3::types::{CL_FALSE, cl_event};
-use context::{Context, Status, release};
+use context::{Context, Status};
 use opdock_backend::{Backend, DeviceInfo, Options, Program};
 use opdock_core::{Device, Result, TensorRef, ensure};
 use std::ffi::c_void;
@@ -33,6 +34,8 @@ impl OpenCl {
         devices[options.device(devices.len())?.unwrap_or_else(best)].context().map(Self)
     }
 
+    /// Gives the command's event, which the bindings always ask for. The caller must release it.
+    ///
     /// # Safety
     /// As for [`Backend::start_copy`].
     unsafe fn queue_copy(&self, from: &TensorRef, to: &TensorRef) -> Result<cl_event, i32> {
@@ -81,7 +84,7 @@ unsafe impl Backend for OpenCl {
             let (zero, width) = (0_u32, if bytes.is_multiple_of(4) { 4 } else { 1 });
             let pattern = (&raw const zero).cast();
             queue::enqueue_fill_buffer(zeroing, buffer, pattern, width, 0, bytes, 0, null())
-                .and_then(|event| release(event).and(queue::finish(zeroing)))
+                .and_then(|event| release_event(event).and(queue::finish(zeroing)))
                 .map_err(context::as_lack_of_memory)
                 .of("clEnqueueFillBuffer")
                 .inspect_err(|_| self.free(buffer, bytes))?;
@@ -101,14 +104,14 @@ unsafe impl Backend for OpenCl {
             let event = self.queue_copy(from, to).of("a copy")?;
             // A blocking write would promise only that main memory is free again.
             let done = if waits { wait_for_events(&[event]) } else { Ok(()) };
-            done.and(release(event)).of("a copy")
+            done.and(release_event(event)).of("a copy")
         }
     }
 
     unsafe fn start_copy(&self, from: &TensorRef, to: &TensorRef) -> Result<()> {
         // SAFETY: the caller passes packed tensors of one size that lie apart, may write `to`, and
         // leaves main memory alone until the work is done. The event is ours.
-        unsafe { self.queue_copy(from, to).and_then(|event| release(event)) }.of("a copy")
+        unsafe { self.queue_copy(from, to).and_then(|event| release_event(event)) }.of("a copy")
     }
 
     fn record_event(&self) -> Result<*mut c_void> {
@@ -118,7 +121,7 @@ unsafe impl Backend for OpenCl {
             let event =
                 queue::enqueue_marker_with_wait_list(on, 0, null()).of("clEnqueueMarker")?;
             // Another queue may wait only for work that has been flushed.
-            queue::flush(on).of("clFlush").inspect_err(|_| _ = release(event)).map(|()| event)
+            queue::flush(on).of("clFlush").inspect_err(|_| _ = release_event(event)).map(|()| event)
         }
     }
 
@@ -126,7 +129,7 @@ unsafe impl Backend for OpenCl {
         // SAFETY: the queue and the event are live, and the barrier's own event is ours.
         unsafe {
             queue::enqueue_barrier_with_wait_list(self.0.current_queue(), 1, &event)
-                .and_then(|it| release(it))
+                .and_then(|it| release_event(it))
         }
         .of("clEnqueueBarrier")
     }
@@ -143,7 +146,7 @@ unsafe impl Backend for OpenCl {
 
     unsafe fn destroy_event(&self, event: *mut c_void) {
         // SAFETY: the event is ours, and is not used again.
-        _ = unsafe { release(event) };
+        _ = unsafe { release_event(event) };
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -1,8 +1,9 @@
 //! OpenCL C, built for one device.
 
-use crate::context::{Context, Status, release};
+use crate::context::{Context, Status};
 use cl3::command_queue::{enqueue_nd_range_kernel, flush};
 use cl3::error_codes::{CL_INVALID_KERNEL_NAME, error_text};
+use cl3::event::release_event;
 use cl3::kernel::*;
 use cl3::program::*;
 use opdock_backend::{KernelArg, Launch, Program};
@@ -93,7 +94,7 @@ impl Program for Built {
             }
             let (global, local) = (global.as_ptr(), block.as_ptr());
             enqueue_nd_range_kernel(queue, kernel, 3, null(), global, local, 0, null())
-                .and_then(|event| release(event).and(flush(queue)))
+                .and_then(|event| release_event(event).and(flush(queue)))
                 .of("clEnqueueNDRangeKernel")
         }
     }

@@ -3,7 +3,7 @@
 use crate::launch::call_launcher;
 use crate::{KernelArg, Launch, claim_driver, services};
 use opdock_core::internal::lock;
-use opdock_core::{Context, Device, Function, Result};
+use opdock_core::{Bytes, Context, Device, Function, Result};
 use std::borrow::Cow;
 use std::sync::Mutex;
 
@@ -78,8 +78,10 @@ impl Code {
         if let Some((_, launcher)) = launchers.iter().find(|(known, _)| *known == device) {
             return Ok(launcher.clone());
         }
-        // SAFETY: the caller guarantees that binary code is well formed.
-        let launcher = unsafe { services::load_code(device, &self.format, &self.bytes) }?;
+        let load = services::service("load_code", device)?;
+        let args = (device, &*self.format, Bytes::new(&self.bytes));
+        // SAFETY: the name is reserved, so this is a backend's function. The code is well formed.
+        let launcher: Function = unsafe { load.call_unchecked(args) }?.get()?;
         launchers.push((device, launcher.clone()));
         Ok(launcher)
     }

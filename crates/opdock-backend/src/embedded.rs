@@ -11,11 +11,7 @@ const HANDLE: DType = DType::new(3, 64, 1);
 
 thread_local! {
     /// Host code names the device, and then calls the kernel with bare pointers.
-    static CURRENT: Cell<Device> = const { Cell::new(Device::CPU) };
-}
-
-pub(crate) fn set_current_device(device: Device) {
-    CURRENT.set(device);
+    pub(crate) static CURRENT_DEVICE: Cell<Device> = const { Cell::new(Device::CPU) };
 }
 
 pub(crate) struct DeviceModule {
@@ -55,7 +51,7 @@ impl ModuleKind for DeviceModule {
         let kind = self.device_kind;
         Ok(Some(unsafe_function(move |call| {
             let (launch, args) = unpack(&kernel, &call).context(|| &kernel.name)?;
-            let current = Some(CURRENT.get()).filter(|device| device.kind() == kind);
+            let current = Some(CURRENT_DEVICE.get()).filter(|device| device.kind() == kind);
             let device = current.unwrap_or(Device::new(kind, 0));
             // SAFETY: safe callers are refused. Others guarantee well-formed code, the arguments'
             // types, and which memory the kernel uses.

@@ -1,6 +1,6 @@
 //! The global functions through which compiled libraries and plugins reach a kind of device.
 
-use crate::embedded::{DeviceModule, set_current_device};
+use crate::embedded::{CURRENT_DEVICE, DeviceModule};
 use crate::services::{kind_name, service};
 use crate::table::{constructor, unsafe_function};
 use crate::{Backend, Handle, claim_driver};
@@ -90,7 +90,7 @@ pub unsafe fn serve_devices(device: Device, constructor: &Function) -> Result<()
     offer(&format!("opdock.allocate.{name}"), Function::new(allocate))?;
 
     // Backends in different files share `__tvm_set_device`, but each has its own thread-locals.
-    let set_index = move |index: i32| set_current_device(Device::new(kind, index));
+    let set_index = move |index: i32| CURRENT_DEVICE.set(Device::new(kind, index));
     offer(&format!("opdock.set_device.{name}"), Function::new(set_index))?;
     let set_device = |kind: i32, index: i32| match Device::new(kind, index) {
         device if device.is_cpu() => Ok(()),

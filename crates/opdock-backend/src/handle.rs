@@ -49,13 +49,7 @@ methods! {
 }
 
 impl Methods {
-    /// Fails if one of these is there without the others.
-    fn check_together(what: &str, methods: &[&Option<Function>]) -> Result<()> {
-        let is_whole = methods.iter().all(|it| it.is_some() == methods[0].is_some());
-        ensure!(is_whole, ValueError, "the backend has only some of the entries for {what}");
-        Ok(())
-    }
-
+    /// Fails if one of a group of entries is there without the others.
     fn check(&self) -> Result<()> {
         let events = [
             &self.record_event,
@@ -64,12 +58,15 @@ impl Methods {
             &self.is_event_done,
             &self.destroy_event,
         ];
-        Self::check_together("events", &events)?;
-        Self::check_together("pinned memory", &[&self.allocate_pinned, &self.free_pinned])?;
-        Self::check_together(
-            "graphs",
-            &[&self.is_capturing, &self.begin_capture, &self.end_capture],
-        )
+        let pinned = [&self.allocate_pinned, &self.free_pinned];
+        let graphs = [&self.is_capturing, &self.begin_capture, &self.end_capture];
+        for (what, group) in
+            [("events", &events[..]), ("pinned memory", &pinned), ("graphs", &graphs)]
+        {
+            let is_whole = group.iter().all(|it| it.is_some() == group[0].is_some());
+            ensure!(is_whole, ValueError, "the backend has only some of the entries for {what}");
+        }
+        Ok(())
     }
 }
 

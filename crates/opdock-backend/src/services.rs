@@ -1,7 +1,7 @@
 //! Finds the backend that serves a kind of device, by its global functions.
 
 use crate::Handle;
-use opdock_core::{Bytes, Device, Function, Result, error, registry};
+use opdock_core::{Device, Function, Result, error, registry};
 use std::sync::Mutex;
 
 pub(crate) fn kind_name(device: Device) -> String {
@@ -12,14 +12,6 @@ pub(crate) fn service(name: &str, device: Device) -> Result<Function> {
     registry::find(&format!("opdock.{name}.{}", kind_name(device))).ok_or_else(|| {
         error!(RuntimeError, "no backend serves {device}; create one first, or pass `--backend`")
     })
-}
-
-/// # Safety
-/// Code in a binary format is well formed.
-pub(crate) unsafe fn load_code(device: Device, format: &str, code: &[u8]) -> Result<Function> {
-    let load = service("load_code", device)?;
-    // SAFETY: the name is reserved, so this is a backend's function, and the code is well formed.
-    unsafe { load.call_unchecked((device, format, Bytes::new(code))) }?.get()
 }
 
 /// The backend that serves a device, if one does.

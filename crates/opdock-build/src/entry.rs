@@ -5,7 +5,7 @@
 //! result, says which folder that is.
 
 use crate::error::Cannot;
-use crate::lock::{LOCK, Lock, ShouldStop};
+use crate::lock::LOCK;
 use crate::{Result, cache, files};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -45,11 +45,6 @@ impl CacheEntry {
             cache::mark_used(&folder);
             folder.join(name)
         })
-    }
-
-    /// Waits for any other build of the recipe.
-    pub(crate) fn lock(&self, should_stop: ShouldStop) -> Result<Lock> {
-        Lock::exclusive(&self.0, should_stop)
     }
 
     /// A folder for the holder of the lock to work in. Its name is new, as the compiler of a build

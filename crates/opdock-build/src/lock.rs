@@ -6,7 +6,6 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-/// The name of a folder's lock file.
 pub(crate) const LOCK: &str = "lock";
 
 /// Says whether to give up a wait that a signal has interrupted.

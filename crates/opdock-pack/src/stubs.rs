@@ -88,13 +88,10 @@ fn function(op: &Declaration<FunctionName>) -> String {
 
 /// Without ops that can be read from its files, a plugin may have any attribute.
 pub(crate) fn stubs(ops: &[&Declaration<FunctionName>]) -> String {
-    let anything =
-        ops.is_empty().then(|| "\ndef __getattr__(name: _b.str) -> _Any: ...\n".to_owned());
-    [START.to_owned()]
-        .into_iter()
-        .chain(ops.iter().map(|op| function(op)))
-        .chain(anything)
-        .collect()
+    if ops.is_empty() {
+        return format!("{START}\ndef __getattr__(name: _b.str) -> _Any: ...\n");
+    }
+    ops.iter().fold(START.to_owned(), |text, op| text + &function(op))
 }
 
 /// The text that an index of packages shows, as plain text.

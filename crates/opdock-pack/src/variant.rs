@@ -6,7 +6,7 @@ use crate::{Files, Options, Packed, dependencies};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use opdock::ops::Manifest;
 use opdock::packs::{Backend, Digest, FORMAT, METADATA, Metadata, Own, Variant, sha256_hex};
-use opdock::{Result, ensure, error};
+use opdock::{Result, ensure, error, fail};
 use sha2::{Digest as _, Sha256};
 
 pub(crate) struct VariantFiles {
@@ -52,24 +52,20 @@ fn backend_of(libraries: &[Elf<'_>], given: Option<&str>) -> Result<String> {
     let numbers =
         version.split_once('.').map(|(major, minor)| (major.parse(), minor.parse::<u8>()));
     let Some((Ok(major @ 10..=99), Ok(minor))) = numbers else {
-        return Err(error!(ValueError, "the CUDA version `{version}` is not of the form 12.8"));
+        fail!(ValueError, "the CUDA version `{version}` is not of the form 12.8");
     };
-    let linked = linked.filter(|it| it.parse() != Ok::<u8, _>(major));
-    ensure!(
-        linked.is_none(),
-        ValueError,
-        "it is linked to CUDA {}, not {version}",
-        linked.unwrap_or_default()
-    );
+    if let Some(other) = linked.filter(|it| it.parse() != Ok::<u8, _>(major)) {
+        fail!(ValueError, "it is linked to CUDA {other}, not {version}");
+    }
     Ok(format!("cu{major}{minor}"))
 }
 
-fn libraries(files: &Files) -> impl Iterator<Item = Result<Elf<'_>>> {
-    files.values().filter(|it| it.starts_with(b"\x7fELF")).map(|it| Elf::parse(it))
+pub(crate) fn libraries(files: &Files) -> Result<Vec<Elf<'_>>> {
+    files.values().filter(|it| it.starts_with(b"\x7fELF")).map(|it| Elf::parse(it)).collect()
 }
 
 fn variant_name(files: &Files, cuda: Option<&str>) -> Result<String> {
-    let libraries = libraries(files).collect::<Result<Vec<_>>>()?;
+    let libraries = libraries(files)?;
     let mut processors = libraries.iter().map(Elf::processor).collect::<Result<Vec<_>>>()?;
     processors.dedup();
     ensure!(processors.len() == 1, ValueError, "its libraries are for different processors");
@@ -127,10 +123,6 @@ impl VariantFiles {
             files.insert(name.to_string_lossy().into(), bytes);
         }
         Ok(Self { license: variant.metadata().license.clone(), files })
-    }
-
-    pub(crate) fn libraries(&self) -> Result<Vec<Elf<'_>>> {
-        libraries(&self.files).collect()
     }
 
     pub(crate) fn manifest(&self) -> Result<Option<Manifest>> {

@@ -1,7 +1,7 @@
 //! A wheel: a Python package around a pack.
 
 use crate::folder::{Contents, contents};
-use crate::variant::{VariantFiles, python_module};
+use crate::variant::{self, VariantFiles, python_module};
 use crate::{Packed, manylinux, stubs};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use opdock::{Context, Result, ensure, error};
@@ -90,7 +90,7 @@ impl Packed {
         })?;
         let (mut libraries, mut manifests) = (Vec::new(), Vec::new());
         for (_, variant) in variants {
-            libraries.extend(variant.libraries()?);
+            libraries.extend(variant::libraries(&variant.files)?);
             manifests.extend(variant.manifest()?);
         }
         let ops = manifests.iter().flat_map(|it| &it.ops).map(|op| (op.schema.name(), op));

@@ -87,14 +87,14 @@ impl Reader {
 
     /// The files that hold the tensors.
     pub fn shards(&self) -> Vec<&Path> {
-        self.shards.iter().map(Shard::path).collect()
+        self.shards.iter().map(|shard| &*shard.path).collect()
     }
 
     fn with_shard(&self, name: &str, take: impl Fn(&Shard) -> Result<Tensor>) -> Result<Tensor> {
         let tensor = match self.shard_of.get(name).map(|at| &self.shards[*at]) {
             None => Err(no_such_tensor(name, &self.names())),
-            Some(shard) if shard.path() == self.path => take(shard),
-            Some(shard) => take(shard).context(|| format!("its shard {}", shard.path().display())),
+            Some(shard) if shard.path == self.path => take(shard),
+            Some(shard) => take(shard).context(|| format!("its shard {}", shard.path.display())),
         };
         tensor.context(|| cannot_read(&self.path))
     }

@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 pub(crate) struct Shard {
     /// As it was named.
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     source: Source,
     /// The file's stamp when the reader was opened, or the error if it had none.
     stamp: Result<FileStamp>,
@@ -33,10 +33,8 @@ impl Shard {
         let stamp = FileStamp::from(&file.metadata()?);
         let header = Header::read(&file, stamp.size)?;
         let names = header.entries.keys().cloned().collect();
-        Ok((
-            Self { header: header.into(), ..Self::new(path, Source::Held(file), Ok(stamp)) },
-            names,
-        ))
+        let shard = Self::new(path, Source::Held(file), Ok(stamp));
+        Ok((Self { header: header.into(), ..shard }, names))
     }
 
     /// A file that an index lists. If it is missing, only reading one of its tensors fails.
@@ -48,10 +46,6 @@ impl Shard {
     fn new(path: &Path, source: Source, stamp: Result<FileStamp>) -> Self {
         let (header, mappings) = Default::default();
         Self { path: path.to_owned(), source, stamp, header, mappings }
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
     }
 
     pub(crate) fn read(&self, name: &str, wants: &[DType]) -> Result<Tensor> {

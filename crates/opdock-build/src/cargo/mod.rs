@@ -3,7 +3,6 @@
 mod outcome;
 mod seal;
 
-use crate::entry::CacheEntry;
 use crate::error::Cannot;
 use crate::lock::Lock;
 use crate::progress::Observer;
@@ -55,7 +54,7 @@ pub fn crate_dependency(name: &str) -> Result<String> {
 /// Waits for other builds of the same thing, as each may clean what another has made.
 fn take_turn(build: &Build, cache: &Cache, what: &Path) -> Result<Lock> {
     let id = files::digest(what.as_os_str().as_encoded_bytes());
-    CacheEntry(cache.builds().join(format!("turn-{id}"))).lock(build.should_stop)
+    Lock::exclusive(&cache.builds().join(format!("turn-{id}")), build.should_stop)
 }
 
 /// Differs between processors for which `target-cpu=native` differs, as Cargo does not notice that.

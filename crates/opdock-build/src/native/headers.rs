@@ -15,12 +15,10 @@ pub(super) fn folders(build: &Build) -> Result<Vec<PathBuf>> {
         let mut names = active.into_iter().chain(["python3".into(), "python".into()]);
         return Ok(names.find_map(|name| ask(&tool::locate(name.as_ref())?)).unwrap_or_default());
     };
-    match folders_under(&given) {
-        Some(folders) => Ok(folders),
-        None => {
-            fail!("{} has neither tvm/ffi/c_api.h nor include/tvm/ffi/c_api.h", given.display())
-        }
-    }
+    let Some(folders) = folders_under(&given) else {
+        fail!("{} has neither tvm/ffi/c_api.h nor include/tvm/ffi/c_api.h", given.display());
+    };
+    Ok(folders)
 }
 
 fn folders_under(root: &Path) -> Option<Vec<PathBuf>> {

@@ -10,6 +10,7 @@ mod unit;
 
 use crate::entry::CacheEntry;
 use crate::error::Cannot;
+use crate::lock::Lock;
 use crate::progress::Observer;
 use crate::sources::Native;
 use crate::{Build, Built, Cache, Error, Result, files};
@@ -72,7 +73,7 @@ impl Recipe<'_> {
         if let Some(path) = find(&state) {
             return self.built(path, state);
         }
-        let _lock = self.entry.lock(build.should_stop)?;
+        let _lock = Lock::exclusive(&self.entry.0, build.should_stop)?;
         for _ in 0..3 {
             if let Some(path) = find(&state) {
                 return self.built(path, state);
