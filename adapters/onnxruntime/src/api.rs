@@ -1,6 +1,6 @@
 //! ONNX Runtime's table of functions, with its errors and its tensors.
 
-use opdock::{DType, Device, Error, Result, error};
+use opdock::{DType, Device, Error, Result, error, fail};
 use opdock_adapter::Memory;
 use ort_sys::{
     ONNXTensorElementDataType as ElementType, OrtApi, OrtApiBase, OrtErrorCode, OrtSessionOptions,
@@ -81,15 +81,11 @@ impl Api {
         // SAFETY: it gives a table or null, and its version as a C string.
         unsafe {
             let table = ((*base).GetApi)(VERSION);
-            let version = || CStr::from_ptr(((*base).GetVersionString)()).to_string_lossy();
-            let too_old = || {
-                error!(
-                    ImportError,
-                    "opdock needs ONNX Runtime 1.{VERSION} or later, not {}",
-                    version()
-                )
-            };
-            Some(Self(table)).filter(|_| !table.is_null()).ok_or_else(too_old)
+            if table.is_null() {
+                let version = CStr::from_ptr(((*base).GetVersionString)()).to_string_lossy();
+                fail!(ImportError, "opdock needs ONNX Runtime 1.{VERSION} or later, not {version}");
+            }
+            Ok(Self(table))
         }
     }
 
@@ -122,11 +118,8 @@ impl Api {
     unsafe fn take(self, status: OrtStatusPtr) -> Error {
         // SAFETY: the message is a C string, and is copied before its status is released.
         unsafe {
-            let error = error!(
-                RuntimeError,
-                "{}",
-                CStr::from_ptr((self.table().GetErrorMessage)(status.0)).to_string_lossy()
-            );
+            let message = CStr::from_ptr((self.table().GetErrorMessage)(status.0));
+            let error = error!(RuntimeError, "{}", message.to_string_lossy());
             (self.table().ReleaseStatus)(status.0);
             error
         }
@@ -144,22 +137,31 @@ impl Api {
         unsafe { ((*self.0).CreateStatus)(code, message.as_ptr()) }
     }
 
-    /// Reads a string from a function that gives its size when it gets no buffer.
+    /// Reads an array from a function that gives its length when it gets no buffer.
     ///
     /// # Safety
     /// `read` is such a function.
+    pub(crate) unsafe fn array<T: Clone + Default>(
+        self,
+        read: impl Fn(*mut T, *mut usize) -> OrtStatusPtr,
+    ) -> Result<Vec<T>> {
+        let mut count = 0;
+        // SAFETY: each status is ours, and the buffer has the length that was asked for.
+        unsafe {
+            self.check(read(null_mut(), &mut count))?;
+            let mut items = vec![T::default(); count];
+            self.check(read(items.as_mut_ptr(), &mut count)).map(|()| items)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Api::array`], of a C string's bytes.
     pub(crate) unsafe fn text(
         self,
         read: impl Fn(*mut std::ffi::c_char, *mut usize) -> OrtStatusPtr,
     ) -> Result<String> {
-        let mut size = 0;
-        // SAFETY: each status is ours, and the buffer has the size that was asked for.
-        let mut bytes = unsafe {
-            self.check(read(null_mut(), &mut size))?;
-            let mut bytes = vec![0_u8; size];
-            self.check(read(bytes.as_mut_ptr().cast(), &mut size))?;
-            bytes
-        };
+        // SAFETY: the caller passes such a function.
+        let mut bytes = unsafe { self.array(|bytes: *mut u8, size| read(bytes.cast(), size)) }?;
         bytes.pop();
         String::from_utf8(bytes).map_err(|_| error!(ValueError, "it is not UTF-8"))
     }

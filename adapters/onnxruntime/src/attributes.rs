@@ -4,7 +4,7 @@ use crate::api::{Api, ask, c_text, call, dtype_of};
 use opdock::abi::kTVMFFIInt;
 use opdock::ops::schema::{Scalar, ScalarType};
 use opdock::{Result, Value, error, fail};
-use ort_sys::{OrtKernelInfo, OrtStatusPtr};
+use ort_sys::OrtKernelInfo;
 use std::ffi::{CStr, c_char};
 use std::ptr::null_mut;
 
@@ -80,12 +80,12 @@ unsafe fn find(api: Api, info: *const OrtKernelInfo, name: *const c_char) -> Res
                 },
             );
         let lists = [
-            numbers(api, |items, count| {
+            values(api.array(|items, count| {
                 (table.KernelInfoGetAttributeArray_int64)(info, name, items, count)
-            }),
-            numbers(api, |items, count| {
+            })),
+            values(api.array(|items, count| {
                 (table.KernelInfoGetAttributeArray_float)(info, name, items, count)
-            }),
+            })),
             strings.ok().transpose()?,
         ];
         // A list of another type may be read as empty.
@@ -93,18 +93,6 @@ unsafe fn find(api: Api, info: *const OrtKernelInfo, name: *const c_char) -> Res
     }
 }
 
-/// # Safety
-/// `read` gives the count when it gets no buffer, and otherwise fills one of that length.
-unsafe fn numbers<T: Clone + Default + Into<Value>>(
-    api: Api,
-    read: impl Fn(*mut T, *mut usize) -> OrtStatusPtr,
-) -> Option<Vec<Value>> {
-    let mut count = 0;
-    // SAFETY: each status is ours, and the buffer has the length that was asked for.
-    unsafe {
-        api.check(read(null_mut(), &mut count)).ok()?;
-        let mut items = vec![T::default(); count];
-        api.check(read(items.as_mut_ptr(), &mut count)).ok()?;
-        Some(items.into_iter().map(Into::into).collect())
-    }
+fn values<T: Into<Value>>(numbers: Result<Vec<T>>) -> Option<Vec<Value>> {
+    Some(numbers.ok()?.into_iter().map(Into::into).collect())
 }

@@ -17,7 +17,7 @@ pub use ports::why_refused;
 use api::Api;
 use opdock::ops::Op;
 use opdock::plugins::{self, Plugin};
-use opdock::{Result, error};
+use opdock::{Result, ensure};
 use opdock_adapter::without_panics;
 use ort_sys::{OrtApiBase, OrtSessionOptions, OrtStatusPtr};
 use std::cell::Cell;
@@ -88,12 +88,11 @@ pub unsafe extern "system" fn RegisterCustomOps(
                 Api::new(base)?.config_entry(options, c"opdock.plugins")?.unwrap_or_default();
             let paths: Vec<_> =
                 std::env::split_paths(&paths).filter(|it| !it.as_os_str().is_empty()).collect();
-            paths.first().ok_or_else(|| {
-                error!(
-                    ValueError,
-                    "first set the session's config entry `opdock.plugins` to the paths of plugins"
-                )
-            })?;
+            ensure!(
+                !paths.is_empty(),
+                ValueError,
+                "first set the session's config entry `opdock.plugins` to the paths of plugins"
+            );
             let all =
                 paths.iter().map(|path| installed(path)?.ops()).collect::<Result<Vec<_>>>()?;
             all.iter().try_for_each(|ops| register(options, base, ops))

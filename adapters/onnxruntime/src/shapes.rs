@@ -69,11 +69,8 @@ pub(crate) unsafe fn infer(
             if matches!(dim, Dim::Computed(..)) { new_symbol() } else { dim.to_string() }
         };
         // The node may lack an optional output, and that cannot be asked here.
-        outputs.push(
-            dtype
-                .filter(|_| declared.arity == Arity::One)
-                .zip(Some(shape.iter().map(size).collect())),
-        );
+        let dtype = dtype.filter(|_| declared.arity == Arity::One);
+        outputs.push(dtype.zip(Some(shape.iter().map(size).collect())));
     }
     let mut outputs =
         outputs.iter().enumerate().filter_map(|(port, it)| Some((port, it.as_ref()?)));
@@ -164,14 +161,13 @@ impl Node {
         // SAFETY: each array has an item for each axis, and the info is ours until it is released.
         unsafe {
             let info = ask!(api, CreateTensorTypeAndShapeInfo())?;
-            let outcome = call!(api, SetTensorElementType(info, element))
-                .and_then(|()| call!(api, SetDimensions(info, numbers.as_ptr(), shape.len())))
-                .and_then(|()| {
-                    call!(api, SetSymbolicDimensions(info, symbols.as_mut_ptr(), shape.len()))
-                })
-                .and_then(|()| {
-                    call!(api, ShapeInferContext_SetOutputTypeShape(context, port, info))
-                });
+            let mut fill = || {
+                call!(api, SetTensorElementType(info, element))?;
+                call!(api, SetDimensions(info, numbers.as_ptr(), shape.len()))?;
+                call!(api, SetSymbolicDimensions(info, symbols.as_mut_ptr(), shape.len()))?;
+                call!(api, ShapeInferContext_SetOutputTypeShape(context, port, info))
+            };
+            let outcome = fill();
             (api.table().ReleaseTensorTypeAndShapeInfo)(info);
             outcome
         }

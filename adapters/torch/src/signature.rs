@@ -74,17 +74,16 @@ impl Argument {
     }
 
     fn of_flag((at, param): (usize, &Param)) -> Option<Self> {
-        param.tensor().filter(|it| it.arity == Arity::Optional && it.condition.is_none()).map(
-            |_| Self {
-                at,
-                name: param.name.clone(),
-                scalar: Some(ScalarType::Bool),
-                is_list: false,
-                is_written: false,
-                none: MeaningOfNone::NotAllowed,
-                default: Some("False".to_owned()),
-            },
-        )
+        let tensor = param.tensor()?;
+        (tensor.arity == Arity::Optional && tensor.condition.is_none()).then(|| Self {
+            at,
+            name: param.name.clone(),
+            scalar: Some(ScalarType::Bool),
+            is_list: false,
+            is_written: false,
+            none: MeaningOfNone::NotAllowed,
+            default: Some("False".to_owned()),
+        })
     }
 
     fn type_text(&self) -> String {
