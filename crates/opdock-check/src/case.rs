@@ -1,6 +1,6 @@
 //! The inputs of one call.
 
-use opdock::ops::schema::{Arity, Kind};
+use opdock::ops::schema::{Arity, Kind, Param};
 use opdock::ops::{Op, value_of};
 use opdock::{Result, Tensor, TensorRef, Value, fail};
 
@@ -64,10 +64,7 @@ impl Case {
             None if given.entries().is_some() => {}
             None => inputs.iter_mut().take(1).for_each(|only| *only = Some(given.clone())),
         }
-        let fill = |(param, input): (&opdock::ops::schema::Param, Option<Value>)| match (
-            input,
-            &param.kind,
-        ) {
+        let fill = |(param, input): (&Param, Option<Value>)| match (input, &param.kind) {
             (Some(input), _) => Ok(input),
             (_, Kind::Tensor(it)) if it.arity == Arity::Optional => Ok(Value::NONE),
             (_, Kind::Scalar(it)) if it.default.is_some() || it.is_optional => {
@@ -81,6 +78,10 @@ impl Case {
 
     pub(crate) fn tensors(&self) -> impl Iterator<Item = &TensorRef> {
         self.inputs.iter().flat_map(Value::tensors).map(|(_, tensor)| tensor)
+    }
+
+    pub(crate) fn has_empty_tensor(&self) -> bool {
+        self.tensors().any(TensorRef::is_empty)
     }
 
     /// How many elements it has in all.

@@ -154,10 +154,8 @@ impl Script {
             (Some(answer), _) => with_tensors(answer, data),
             (_, failure) => {
                 let (kind, text): (String, String) = Value::from(failure.cloned()).get()?;
-                Err(Error::new(
-                    if kind == "NotImplementedError" { &kind } else { "RuntimeError" },
-                    &text,
-                ))
+                let kind = if kind == "NotImplementedError" { &kind } else { "RuntimeError" };
+                Err(Error::new(kind, &text))
             }
         })
     }

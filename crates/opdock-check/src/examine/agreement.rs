@@ -1,9 +1,9 @@
 //! Compares a kernel's results with those of other kernels.
 
-use super::compare::{EXACT_INTEGERS, Slack, difference};
+use super::compare::{Difference, EXACT_INTEGERS, Slack, difference};
 use super::kernel::USUAL;
 use super::trial::{Outcome, Results};
-use super::{Examiner, Fault, Stop};
+use super::{Examiner, Stop};
 use crate::case::{Case, Rigour, map_tensors};
 use crate::inputs::recipe::dtypes;
 use crate::numbers;
@@ -28,7 +28,7 @@ impl Examiner<'_> {
         let floats_count = !has_vast_integers(case);
         let is_same_dtype =
             both[0].iter().zip(both[1]).all(|((_, a), (_, b))| a.dtype() == b.dtype());
-        let ([one, other], call) = (labels, || self.describe_call(target, &case.inputs));
+        let [one, other] = labels;
         for ((name, ours), (_, theirs)) in both[0].iter().zip(both[1]) {
             let is_float = numbers::tolerance(ours.dtype()).is_some();
             let detail = if ours.shape() != theirs.shape() {
@@ -42,17 +42,14 @@ impl Examiner<'_> {
             } else if if is_float { floats_count } else { is_same_dtype } {
                 let found =
                     difference(name, ours, theirs, Slack::of(case).between_kernels(ours.len()))?;
-                found.map(|it| {
-                    format!(
-                        "{} is {} from {one} and {} from {other}",
-                        it.element, it.values[0], it.values[1]
-                    )
+                found.map(|Difference { element, values: [ours, theirs] }| {
+                    format!("{element} is {ours} from {one} and {theirs} from {other}")
                 })
             } else {
                 None
             };
             if let Some(detail) = detail {
-                return Err(Fault::new("kernels disagree", format!("{detail}, {}", call())).into());
+                return Err(self.fault("kernels disagree", &detail, target, &case.inputs));
             }
         }
         Ok(())

@@ -54,13 +54,15 @@ impl<'a> Slack<'a> {
         let (sums, factor) = (relative.min(SUMS), if self.is_loose { 16.0 } else { 1.0 });
         // Large terms may cancel, so the scale has a floor, which is higher for few elements.
         let least = if self.noise.is_some() { 0.125 / expected.len().max(1) as f64 } else { 1.0 };
-        let scale = expected
-            .iter()
-            .filter(|it| it.is_finite())
-            .fold(least, |scale, it| it.abs().max(scale));
+        let scale = largest(expected, least);
         let cancelled = sums * if self.is_loose { 2.0 } else { 0.005 };
         ((relative + sums * self.growth) * factor).min(0.125) * scale + cancelled
     }
+}
+
+/// The largest finite magnitude, or `least` if that is more.
+pub(super) fn largest(numbers: &[f64], least: f64) -> f64 {
+    numbers.iter().filter(|it| it.is_finite()).fold(least, |most, it| it.abs().max(most))
 }
 
 /// Any real numbers, as floats.

@@ -3,7 +3,7 @@
 //! The function that is differentiated is the sum of the outputs, each element weighted by the
 //! made-up gradient that the backward op is given for it.
 
-use super::compare::{as_floats, index};
+use super::compare::{as_floats, index, largest};
 use super::kernel::USUAL;
 use super::trial::{Outcome, Results};
 use super::{Examiner, Fault, Stop};
@@ -89,11 +89,8 @@ impl Problem<'_> {
             match backward.trial(target, USUAL, &args) {
                 Ok(Outcome::Done(gradients)) => return Ok(gradients),
                 Err(Stop::Found(found)) => {
-                    return Err(Fault::new(
-                        found.kind,
-                        format!("in its backward op, {}", found.detail),
-                    )
-                    .into());
+                    let detail = format!("in its backward op, {}", found.detail);
+                    return Err(Fault::new(found.kind, detail).into());
                 }
                 outcome => drop(outcome?),
             }
@@ -118,22 +115,14 @@ impl Problem<'_> {
             )));
         }
         // Powers of two, so that a step is exact.
-        let coarsest = self
-            .weights
-            .iter()
-            .map(|(_, it)| it.dtype())
-            .chain([input.dtype()])
-            .min_by_key(|it| it.bits());
-        let (step, tolerance) = match coarsest {
+        let dtypes = self.weights.iter().map(|(_, it)| it.dtype()).chain([input.dtype()]);
+        let (step, tolerance) = match dtypes.min_by_key(|it| it.bits()) {
             Some(DType::F64) => (0.5_f64.powi(20), 1e-5),
             Some(DType::F32) => (0.5_f64.powi(8), 2e-2),
             _ => return Ok(None),
         };
         let claimed = elements(gradient)?;
-        let scale = claimed
-            .iter()
-            .filter(|value| value.is_finite())
-            .fold(1.0, |scale, value| value.abs().max(scale));
+        let scale = largest(&claimed, 1.0);
         let evenly = (0..claimed.len()).step_by(claimed.len().div_ceil(SAMPLES).max(1));
         for at in evenly.chain(claimed.len().checked_sub(1)) {
             let [below, here, above] = [-step, 0.0, step].map(|step| self.loss(position, at, step));
@@ -169,11 +158,7 @@ impl Examiner<'_> {
             Problem { forward: self, target, inputs: &case.inputs, weights: Results::new() };
         for (name, gradient) in problem.gradients(backward, outputs)? {
             if let Some(detail) = problem.mismatch(&name, &gradient)? {
-                return Err(Fault::new(
-                    "wrong gradient",
-                    format!("{detail}, {}", self.describe_call(target, &case.inputs)),
-                )
-                .into());
+                return Err(self.fault("wrong gradient", &detail, target, &case.inputs));
             }
         }
         Ok(())

@@ -73,6 +73,12 @@ struct Slot {
     on_cpu: bool,
 }
 
+impl Slot {
+    fn change_of_input(&self) -> String {
+        format!("it wrote to `{}`, which the schema does not mark `mut`", self.name)
+    }
+}
+
 /// Gives a function that calls a kernel on copies of its tensors.
 #[linkme::distributed_slice(SERVICES)]
 #[linkme(crate = linkme)]
@@ -163,11 +169,7 @@ fn under_guard(kernel: &Function, slots: &[Slot], call: Call<'_>) -> Result<Valu
         };
         strays.extend(block.stray(slot.role != Role::Input).map(|stray| match stray {
             Stray::Write(place) => (0, STRAY_WRITE, format!("it wrote {place} {name}")),
-            Stray::ChangedInput => (
-                1,
-                INPUT_CHANGED,
-                format!("it wrote to {name}, which the schema does not mark `mut`"),
-            ),
+            Stray::ChangedInput => (1, INPUT_CHANGED, slot.change_of_input()),
             Stray::Read(place) => (2, STRAY_READ, format!("it read {place} {name}")),
         }));
     }
@@ -195,10 +197,7 @@ fn on_device(
             // SAFETY: the host passes it for this call to write, and `result` is new.
             unsafe { given.copy_bits_from(&result) }?;
         } else if result.as_bytes()? != given.as_bytes()? {
-            return Err(Error::new(
-                INPUT_CHANGED,
-                &format!("it wrote to `{}`, which the schema does not mark `mut`", slot.name),
-            ));
+            return Err(Error::new(INPUT_CHANGED, &slot.change_of_input()));
         }
     }
     with_results(answer, |it| backend.download(it))
@@ -208,8 +207,6 @@ fn on_device(
 fn with_results(answer: Value, copy: impl Fn(&TensorRef) -> Result<Tensor>) -> Result<Value> {
     let one =
         |it: &Value| it.as_tensor().map_or_else(|| Ok(it.clone()), |it| copy(it).map(Value::from));
-    answer.items().map_or_else(
-        || one(&answer),
-        |all| all.iter().map(one).collect::<Result<Vec<_>>>().map(Value::from),
-    )
+    let Some(items) = answer.items() else { return one(&answer) };
+    items.iter().map(one).collect::<Result<Vec<_>>>().map(Value::from)
 }

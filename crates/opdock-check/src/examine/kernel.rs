@@ -18,10 +18,8 @@ const WITH_GAPS: Setting = Setting { has_gaps: true, ..USUAL };
 
 /// The name of the first result whose bytes differ.
 fn first_unlike<'a>(one: &'a Results, other: &Results) -> Option<&'a String> {
-    let is_unlike = |((_, a), (_, b)): &(&(_, opdock::Tensor), &(_, opdock::Tensor))| {
-        a.as_bytes().ok() != b.as_bytes().ok()
-    };
-    one.iter().zip(other).find(is_unlike).map(|((name, _), _)| name)
+    let mut pairs = one.iter().zip(other);
+    pairs.find(|((_, a), (_, b))| a.as_bytes().ok() != b.as_bytes().ok()).map(|((name, _), _)| name)
 }
 
 impl Examiner<'_> {
@@ -55,10 +53,7 @@ impl Examiner<'_> {
         case: &Case,
         repeats: usize,
     ) -> Result<Outcome, Stop> {
-        let fault = |kind, detail: String| {
-            Err(Fault::new(kind, format!("{detail}, {}", self.describe_call(target, &case.inputs)))
-                .into())
-        };
+        let fault = |kind, detail: String| Err(self.fault(kind, &detail, target, &case.inputs));
         let first = match self.trial(target, USUAL, &case.inputs)? {
             Outcome::Done(first) => first,
             other => return Ok(other),

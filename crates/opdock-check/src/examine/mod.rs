@@ -137,14 +137,9 @@ impl<'a> Examiner<'a> {
 
     /// Whether a successful call tested the results: it had elements, and not `Rigour::Memory`.
     fn is_telling(&self, case: &Case, results: &Results) -> bool {
-        let has_elements = match self.op.schema().bounds().is_empty() && !results.is_empty() {
-            true => {
-                results.iter().any(|(_, it)| !it.is_empty())
-                    && case.tensors().all(|it| !it.is_empty())
-            }
-            false => case.tensors().all(|it| !it.is_empty()),
-        };
-        has_elements && case.rigour != Rigour::Memory
+        let may_be_empty = !self.op.schema().bounds().is_empty() || results.is_empty();
+        let has_elements = may_be_empty || results.iter().any(|(_, it)| !it.is_empty());
+        has_elements && !case.has_empty_tensor() && case.rigour != Rigour::Memory
     }
 
     /// Calls each kernel that the op could choose for a case. Gives why the last one refused, if all did.
@@ -186,9 +181,9 @@ impl<'a> Examiner<'a> {
             if self.op.declaration().pure {
                 answers.extend(witnesses);
                 self.check_kernels_agree(&answers, case)?;
-            }
-            if with_gradients && self.op.declaration().pure {
-                self.check_gradients(answers[0].0, &answers[0].1, case)?;
+                if with_gradients {
+                    self.check_gradients(answers[0].0, &answers[0].1, case)?;
+                }
             }
         }
         Ok(None)

@@ -3,7 +3,7 @@
 use super::agreement::has_vast_integers;
 use super::compare::{EXACT_INTEGERS, Slack, as_floats, difference};
 use super::trial::{Results, named};
-use super::{Examiner, Fault, Stop};
+use super::{Examiner, Stop};
 use crate::case::{Case, Rigour, map_tensors};
 use crate::numbers;
 use opdock::abi::kTVMFFIFloat;
@@ -49,17 +49,14 @@ fn add_noise(
     for (noise, ((_, ours), (_, theirs))) in noise.iter_mut().zip(expected.iter().zip(other)) {
         let [ours_floats, theirs_floats] =
             [as_floats(ours)?, as_floats(theirs)?].map(Option::unwrap_or_default);
-        let gaps = ours_floats
-            .iter()
-            .zip(&theirs_floats)
-            .map(|(a, b)| Some((a - b).abs()).filter(|it| it.is_finite()).unwrap_or(0.0));
+        let gaps = ours_floats.iter().zip(&theirs_floats).map(|(a, b)| (a - b).abs());
+        let gaps = gaps.map(|gap| if gap.is_finite() { gap } else { 0.0 });
         let most = gaps.clone().fold(0.0, f64::max)
             * f64::from(numbers::tolerance(ours.dtype()).is_some());
         if ours.shape() == theirs.shape() {
-            noise
-                .iter_mut()
-                .zip(gaps)
-                .for_each(|(noise, gap)| *noise = noise.max(if spreads { most } else { gap }));
+            for (noise, gap) in noise.iter_mut().zip(gaps) {
+                *noise = noise.max(if spreads { most } else { gap });
+            }
         }
     }
     Ok(())
@@ -146,12 +143,9 @@ impl Examiner<'_> {
             add_noise(&mut noise, expected, other, true)?;
         }
         // Inputs in `float64` are rounded far less than this.
-        let is_double = case
-            .tensors()
-            .all(|it| numbers::tolerance(it.dtype()).is_none() || it.dtype() == DType::F64)
-            && actual.iter().all(|(_, it)| {
-                numbers::tolerance(it.dtype()).is_none() || it.dtype() == DType::F64
-            });
+        let is_fine = |it: DType| numbers::tolerance(it).is_none() || it == DType::F64;
+        let is_double = case.tensors().all(|it| is_fine(it.dtype()))
+            && actual.iter().all(|(_, it)| is_fine(it.dtype()));
         let size = if is_double { NUDGE / (1 << 29) as f64 } else { NUDGE };
         for (by, seed) in [size, -size].repeat(3).into_iter().zip([0, 0, 1, 1, 2, 2]) {
             if let Some(other) = ask(&|input| nudged(input, by, seed))? {
@@ -174,30 +168,22 @@ impl Examiner<'_> {
         let Some((first, like)) = answers.first().filter(|_| self.reference.is_some()) else {
             return Ok(());
         };
-        let fault = |kind, detail: &str, target| {
-            Err(Fault::new(kind, format!("{detail}, {}", self.describe_call(target, &case.inputs)))
-                .into())
-        };
         let refused = |why: &str| {
             self.note("the reference refused some calls", || {
                 format!("{why}, {}", self.describe_call(first, &case.inputs))
             });
             Ok(())
         };
-        let expected = match self
-            .expected(case, like, &|input| map_tensors(input, TensorRef::to_contiguous))?
-        {
+        let is_telling = self.is_telling(case, like);
+        // An empty or extreme case may rightly raise, as `np.max([])` does.
+        let is_ordinary = case.rigour == Rigour::Full && is_telling;
+        let copy = |input: &Value| map_tensors(input, TensorRef::to_contiguous);
+        let expected = match self.expected(case, like, &copy)? {
             Ok(expected) => expected,
-            Err(error) => {
-                // An empty or extreme case may rightly raise, as `np.max([])` does.
-                let is_ordinary = case.rigour == Rigour::Full && self.is_telling(case, like);
-                let is_slip = is_ordinary && error.kind() != "NotImplementedError";
-                return if is_slip {
-                    fault(REFERENCE_FAILED, &error.message(), first)
-                } else {
-                    refused(&error.message())
-                };
+            Err(error) if is_ordinary && error.kind() != "NotImplementedError" => {
+                return Err(self.fault(REFERENCE_FAILED, &error.message(), first, &case.inputs));
             }
+            Err(error) => return refused(&error.message()),
         };
         for (name, tensor) in like.iter().chain(&expected) {
             if as_floats(tensor)?.is_none() {
@@ -207,13 +193,13 @@ impl Examiner<'_> {
                 ));
             }
         }
-        self.is_compared.set(self.is_compared.get() || self.is_telling(case, like));
+        self.is_compared.set(self.is_compared.get() || is_telling);
         for (target, actual) in answers {
             if let Some(detail) =
                 mismatch(actual, &expected, &vec![Vec::new(); expected.len()], case)?
                 && !self.is_rounding(actual, &expected, case)?
             {
-                return fault(WRONG_RESULT, &detail, target);
+                return Err(self.fault(WRONG_RESULT, &detail, target, &case.inputs));
             }
         }
         Ok(())

@@ -78,11 +78,8 @@ impl Examiner<'_> {
             let with_gradients = recipe.style == Style::Plain
                 && case.len() <= SMALL
                 && (self.gradient_checks.get() < budget || recipe.mix != 0);
-            match self.examine_both_ways(
-                &case,
-                with_gradients,
-                if case.len() > SMALL { 3 } else { 0 },
-            ) {
+            let repeats = if case.len() > SMALL { 3 } else { 0 };
+            match self.examine_both_ways(&case, with_gradients, repeats) {
                 Ok(_) => {}
                 Err(Stop::Error(error)) => return Err(error),
                 // A kernel may rightly loop 2^63 times if a parameter says so.
@@ -122,11 +119,8 @@ impl Examiner<'_> {
     fn search_given(&self, mut cases: Vec<Case>) -> Result<Option<(Fault, Case)>> {
         cases.sort_by_key(Case::len);
         for case in cases {
-            let found = match self.examine_both_ways(
-                &case,
-                case.rigour == Rigour::Full && case.len() <= 16 * SMALL,
-                16,
-            ) {
+            let with_gradients = case.rigour == Rigour::Full && case.len() <= 16 * SMALL;
+            let found = match self.examine_both_ways(&case, with_gradients, 16) {
                 Ok(None) => continue,
                 Ok(Some(refusal)) => Fault::new("case refused", refusal),
                 Err(Stop::Found(found)) => found,
@@ -141,9 +135,7 @@ impl Examiner<'_> {
     pub(crate) fn search(&self, cases: Vec<Case>) -> Result<Option<(Fault, Option<Case>)>> {
         let are_given = !cases.is_empty();
         let needs_results = !are_given
-            || cases
-                .iter()
-                .any(|it| it.rigour != Rigour::Memory && it.tensors().all(|it| !it.is_empty()));
+            || cases.iter().any(|it| it.rigour != Rigour::Memory && !it.has_empty_tensor());
         if let Some((fault, case)) =
             if are_given { self.search_given(cases) } else { self.search_made_up() }?
         {

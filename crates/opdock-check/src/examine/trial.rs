@@ -55,13 +55,11 @@ fn show(value: &Value) -> String {
             ", ",
         )),
     };
-    let elements = (1..=8).contains(&tensor.len()).then(elements).flatten();
-    format!(
-        "{}{:?}{}",
-        tensor.dtype(),
-        tensor.shape(),
-        elements.map(|it| format!(" ({it})")).unwrap_or_default()
-    )
+    let form = format!("{}{:?}", tensor.dtype(), tensor.shape());
+    match (1..=8).contains(&tensor.len()).then(elements).flatten() {
+        Some(elements) => format!("{form} ({elements})"),
+        None => form,
+    }
 }
 
 impl Examiner<'_> {
@@ -69,10 +67,9 @@ impl Examiner<'_> {
     fn harnessed(&self, target: &Target, setting: Setting) -> Result<Op> {
         let mut declared = self.op.declaration().clone();
         declared.kernels.retain(|(own, _)| own == target);
-        declared
-            .kernels
-            .iter_mut()
-            .for_each(|(own, _)| (own.device, own.architecture) = (Device::CPU, None));
+        for (own, _) in &mut declared.kernels {
+            (own.device, own.architecture) = (Device::CPU, None);
+        }
         let alignment = declared.alignment.unwrap_or(1);
         let harness = |kernel| {
             self.pool.function(
@@ -91,15 +88,20 @@ impl Examiner<'_> {
 
     /// As in ``in `cpu` with x=float32[3], eps=0.5``.
     pub(super) fn describe_call(&self, target: &Target, inputs: &[Value]) -> String {
-        let each = self
-            .op
-            .schema()
-            .inputs()
-            .iter()
-            .zip(inputs)
-            .map(|(input, value)| format!("{}={}", input.name, show(value)));
-        let inputs = each.collect::<Vec<_>>().join(", ");
+        let each = self.op.schema().inputs().iter().zip(inputs);
+        let inputs = join(each.map(|(input, it)| format!("{}={}", input.name, show(it))), ", ");
         format!("in `{target}`{}{inputs}", if inputs.is_empty() { "" } else { " with " })
+    }
+
+    /// A fault whose detail ends with the call that showed it.
+    pub(super) fn fault(
+        &self,
+        kind: &'static str,
+        what: &str,
+        target: &Target,
+        inputs: &[Value],
+    ) -> Stop {
+        Fault::new(kind, format!("{what}, {}", self.describe_call(target, inputs))).into()
     }
 
     pub(super) fn trial(
@@ -138,11 +140,8 @@ impl Examiner<'_> {
                 else {
                     return Ok(Outcome::Done(results));
                 };
-                let detail = format!(
-                    "`{name}` has a byte that is neither 0 nor 1, {}",
-                    self.describe_call(target, given)
-                );
-                return Err(Fault::new("invalid bool", detail).into());
+                let detail = format!("`{name}` has a byte that is neither 0 nor 1");
+                return Err(self.fault("invalid bool", &detail, target, given));
             }
             Err(error) => error,
         };
