@@ -2,7 +2,7 @@
 
 use crate::link::socket::Socket;
 use rustix::net::sockopt::socket_peercred;
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -56,10 +56,6 @@ impl Binary {
 pub(crate) fn is_privileged() -> bool {
     // SAFETY: this only reads what the system passed to the process.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
-}
-
-pub(super) fn set_name(name: &CStr) {
-    _ = rustix::thread::set_name(name);
 }
 
 extern "C" fn on_load() {

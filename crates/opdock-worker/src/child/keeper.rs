@@ -1,6 +1,5 @@
 //! A keeper: starts a worker when its host says so, and tells the host how that one ended.
 
-use super::entry::set_name;
 use crate::link::socket::{Packet, Socket};
 use crate::link::wire::START;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
@@ -57,13 +56,11 @@ fn fork_worker(files: Vec<OwnedFd>, own: &[i32]) -> Result<Pid> {
     };
     let keeper = process::getpid();
     // SAFETY: `fork` leaves the C library usable in the child, and no thread of ours holds a lock.
-    match unsafe { libc::fork() } {
-        -1 => return Err(std::io::Error::last_os_error()),
-        child => {
-            if let Some(worker) = Pid::from_raw(child) {
-                return Ok(worker);
-            }
-        }
+    let child = unsafe { libc::fork() };
+    if child == -1 {
+        return Err(std::io::Error::last_os_error());
+    } else if let Some(worker) = Pid::from_raw(child) {
+        return Ok(worker);
     }
     set_handler(libc::SIGCHLD, libc::SIG_DFL);
     // SAFETY: the worker never returns to the frames that own these descriptors.
@@ -71,7 +68,7 @@ fn fork_worker(files: Vec<OwnedFd>, own: &[i32]) -> Result<Pid> {
     _ = process::set_parent_process_death_signal(Some(Signal::KILL));
     // A new group, but no new session: across sessions, a yield would not give the host the core.
     if process::getppid() == Some(keeper) && process::setpgid(None, None).is_ok() {
-        set_name(c"opdock-worker");
+        _ = rustix::thread::set_name(c"opdock-worker");
         _ = super::serve::serve(socket, memory)
             .inspect_err(|it| eprintln!("opdock's worker: {it}"));
     }
@@ -80,7 +77,7 @@ fn fork_worker(files: Vec<OwnedFd>, own: &[i32]) -> Result<Pid> {
 
 /// Returns when the host has ended or has hung up.
 pub(super) fn keep(socket: Socket, host: Pid) -> Result<()> {
-    set_name(c"opdock-keeper");
+    _ = rustix::thread::set_name(c"opdock-keeper");
     process::set_child_subreaper(Some(process::getpid()))?;
     // The host's forks inherit its socket, so only a pidfd shows that the host has exited.
     let host = process::pidfd_open(host, PidfdFlags::empty())?;

@@ -27,7 +27,7 @@ impl Callee<'_> {
     /// The caller lets each argument be written whose role is not `Input`.
     #[inline]
     pub(super) unsafe fn call(&self, args: &[Value]) -> Result<Value> {
-        let (pool, threads) = (self.remote.pool(), opdock_runtime::thread_limit());
+        let (pool, threads) = (&self.remote.pool, opdock_runtime::thread_limit());
         let is_written = |at: &usize| (self.role_of)(*at) != Role::Input;
         let writable =
             (0..args.len().min(64)).filter(is_written).fold(0, |bits, at| bits | 1 << at);

@@ -121,7 +121,7 @@ impl Drop for Lease<'_> {
 
 /// A leased slot's running worker.
 pub(super) struct Session<'a> {
-    pool: &'a Pool,
+    pub(super) pool: &'a Pool,
     at: usize,
     pub(super) worker: &'a mut Worker,
     pub(super) patience: Patience,

@@ -22,16 +22,14 @@ pub(super) enum Preparation {
     Load(Vec<KeptFile>, LoadOptions),
 }
 
-fn serve(
-    pool: &Pool,
-    session: &mut Session<'_>,
-    service: &'static Service,
-    args: &[Value],
-) -> Result<Value, Failure> {
-    let mut request = Outgoing::new(pool, &Request::Call { writable: 0, threads: usize::MAX })?;
-    wire::put(&mut request.bytes, &Token::Service(service.position()))?;
-    args.iter().try_for_each(|arg| request.add(arg, 0, Role::Input))?;
-    session.send(&request)
+impl Session<'_> {
+    fn serve(&mut self, service: &'static Service, args: &[Value]) -> Result<Value, Failure> {
+        let call = Request::Call { writable: 0, threads: usize::MAX };
+        let mut request = Outgoing::new(self.pool, &call)?;
+        wire::put(&mut request.bytes, &Token::Service(service.position()))?;
+        args.iter().try_for_each(|arg| request.add(arg, 0, Role::Input))?;
+        self.send(&request)
+    }
 }
 
 impl Preparation {
@@ -41,9 +39,9 @@ impl Preparation {
         (0..files.len()).filter(|at| !files[*at].is_unchanged()).collect()
     }
 
-    pub(super) fn run(&self, pool: &Pool, session: &mut Session<'_>) -> Result<Value, Failure> {
+    pub(super) fn run(&self, session: &mut Session<'_>) -> Result<Value, Failure> {
         let (files, options) = match self {
-            Self::Service(service, args) => return serve(pool, session, service, args),
+            Self::Service(service, args) => return session.serve(service, args),
             Self::Load(files, options) => (files, options),
         };
         let changed = self.changed_files();
@@ -54,19 +52,13 @@ impl Preparation {
         }
         // Changed support libraries load first, or the system's loader would find the new files.
         for support in changed.into_iter().rev().filter(|at| *at > 0) {
-            serve(
-                pool,
-                session,
-                &LOAD,
-                &[files[support].path().into(), LoadOptions::new().to_value()],
-            )?;
+            session.serve(&LOAD, &[files[support].path().into(), LoadOptions::new().to_value()])?;
         }
-        let loaded = serve(pool, session, &LOAD, &[files[0].path().into(), options.to_value()])?;
+        let loaded = session.serve(&LOAD, &[files[0].path().into(), options.to_value()])?;
         for (path, sha256) in loaded.get::<Loaded>()?.0 {
             if files.iter().any(|file| file.path() == path && file.sha256() != sha256) {
-                return Err(
-                    error!(OSError, "{} changed while it was loading", path.display()).into()
-                );
+                let error = error!(OSError, "{} changed while it was loading", path.display());
+                return Err(error.into());
             }
         }
         Ok(loaded)

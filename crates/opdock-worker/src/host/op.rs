@@ -158,7 +158,7 @@ fn remote_of(function: &Function) -> Result<Arc<Remote>> {
 fn set_up(declared: &Declaration<Function>, setup: Function) -> Result<Function> {
     let params = declared.schema.inputs().iter().filter(|it| it.scalar().is_some());
     let params = params.map(|it| Argument::new(&it.name, Role::Input, Some(it), Layout::Packed));
-    let (params, pool): (Vec<_>, _) = (params.collect(), remote_of(&setup)?.pool().clone());
+    let (params, pool): (Vec<_>, _) = (params.collect(), remote_of(&setup)?.pool.clone());
     let teardown = Value::from(declared.teardown.clone());
     Ok(Function::variadic(move |call| {
         params.iter().zip(call.iter()).try_for_each(|(it, value)| it.check_type(value))?;
@@ -185,7 +185,7 @@ pub fn isolate(
     for (_, kernel) in &mut declared.kernels {
         if before.is_some() || after.is_some() {
             let args = vec![before.clone().into(), kernel.clone().into(), after.clone().into()];
-            *kernel = remote_of(kernel)?.pool().function(&HOOKED, args);
+            *kernel = remote_of(kernel)?.pool.function(&HOOKED, args);
         }
         let remote = remote_of(&wrap(kernel.clone()))?;
         *kernel = Function::from_callable(Kernel {

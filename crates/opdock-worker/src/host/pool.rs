@@ -78,6 +78,17 @@ fn new_slots(size: usize) -> *mut (u64, Slots) {
     Box::into_raw(Box::new((FORKS.load(Relaxed), Slots::new(size))))
 }
 
+fn run_steps<'a>(
+    session: &mut Session<'_>,
+    steps: impl IntoIterator<Item = &'a Preparation>,
+) -> Result<Value, Failure> {
+    let usual = session.patience;
+    session.patience.timeout = usual.timeout.max(LEAST_START_TIME);
+    let result = steps.into_iter().try_fold(Value::NONE, |_, step| step.run(session));
+    session.patience = usual;
+    result
+}
+
 impl Pool {
     /// A pool of at most `size` workers, each of which may allocate `memory_limit` bytes. Fails
     /// with a `ValueError` if `size` is not in `1..=1024`, or if the timeout or the limit is zero.
@@ -162,23 +173,11 @@ impl Pool {
 
     /// Runs a step in the first free worker.
     pub(super) fn run_once(&self, step: &Preparation) -> Result<Value> {
-        let outcome = self.lease(None)?.with_worker(|session| self.run_steps(session, [step]));
+        let outcome = self.lease(None)?.with_worker(|session| run_steps(session, [step]));
         let outcome = outcome.map_err(|error| {
             if error.kind() == "OSError" { self.with_limit(error) } else { error }
         })?;
         outcome.map_err(|death| self.explain(&death, "it", &|_| String::new()))
-    }
-
-    fn run_steps<'a>(
-        &self,
-        session: &mut Session<'_>,
-        steps: impl IntoIterator<Item = &'a Preparation>,
-    ) -> Result<Value, Failure> {
-        let usual = session.patience;
-        session.patience.timeout = usual.timeout.max(LEAST_START_TIME);
-        let result = steps.into_iter().try_fold(Value::NONE, |_, step| step.run(self, session));
-        session.patience = usual;
-        result
     }
 
     /// How many of its libraries' files are no longer what was loaded.
@@ -187,7 +186,7 @@ impl Pool {
     }
 
     pub(super) fn repeat_preparations(&self, session: &mut Session<'_>) -> Result<(), Failure> {
-        self.run_steps(session, self.0.preparations.load_full().iter().map(|it| &**it)).map(drop)
+        run_steps(session, self.0.preparations.load_full().iter().map(|it| &**it)).map(drop)
     }
 
     #[inline]

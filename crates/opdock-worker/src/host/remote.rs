@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub(super) struct Remote {
     pub(super) id: u64,
-    pool: Pool,
+    pub(super) pool: Pool,
     pub(super) origin: Origin,
     /// The slot whose worker has it, for a value of which there must be only one.
     home: Option<AtomicUsize>,
@@ -47,14 +47,6 @@ impl Remote {
 
     pub(super) fn behind(function: &Function) -> Option<&Arc<Self>> {
         function.callable::<Handle>().map(|handle| &handle.0)
-    }
-
-    pub(super) fn pool(&self) -> &Pool {
-        &self.pool
-    }
-
-    pub(super) fn is_of(&self, pool: &Pool) -> bool {
-        self.pool == *pool
     }
 
     pub(super) fn is_stateful(&self) -> bool {

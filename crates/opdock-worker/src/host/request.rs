@@ -106,7 +106,8 @@ impl<'a> Outgoing<'a> {
                 value.type_name()
             )
         };
-        ensure!(remote.is_of(self.pool), ValueError, "it is from another plugin or another build");
+        let is_ours = remote.pool == *self.pool;
+        ensure!(is_ours, ValueError, "it is from another plugin or another build");
         self.remotes.push(remote);
         Ok(Token::Kept(remote.id))
     }

@@ -15,7 +15,6 @@ const SPACE: usize = rustix::cmsg_space!(ScmRights(2));
 
 pub(crate) struct Socket(pub(crate) OwnedFd);
 
-/// One message.
 pub(crate) struct Packet {
     pub(crate) number: i32,
     pub(crate) files: Vec<OwnedFd>,
