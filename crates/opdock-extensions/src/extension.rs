@@ -52,18 +52,14 @@ impl Extension {
             let name = qualified(namespace, name);
             let defined_earlier = |name: &String| {
                 let earlier = find_loaded(name);
-                Operator::new(
-                    provider,
-                    name.clone(),
-                    earlier.as_ref().and_then(|it| it.text.as_deref()),
-                )
+                let text = earlier.as_ref().and_then(|it| it.text.as_deref());
+                Operator::new(provider, name.clone(), text)
             };
             operators.entry(name).or_insert_with_key(defined_earlier).add_kernel(key, *kernel);
         }
         let extension = Arc::new_cyclic(|own| {
-            let adopt =
-                |(name, operator): (_, Operator)| (name, Arc::new(operator.within(own.clone())));
-            Self { operators: operators.into_iter().map(adopt).collect() }
+            operators.values_mut().for_each(|it| it.extension = own.clone());
+            Self { operators: operators.into_iter().map(|(name, it)| (name, it.into())).collect() }
         });
         lock(&LOADED).push(Arc::downgrade(&extension));
         Ok(extension)

@@ -63,7 +63,9 @@ impl<'a> Loans<'a> {
         place_of(self.lent.iter().map(|loan| loan.given.device()))
     }
 
-    pub(crate) fn items_of(&mut self, list: &'a Value) -> Result<&'a [Value]> {
+    /// # Safety
+    /// The items may belong to `self`, so nothing that borrows from them outlives it.
+    pub(crate) unsafe fn items_of(&mut self, list: &'a Value) -> Result<&'a [Value]> {
         if let Some(array) = list.downcast_ref::<Array>() {
             return Ok(array);
         }
@@ -71,7 +73,7 @@ impl<'a> Loans<'a> {
         let array = Array::try_new(&items)?;
         let items = std::ptr::from_ref::<[Value]>(&array);
         self.arrays.push(array);
-        // SAFETY: an array never changes, and what borrows from this one is dropped with it.
+        // SAFETY: an array never changes, and the caller uses its items only while `self` holds it.
         Ok(unsafe { &*items })
     }
 
@@ -148,33 +150,21 @@ impl<'a> Loans<'a> {
         };
         let (shape, strides) = (SmallVec::<[_; 8]>::from(shape), SmallVec::<[_; 8]>::from(strides));
         if shape.contains(&0) {
+            let data = std::ptr::dangling_mut::<u128>().cast();
             // SAFETY: it has no elements. It must not keep an argument that it may be a view of.
-            return unsafe {
-                Tensor::from_raw_parts(
-                    std::ptr::dangling_mut::<u128>().cast(),
-                    &shape,
-                    None,
-                    dtype,
-                    device,
-                    (),
-                )
-            }
-            .map(Some);
+            return unsafe { Tensor::from_raw_parts(data, &shape, None, dtype, device, ()) }
+                .map(Some);
         }
         // SAFETY: the handle keeps the memory. It is given out as shared below, unless it is new.
         let tensor =
             unsafe { Tensor::from_raw_parts(data, &shape, Some(&strides), dtype, device, result) }?;
         let is_within = |lent: &TensorRef| addresses(lent).contains(&data.addr());
-        let source = self
-            .lent
-            .iter()
-            .map(|it| (it.owner.as_ref(), it.given))
-            .find(|(owner, given)| is_within(owner.as_deref().unwrap_or(given)));
+        let source = self.lent.iter().find(|it| is_within(it.owner.as_deref().unwrap_or(it.given)));
         // SAFETY: the layout is the tensor's own.
         let shared = |tensor: Tensor| unsafe { tensor.with_layout(&tensor) };
-        let tensor = match source {
-            Some((None, _)) => packed_copy(&tensor)?,
-            Some((Some(owner), _)) if owner.is_read_only() => shared(tensor).into_read_only(),
+        let tensor = match source.map(|it| &*it.owner) {
+            Some(None) => packed_copy(&tensor)?,
+            Some(Some(owner)) if owner.is_read_only() => shared(tensor).into_read_only(),
             Some(_) => shared(tensor),
             None if self.received.iter().any(|earlier| earlier.overlaps(&tensor)) => {
                 packed_copy(&tensor)?

@@ -73,7 +73,7 @@ impl Operator {
                 spelled(&slot.kind)
             )
         };
-        let inputs = join(schema.arguments.iter().map(input).collect::<Vec<_>>(), ", ");
+        let inputs = join(schema.arguments.iter().map(input), ", ");
         // An op does not give back the inputs that it writes.
         let results =
             if schema.results.iter().all(|it| it.is_written) { &[][..] } else { &schema.results };

@@ -17,7 +17,7 @@ pub(crate) struct Operator {
     cpu: Option<Kernel>,
     cuda: Option<Kernel>,
     composite: Option<Kernel>,
-    extension: Weak<Extension>,
+    pub(crate) extension: Weak<Extension>,
 }
 
 thread_local! {
@@ -41,10 +41,6 @@ impl Operator {
         let text = text.map(|it| it.split_whitespace().collect::<Vec<_>>().join(" "));
         let (cpu, cuda, composite, extension) = Default::default();
         Self { provider, name, text, schema, cpu, cuda, composite, extension }
-    }
-
-    pub(crate) fn within(self, extension: Weak<Extension>) -> Self {
-        Self { extension, ..self }
     }
 
     /// Ignores the dispatch keys for other devices, for tracing and for gradients.
@@ -140,12 +136,8 @@ impl Operator {
                 Type::Tensor => {
                     ask!(torch, aoti_torch_is_defined(raw as Handle)).ok().filter(|it| *it)?;
                     let kind = ask!(torch, aoti_torch_get_device_type(raw as Handle)).ok()?;
-                    torch
-                        .device_of(
-                            kind,
-                            ask!(torch, aoti_torch_get_device_index(raw as Handle)).ok()?,
-                        )
-                        .ok()
+                    let index = ask!(torch, aoti_torch_get_device_index(raw as Handle)).ok()?;
+                    torch.device_of(kind, index).ok()
                 }
                 Type::Optional(inner) => self.device_of(inner, *(raw as *const u64).as_ref()?),
                 Type::List(inner) if *inner.item() == Type::Tensor => place_of(

@@ -5,11 +5,11 @@
 
 use crate::Provider;
 use crate::extension::{self, Extension};
-use crate::stand_in::{self, c_functions, status, text};
+use crate::stand_in::{self, Text, c_functions, status, text};
 use opdock_core::{Error, Result};
 use opdock_torch_abi::Kernel;
 use std::cell::RefCell;
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::sync::Arc;
 
 /// What the initialisers of one load have done.
@@ -72,8 +72,6 @@ impl Library {
         Ok(())
     }
 }
-
-type Text = *const c_char;
 
 c_functions! {
     fn aoti_torch_library_init_def(namespace: Text, _file: Text, _line: u32, out: NewLibrary) {

@@ -7,7 +7,13 @@ use opdock_core::{Context, DType, Device, Result, Value, ensure, error, fail};
 use opdock_torch_abi::{Handle, TorchTensor, ask};
 
 /// From PyTorch 2.16 on, a `SymInt` below this is a pointer to a symbol, and no number.
-pub(crate) const LEAST_SYMINT: i64 = -(1 << 62);
+const LEAST_SYMINT: i64 = -(1 << 62);
+
+/// Nothing is traced here, so every symbolic integer is a plain one.
+pub(crate) fn plain_symint(word: i64) -> Result<i64> {
+    ensure!(word >= LEAST_SYMINT, ValueError, "{word} is too low for a `SymInt`");
+    Ok(word)
+}
 
 /// A value of the stack, which frees what it holds when it is dropped.
 pub(crate) enum Item {
@@ -35,21 +41,15 @@ impl Item {
             }
             Type::Tensor => Self::Tensor(loans.lend(value, is_written)?),
             Type::List(inner) => {
-                let items = loans.items_of(value)?.iter().enumerate();
+                // SAFETY: an `Item` borrows nothing, so only `loans` itself refers to them later.
+                let items = unsafe { loans.items_of(value) }?.iter().enumerate();
                 let item = |(at, it)| {
                     Self::of(loans, inner, it, is_written).context(|| format!("item {at}"))
                 };
                 Self::List(items.map(item).collect::<Result<_>>()?)
             }
-            Type::Int | Type::SymInt => {
-                let number: i64 = value.get()?;
-                ensure!(
-                    *kind == Type::Int || number >= LEAST_SYMINT,
-                    ValueError,
-                    "{number} is too low for a `SymInt`"
-                );
-                Self::Word(number.cast_unsigned())
-            }
+            Type::Int => Self::Word(value.get::<i64>()?.cast_unsigned()),
+            Type::SymInt => Self::Word(plain_symint(value.get()?)?.cast_unsigned()),
             Type::Float => Self::Word(value.get::<f64>()?.to_bits()),
             Type::Bool => Self::Word(value.get::<bool>()?.into()),
             Type::Str => Self::Text(value.to_str()?.into()),

@@ -4,6 +4,7 @@ use crate::{Handle, Torch, ask};
 use opdock_core::{DType, Device, Result, ensure};
 use smallvec::{SmallVec, smallvec};
 use std::ffi::c_void;
+use std::slice::from_raw_parts;
 
 /// Where a tensor's elements are.
 #[allow(missing_docs, reason = "they are those of any tensor")]
@@ -104,14 +105,8 @@ impl TorchTensor {
                 match ask!(torch, aoti_torch_get_dim(handle))? as usize {
                     0 => (&[], &[]),
                     rank => (
-                        std::slice::from_raw_parts(
-                            ask!(torch, aoti_torch_get_sizes(handle))?,
-                            rank,
-                        ),
-                        std::slice::from_raw_parts(
-                            ask!(torch, aoti_torch_get_strides(handle))?,
-                            rank,
-                        ),
+                        from_raw_parts(ask!(torch, aoti_torch_get_sizes(handle))?, rank),
+                        from_raw_parts(ask!(torch, aoti_torch_get_strides(handle))?, rank),
                     ),
                 };
             if !shape.contains(&0) {

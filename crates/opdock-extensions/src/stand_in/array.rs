@@ -128,12 +128,9 @@ impl Array {
             ValueError,
             "the view needs {needed} bytes, but its storage has {bytes}"
         );
+        let start = if needed == 0 { 0 } else { offset * dtype.size() };
         let raw = DLTensor {
-            data: storage.data_ptr().wrapping_byte_add(if needed == 0 {
-                0
-            } else {
-                offset * dtype.size()
-            }),
+            data: storage.data_ptr().wrapping_byte_add(start),
             byte_offset: 0,
             dtype: dtype.into(),
             ndim: shape.len() as i32,
@@ -186,6 +183,11 @@ impl Array {
     /// The position of an axis that may count from the end. A scalar has one for this purpose.
     pub(super) fn axis(&self, axis: i64) -> Result<usize> {
         position(axis, self.rank().max(1), "axis")
+    }
+
+    /// Fails for a scalar, which `axis` lets through.
+    pub(super) fn real_axis(&self, axis: i64) -> Result<usize> {
+        position(axis, self.rank(), "axis")
     }
 
     /// Copies a tensor of its dtype and shape, from any device.

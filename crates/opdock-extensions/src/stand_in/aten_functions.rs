@@ -3,13 +3,11 @@
 use super::array::{Array, shape_of, strides_of};
 use super::aten::making::Options;
 use super::aten::{copies, elements, elementwise, indexing, making, reductions, sorting, views};
-use super::boundary::{Out, c_functions, numbers, text};
+use super::boundary::{Out, Sizes, Text, c_functions, numbers, text};
 use super::constants::{Strided, device_of, dtype_of};
 use super::tensors::New;
 use opdock_core::Result;
-use std::ffi::c_char;
 
-type Sizes = *const i64;
 type Maybe<'a, T> = Option<&'a T>;
 
 fn options(
@@ -71,7 +69,7 @@ c_functions! {
     fn aoti_torch_copy_(target: &Array, source: &Array, _may_return_early: i32) { copies::assign(target, source) }
     fn aoti_torch_tensor_copy_(source: &Array, target: &Array) { copies::assign(target, source) }
     fn aoti_torch_clone(tensor: &Array, out: New) { out.give(copies::clone(tensor.clone(), None)) }
-    fn aoti_torch_aten_pad(tensor: &Array, widths: Sizes, count: i64, mode: *const c_char, value: Maybe<f64>, out: New) {
+    fn aoti_torch_aten_pad(tensor: &Array, widths: Sizes, count: i64, mode: Text, value: Maybe<f64>, out: New) {
         out.give(indexing::pad(tensor.clone(), numbers(widths, count).into(), text(mode).into(), value.copied()))
     }
 
@@ -92,7 +90,7 @@ c_functions! {
         out.give(indexing::repeat_each(tensor.clone(), counts.clone(), axis.copied(), total.copied()))
     }
     fn aoti_torch_aten_repeat_interleave_self_int(tensor: &Array, count: i64, axis: Maybe<i64>, total: Maybe<i64>, out: New) {
-        out.give(indexing::repeat_all(tensor.clone(), count, axis.copied(), total.copied()))
+        out.give(indexing::repeat(tensor.clone(), vec![count], axis.copied(), total.copied()))
     }
 
     fn aoti_torch_aten_add_Tensor(a: &Array, b: &Array, factor: f64, out: New) { out.give(elementwise::add(a, b, factor)) }

@@ -37,6 +37,9 @@ macro_rules! plain_functions {
 }
 pub(super) use plain_functions;
 
+pub(crate) type Text = *const c_char;
+pub(super) type Sizes = *const i64;
+
 /// Where a C function leaves its result.
 #[repr(transparent)]
 pub(crate) struct Out<'a, T>(&'a mut MaybeUninit<T>);
@@ -91,8 +94,6 @@ extern "C" fn torch_exception_get_what() -> *const c_char {
 extern "C" fn torch_exception_get_what_without_backtrace() -> *const c_char {
     torch_exception_get_what()
 }
-
-type Text = *const c_char;
 
 unsafe extern "C-unwind" fn aoti_torch_check(
     holds: bool,

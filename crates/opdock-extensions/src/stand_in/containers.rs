@@ -2,7 +2,7 @@
 
 use super::boundary::{Out, c_functions};
 use crate::cxx;
-use crate::values::LEAST_SYMINT;
+use crate::values::plain_symint;
 use opdock_core::abi::slice_or_empty;
 use opdock_core::{Result, ensure, error};
 use std::ffi::c_char;
@@ -22,12 +22,6 @@ impl Text {
 fn check_index(list: &List, index: usize) -> Result<usize> {
     ensure!(index < list.len(), IndexError, "a list of {} items has no item {index}", list.len());
     Ok(index)
-}
-
-/// Nothing is traced here, so every symbolic integer is a plain one.
-fn plain(word: i64) -> Result<i64> {
-    ensure!(word >= LEAST_SYMINT, ValueError, "{word} is too low for a `SymInt`");
-    Ok(word)
 }
 
 c_functions! {
@@ -62,11 +56,11 @@ c_functions! {
         Ok(())
     }
 
-    fn torch_symint_from_int(number: i64, out: Out<i64>) { out.set(plain(number)?) }
-    fn torch_symint_guard_int(word: i64, _file: *const c_char, _line: i64, out: Out<i64>) { out.set(plain(word)?) }
+    fn torch_symint_from_int(number: i64, out: Out<i64>) { out.set(plain_symint(number)?) }
+    fn torch_symint_guard_int(word: i64, _file: *const c_char, _line: i64, out: Out<i64>) { out.set(plain_symint(word)?) }
     fn torch_symint_maybe_as_int(word: i64, out: Out<i64>, is_known: Out<bool>) {
-        out.set(plain(word)?).and(is_known.set(true))
+        out.set(plain_symint(word)?).and(is_known.set(true))
     }
-    fn torch_incref_symint(word: i64) { plain(word).map(drop) }
-    fn torch_decref_symint(word: i64) { plain(word).map(drop) }
+    fn torch_incref_symint(word: i64) { plain_symint(word).map(drop) }
+    fn torch_decref_symint(word: i64) { plain_symint(word).map(drop) }
 }

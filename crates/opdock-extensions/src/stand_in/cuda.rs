@@ -1,6 +1,6 @@
 //! The C functions for devices, streams and their guards, on opdock's `cuda` backend.
 
-use super::boundary::{Out, c_functions, plain_functions, text};
+use super::boundary::{Out, Text, c_functions, plain_functions, text};
 use super::constants;
 use opdock_backend::internal::{Entered, lock, serving};
 use opdock_backend::{Handle, Stream};
@@ -85,11 +85,8 @@ fn describe(code: i32) -> String {
     let ask = |name: &std::ffi::CStr| {
         // SAFETY: this loads nothing, and the two functions have these types in every release.
         unsafe {
-            let runtime = std::ptr::NonNull::new(libc::dlopen(
-                name.as_ptr(),
-                libc::RTLD_LAZY | libc::RTLD_NOLOAD,
-            ))?
-            .as_ptr();
+            let runtime = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            let runtime = std::ptr::NonNull::new(runtime)?.as_ptr();
             let forget: Option<extern "C" fn() -> i32> =
                 std::mem::transmute(libc::dlsym(runtime, c"cudaGetLastError".as_ptr()));
             let name_of: Option<extern "C" fn(i32) -> *const c_char> =
@@ -105,7 +102,6 @@ fn describe(code: i32) -> String {
 }
 
 type RawStream = *mut c_void;
-type Text = *const c_char;
 type BothGuards = (StreamGuard, Box<DeviceGuard>);
 
 c_functions! {

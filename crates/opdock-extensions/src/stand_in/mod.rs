@@ -15,7 +15,7 @@ mod threads;
 pub use array::set_filler;
 pub(crate) use aten::call as call_aten;
 pub use aten::has_operator;
-pub(crate) use boundary::{Out, c_functions, status, take_failure, text};
+pub(crate) use boundary::{Out, Text, c_functions, status, take_failure, text};
 pub(crate) use cuda::backend;
 
 use std::ffi::c_void;

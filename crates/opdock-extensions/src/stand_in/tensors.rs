@@ -1,8 +1,8 @@
 //! The C functions that make tensors and describe them.
 
-use super::array::{Array, position, shape_of, strides_of};
+use super::array::{Array, shape_of, strides_of};
 use super::aten::{copies, elements};
-use super::boundary::{Out, c_functions, numbers};
+use super::boundary::{Out, Sizes, c_functions, numbers};
 use super::constants::{self, STRIDED, Strided, device_of, dtype_of};
 use opdock_core::{DType, Device, Result, ensure};
 use std::ffi::c_void;
@@ -56,9 +56,8 @@ impl Blob {
 }
 
 fn data_of(tensor: &Array) -> Result<*mut c_void> {
-    tensor
-        .storage()
-        .map(|_| if tensor.is_empty() { std::ptr::null_mut() } else { tensor.data_ptr() })
+    tensor.storage()?;
+    Ok(if tensor.is_empty() { std::ptr::null_mut() } else { tensor.data_ptr() })
 }
 
 fn device_numbers(tensor: &Array) -> Result<(i32, i32)> {
@@ -80,8 +79,6 @@ fn empty(
     )
 }
 
-type Sizes = *const i64;
-
 c_functions! {
     fn aoti_torch_new_uninitialized_tensor(out: New) { out.give(Array::undefined()) }
     fn aoti_torch_new_tensor_handle(tensor: &Array, out: New) { out.give(Ok(tensor.clone())) }
@@ -97,10 +94,10 @@ c_functions! {
     fn aoti_torch_get_sizes(tensor: &Array, out: Out<*mut i64>) { out.set(tensor.as_raw().shape) }
     fn aoti_torch_get_strides(tensor: &Array, out: Out<*mut i64>) { out.set(tensor.as_raw().strides) }
     fn aoti_torch_get_size(tensor: &Array, axis: i64, out: Out<usize>) {
-        out.set(tensor.shape()[position(axis, tensor.rank(), "axis")?])
+        out.set(tensor.shape()[tensor.real_axis(axis)?])
     }
     fn aoti_torch_get_stride(tensor: &Array, axis: i64, out: Out<isize>) {
-        out.set(tensor.strides()[position(axis, tensor.rank(), "axis")?])
+        out.set(tensor.strides()[tensor.real_axis(axis)?])
     }
     fn aoti_torch_get_dtype(tensor: &Array, out: Out<i32>) {
         out.set(tensor.storage().and_then(|_| constants::number_of(tensor.dtype()))?)

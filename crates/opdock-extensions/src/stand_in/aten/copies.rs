@@ -41,16 +41,13 @@ pub(crate) fn zero_(tensor: Array) -> Result<Array> {
     let (dtype, device) = (tensor.dtype(), tensor.device());
     if !device.is_cpu() {
         // The zeros are made on the device, with no upload, so that a CUDA graph can capture this.
-        let (backend, whole) = (backend(device)?, tensor.clone());
+        let backend = backend(device)?;
+        let zeros = backend.queued_zeros(dtype, tensor.shape())?;
         // SAFETY: the extension asks for this write, and the zeros are new.
-        backend.copy(&*backend.queued_zeros(dtype, tensor.shape())?, &mut unsafe {
-            TensorViewMut::from_ref(&whole)
-        }?)?;
+        backend.copy(&zeros, &mut unsafe { TensorViewMut::from_ref(&tensor) }?)?;
     } else if !tensor.is_contiguous() {
-        tensor.write(&broadcast(
-            &Array::computed(dtype, &[], Device::CPU, |_| Ok(()))?,
-            tensor.shape(),
-        )?)?;
+        let zero = Array::computed(dtype, &[], Device::CPU, |_| Ok(()))?;
+        tensor.write(&broadcast(&zero, tensor.shape())?)?;
     } else if !tensor.is_empty() {
         // SAFETY: the extension asks for this write, and a packed tensor has that many bytes.
         unsafe { tensor.data_ptr().write_bytes(0, tensor.byte_len()) };
@@ -105,15 +102,12 @@ pub(super) fn cat(tensors: Vec<Array>, axis: i64) -> Result<Array> {
         .filter(|it| it.rank() > 0)
         .ok_or_else(|| error!(ValueError, "there is no axis to join along"))?;
     let axis = first.axis(axis)?;
-    let others = |it: &Array| {
-        (
-            it.dtype(),
-            it.device(),
-            it.shape().get(..axis).map(<[_]>::to_vec),
-            it.shape().get(axis + 1..).map(<[_]>::to_vec),
-        )
+    let fits = |it: &Array| {
+        (it.dtype(), it.device()) == (first.dtype(), first.device())
+            && it.shape().get(..axis) == first.shape().get(..axis)
+            && it.shape().get(axis + 1..) == first.shape().get(axis + 1..)
     };
-    if let Some(unlike) = tensors.iter().find(|it| others(it) != others(first)) {
+    if let Some(unlike) = tensors.iter().find(|it| !fits(it)) {
         return Err(error!(ValueError, "cannot join {:?} and {:?}", &**first, &**unlike));
     }
     let (mut shape, mut start) = (first.layout().0, 0);

@@ -4,7 +4,7 @@ use super::copies::{cast, laid_out_like};
 use super::elements::{self, Wide, is_float, with_wide};
 use super::views::{broadcast, common_shape};
 use crate::stand_in::array::Array;
-use opdock_core::{DType, Device, Result, ensure, error, fail};
+use opdock_core::{DType, Device, Result, ensure, fail};
 use std::cmp::Ordering;
 
 /// The dtype in which PyTorch combines two tensors. A scalar counts only if it is of a higher kind.
@@ -83,9 +83,8 @@ impl<'a> Pair<'a> {
         ensure!(self.dtype != DType::BOOL, TypeError, "bools cannot be divided");
         let is_safe = is_float(self.dtype)
             || !elements::read::<i128>(&cast(self.given[1], self.dtype)?)?.contains(&0);
-        is_safe
-            .then_some(self)
-            .ok_or_else(|| error!(ZeroDivisionError, "an integer is divided by zero"))
+        ensure!(is_safe, ZeroDivisionError, "an integer is divided by zero");
+        Ok(self)
     }
 }
 

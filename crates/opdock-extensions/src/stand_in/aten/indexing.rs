@@ -56,12 +56,8 @@ pub(super) fn index_select(tensor: Array, axis: i64, indices: Array) -> Result<A
 }
 
 fn true_positions(tensor: &Array) -> Result<Vec<usize>> {
-    Ok(elements::read::<f64>(tensor)?
-        .into_iter()
-        .zip(0..)
-        .filter(|it| it.0 != 0.0)
-        .map(|it| it.1)
-        .collect())
+    let all = elements::read::<f64>(tensor)?;
+    Ok((0..all.len()).filter(|at| all[*at] != 0.0).collect())
 }
 
 pub(super) fn masked_select(tensor: Array, mask: Array) -> Result<Array> {
@@ -120,7 +116,7 @@ pub(crate) fn roll(tensor: Array, shifts: Vec<i64>, axes: Vec<i64>) -> Result<Ar
         "the shifts {shifts:?} do not go with the axes {axes:?}"
     );
     shifts.into_iter().zip(axes).try_fold(tensor, |tensor, (shift, axis)| {
-        let axis = position(axis, tensor.rank(), "axis")?;
+        let axis = tensor.real_axis(axis)?;
         let size = tensor.shape()[axis];
         gather(&tensor, axis, size, |at| {
             (at + size - shift.rem_euclid(size as i64) as usize) % size
@@ -205,9 +201,14 @@ pub(crate) fn repeated_indices(counts: Array, total: Option<i64>) -> Result<Arra
     )
 }
 
-fn repeat(tensor: Array, counts: Vec<i64>, axis: Option<i64>, total: Option<i64>) -> Result<Array> {
+pub(crate) fn repeat(
+    tensor: Array,
+    counts: Vec<i64>,
+    axis: Option<i64>,
+    total: Option<i64>,
+) -> Result<Array> {
     let tensor = if axis.is_none() { flatten(tensor, 0, -1)? } else { tensor };
-    let axis = position(axis.unwrap_or(0), tensor.rank(), "axis")?;
+    let axis = tensor.real_axis(axis.unwrap_or(0))?;
     let size = tensor.shape()[axis];
     let counts =
         if let [all] = counts[..] { try_collect((0..size).map(|_| Ok(all)))? } else { counts };
@@ -228,13 +229,4 @@ pub(crate) fn repeat_each(
     total: Option<i64>,
 ) -> Result<Array> {
     repeat(tensor, integers(&counts)?, axis, total)
-}
-
-pub(crate) fn repeat_all(
-    tensor: Array,
-    count: i64,
-    axis: Option<i64>,
-    total: Option<i64>,
-) -> Result<Array> {
-    repeat(tensor, vec![count], axis, total)
 }

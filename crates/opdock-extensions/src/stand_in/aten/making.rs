@@ -131,13 +131,10 @@ pub(super) fn from_file(
         size => return Err(error!(ValueError, "{path} has {size} bytes, but {bytes} are needed")),
     }
     let mut mapping = memmap2::MmapOptions::new();
+    mapping.len(bytes);
     // SAFETY: the mapping has the elements. As in PyTorch, the file must keep its length meanwhile.
     unsafe {
-        let mut map = if is_shared {
-            mapping.len(bytes).map_mut(&file)
-        } else {
-            mapping.len(bytes).map_copy(&file)
-        }?;
+        let mut map = if is_shared { mapping.map_mut(&file) } else { mapping.map_copy(&file) }?;
         Array::lent((map.as_mut_ptr().cast(), Device::CPU, map), dtype, &shape, &[1], 0)
     }
 }

@@ -91,7 +91,7 @@ operators! {
     "pad" => indexing::pad,
     "repeat_interleave.Tensor" => indexing::repeated_indices,
     "repeat_interleave.self_Tensor" => indexing::repeat_each,
-    "repeat_interleave.self_int" => indexing::repeat_all,
+    "repeat_interleave.self_int" => |tensor, count: i64, axis, total| indexing::repeat(tensor, vec![count], axis, total),
 
     "abs" => elementwise::abs,
     "mul.Tensor" => elementwise::mul,

@@ -38,17 +38,14 @@ pub(super) fn matmul(a: Array, b: Array, dtype: Option<DType>) -> Result<Array> 
         if it.rank() == 1 { unsqueeze(it.clone(), axis) } else { Ok(it.clone()) }
     };
     let (left, right, device) = (as_matrix(&a, 0)?, as_matrix(&b, 1)?, common_device(&a, &b)?);
-    let (([rows, inner], left_batch), ([theirs, columns], right_batch)) =
-        match (left.shape(), right.shape()) {
-            ([before @ .., m, k], [others @ .., l, n]) => (([*m, *k], before), ([*l, *n], others)),
-            _ => return Err(misfit()),
-        };
-    ensure!(
-        inner == theirs && a.dtype() == b.dtype() && a.dtype() != DType::BOOL,
-        ValueError,
-        "{}",
-        misfit().message()
-    );
+    let (&[ref left_batch @ .., rows, inner], &[ref right_batch @ .., theirs, columns]) =
+        (left.shape(), right.shape())
+    else {
+        return Err(misfit());
+    };
+    if inner != theirs || a.dtype() != b.dtype() || a.dtype() == DType::BOOL {
+        return Err(misfit());
+    }
     let (mut shape, dtype) = (common_shape(left_batch, right_batch), dtype.unwrap_or(a.dtype()));
     let whole = |it, last: [usize; 2]| broadcast(it, &[&shape[..], &last].concat());
     let (operands, count) = (

@@ -22,17 +22,15 @@ fn values_and_indices<T: Wide>(
     pairs: &[(T, usize)],
     like: &Array,
     shape: &[usize],
-) -> Result<[Array; 2]> {
+) -> Result<(Array, Array)> {
     let values = elements::write(pairs.iter().map(|it| it.0), like.dtype(), shape, like.device())?;
-    Ok([
-        values,
-        elements::write(pairs.iter().map(|it| it.1 as i128), DType::I64, shape, like.device())?,
-    ])
+    let indices = pairs.iter().map(|it| it.1 as i128);
+    Ok((values, elements::write(indices, DType::I64, shape, like.device())?))
 }
 
 pub(super) fn sort(tensor: Array, axis: i64, descends: bool) -> Result<(Array, Array)> {
     let (axis, rank) = (tensor.axis(axis)?, tensor.rank());
-    let [values, indices] = with_wide!(tensor.dtype(), T => {
+    let (values, indices) = with_wide!(tensor.dtype(), T => {
         let Lanes { rows, mut shape } = Lanes::<T>::of(&tensor, &[axis], false)?;
         shape.extend(tensor.shape().get(axis).copied());
         values_and_indices(&rows.outer_iter().flat_map(|row| sorted(row, descends)).collect::<Vec<_>>(), &tensor, &shape)
@@ -54,7 +52,6 @@ pub(crate) fn median(tensor: Array, axis: i64, keeps_axis: bool) -> Result<(Arra
         let middle = |pairs: Vec<(T, usize)>| *pairs.iter().find(|it| is_nan(it.0)).unwrap_or(&pairs[(pairs.len() - 1) / 2]);
         values_and_indices(&rows.outer_iter().map(|row| middle(sorted(row, false))).collect::<Vec<_>>(), &tensor, &shape)
     })
-    .map(Into::into)
 }
 
 pub(crate) fn median_of_all(tensor: Array) -> Result<Array> {

@@ -3,11 +3,6 @@
 use crate::stand_in::array::{Array, Shape, Strides, packed, position, shape_of, strides_of};
 use opdock_core::{DType, Result, TensorView, ensure, error};
 
-/// Fails for a scalar, which `Array::axis` lets through.
-fn real_axis(tensor: &Array, axis: i64) -> Result<usize> {
-    position(axis, tensor.rank(), "axis")
-}
-
 /// `length` positions of an axis, from `start` on and `step` apart.
 pub(super) fn part(
     tensor: &Array,
@@ -30,7 +25,7 @@ pub(super) fn with_axes(tensor: &Array, axes: impl Iterator<Item = usize>) -> Re
 }
 
 pub(super) fn select(tensor: Array, axis: i64, index: i64) -> Result<Array> {
-    let axis = real_axis(&tensor, axis)?;
+    let axis = tensor.real_axis(axis)?;
     let one = part(&tensor, axis, position(index, tensor.shape()[axis], "index")?, 1, 1)?;
     with_axes(&one, (0..tensor.rank()).filter(|it| *it != axis))
 }
@@ -43,7 +38,7 @@ pub(crate) fn slice(
     step: i64,
 ) -> Result<Array> {
     ensure!(step > 0, ValueError, "the step is {step}, but must be positive");
-    let axis = real_axis(&tensor, axis)?;
+    let axis = tensor.real_axis(axis)?;
     let size = tensor.shape()[axis] as i64;
     let within = |at: i64| (if at < 0 { at + size } else { at }).clamp(0, size) as usize;
     let (start, end) = (within(start.unwrap_or(0)), within(end.unwrap_or(size)));
@@ -51,7 +46,7 @@ pub(crate) fn slice(
 }
 
 pub(crate) fn narrow(tensor: Array, axis: i64, start: i64, length: i64) -> Result<Array> {
-    let axis = real_axis(&tensor, axis)?;
+    let axis = tensor.real_axis(axis)?;
     let size = tensor.shape()[axis] as i64;
     let first = if start < 0 { start + size } else { start };
     let fits = (0..=size).contains(&first) && (0..=size - first).contains(&length);
@@ -61,16 +56,12 @@ pub(crate) fn narrow(tensor: Array, axis: i64, start: i64, length: i64) -> Resul
 
 pub(super) fn transpose(tensor: Array, first: i64, second: i64) -> Result<Array> {
     let (first, second) = (tensor.axis(first)?, tensor.axis(second)?);
-    let swapped = |axis| {
-        if axis == first {
-            second
-        } else if axis == second {
-            first
-        } else {
-            axis
-        }
-    };
-    with_axes(&tensor, (0..tensor.rank()).map(swapped))
+    let mut order: Shape = (0..tensor.rank()).collect();
+    // A scalar has no axis to swap.
+    if tensor.rank() > 0 {
+        order.swap(first, second);
+    }
+    with_axes(&tensor, order.into_iter())
 }
 
 pub(super) fn t(tensor: Array) -> Result<Array> {
