@@ -103,14 +103,11 @@ impl Catalog {
         let global = |name: &String| {
             Ok(Function::new(name, registry::metadata(name)?, registry::doc(name)?))
         };
+        let object_type = |key: &String| TypeInfo::get(key).map(Type::new);
         Ok(Self {
             functions: module.function_names()?.iter().map(function).collect::<Result<_>>()?,
             globals: registered.globals.iter().map(global).collect::<Result<_>>()?,
-            types: registered
-                .types
-                .iter()
-                .map(|key| TypeInfo::get(key).map(Type::new))
-                .collect::<Result<_>>()?,
+            types: registered.types.iter().map(object_type).collect::<Result<_>>()?,
         })
     }
 }

@@ -29,7 +29,6 @@ pub use command_line::CommandLine;
 use clap::Parser;
 use opdock::internal::excerpt;
 use std::ffi::OsString;
-use tensor_files::npy;
 
 /// Builds, inspects and calls native ML kernels that speak the TVM FFI ABI.
 #[derive(Parser)]

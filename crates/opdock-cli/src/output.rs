@@ -1,6 +1,7 @@
 //! Writes to stdout and to stderr.
 
-use opdock::{Error, Result};
+use crate::to_json;
+use opdock::{Error, Result, Value};
 use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 
 /// Remembers whether its reader has stopped.
@@ -31,7 +32,7 @@ impl Write for Stdout {
 }
 
 /// Prints what `write` writes, as it comes. A reader that has stopped, as `head` does, is no error.
-pub fn print_with(write: impl FnOnce(&mut BufWriter<Stdout>) -> Result<()>) -> Result<()> {
+fn print_with(write: impl FnOnce(&mut BufWriter<Stdout>) -> Result<()>) -> Result<()> {
     let stdout = Stdout { stream: io::stdout().lock(), is_unread: false };
     let mut buffered = BufWriter::with_capacity(1 << 16, stdout);
     let outcome = write(&mut buffered).and_then(|()| Ok(buffered.flush()?));
@@ -42,6 +43,16 @@ pub fn print_with(write: impl FnOnce(&mut BufWriter<Stdout>) -> Result<()>) -> R
 /// Prints a line.
 pub fn print(line: impl AsRef<[u8]>) -> Result<()> {
     print_with(|stdout| Ok(stdout.write_all(&[line.as_ref(), b"\n"].concat())?))
+}
+
+/// Prints each value as a line of JSON.
+pub fn print_json(values: &[Value]) -> Result<()> {
+    print_with(|stdout| {
+        values.iter().try_for_each(|value| {
+            to_json::write(stdout, value)?;
+            Ok(writeln!(stdout)?)
+        })
+    })
 }
 
 /// Prints a line for people, on stderr.

@@ -48,18 +48,9 @@ impl TensorPath {
     /// Without a key, a file gives its only tensor or the one called `default_key`, and the key
     /// becomes that tensor's.
     pub fn read(&mut self, default_key: Option<&str>, wants: &[DType]) -> Result<Tensor> {
-        match Archive::open(&self.file)? {
-            Some(archive) => self.read_from(archive, default_key, wants),
-            None => npy::read(&self.file, wants).context(|| cannot_read(&self.file)),
-        }
-    }
-
-    fn read_from(
-        &mut self,
-        mut archive: Archive,
-        default_key: Option<&str>,
-        wants: &[DType],
-    ) -> Result<Tensor> {
+        let Some(mut archive) = Archive::open(&self.file)? else {
+            return npy::read(&self.file, wants).context(|| cannot_read(&self.file));
+        };
         // Protect the archive, unless it is one safetensors file, where a save keeps other tensors.
         let shards = archive.shards();
         if shards != [&self.file] {

@@ -3,11 +3,10 @@
 use crate::argument::Argument;
 use crate::library::{self, Installing};
 use crate::placement::{self, Placement};
-use crate::{output, to_json, watch};
+use crate::{output, watch};
 use opdock::backends::OpenBackend;
 use opdock::{Function, Result, Value};
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 
 const HELP: &str = r#"Each ARG is one of:
@@ -93,11 +92,6 @@ impl Call {
         if !result.is_none() || lines.is_empty() {
             lines.insert(0, result);
         }
-        output::print_with(|stdout| {
-            lines.iter().try_for_each(|line| {
-                to_json::write(stdout, line)?;
-                Ok(writeln!(stdout)?)
-            })
-        })
+        output::print_json(&lines)
     }
 }

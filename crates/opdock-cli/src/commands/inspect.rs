@@ -169,12 +169,9 @@ impl Report {
             .pytorch
             .map(|it| PyTorch { functions: needs(it.functions), operators: needs(it.operators) });
         // An extension's operators are known only once it has been loaded.
-        problems.extend(
-            manifest
-                .iter()
-                .filter(|_| pytorch.is_none())
-                .flat_map(|manifest| op_listing::missing_functions(manifest, &file.functions())),
-        );
+        if let Some(manifest) = manifest.filter(|_| pytorch.is_none()) {
+            problems.extend(op_listing::missing_functions(manifest, &file.functions()));
+        }
         let functions =
             file.functions().iter().map(|name| Function::new(name, None, None)).collect();
         Ok(Self {

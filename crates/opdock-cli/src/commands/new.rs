@@ -2,7 +2,8 @@
 
 use crate::bindings::is_keyword;
 use crate::library::build_error;
-use crate::{npy, output};
+use crate::tensor_files::npy;
+use crate::{output, save};
 use opdock::{Context, Result, Tensor, abi, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -115,5 +116,6 @@ fn write(folder: &Path, files: &[(&str, String)]) -> Result<()> {
             fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
         }
     }
-    npy::write(folder.join("x.npy"), &*Tensor::from_vec(vec![1.0f32, 2.0, 3.0], &[3])?)
+    let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], &[3])?;
+    save::file(&folder.join("x.npy"), |file| npy::encode(file, &x))
 }

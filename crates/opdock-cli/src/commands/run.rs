@@ -6,12 +6,11 @@ use crate::placement::{self, Placement};
 use crate::tensor_files::Format;
 use crate::tensor_outputs::TensorOutputs;
 use crate::tensor_path::TensorPath;
-use crate::{output, protected, to_json};
+use crate::{output, protected};
 use opdock::ops::TensorMeta;
 use opdock::ops::schema::Param;
 use opdock::{Arg, Context, Map, Result, Tensor, Value, ensure, fail};
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 const HELP: &str = r#"Each input is NAME=VALUE:
@@ -104,10 +103,7 @@ impl Run {
         }
         let named = tensors.into_iter().map(|(name, it)| (name.into(), it.into()));
         let named = Map::from_entries(named.collect::<Vec<(Value, Value)>>())?;
-        output::print_with(|stdout| {
-            to_json::write(stdout, &named.into())?;
-            Ok(writeln!(stdout)?)
-        })
+        output::print_json(&[named.into()])
     }
 }
 

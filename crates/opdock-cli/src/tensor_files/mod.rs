@@ -13,7 +13,6 @@ use opdock::{Context, DType, Result, Tensor, ensure, error};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-/// A kind of file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Npy,

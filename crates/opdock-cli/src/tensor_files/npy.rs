@@ -2,7 +2,6 @@
 
 use super::npy_header::{Header, MAGIC};
 use super::read_elements;
-use crate::save;
 use opdock::{DType, Result, Tensor, TensorRef, error, fail};
 use std::fs::File;
 use std::io::{Read, Write};
@@ -96,9 +95,4 @@ pub fn check_holds(dtype: DType, shape: &[usize]) -> Result<()> {
 pub fn encode(output: &mut impl Write, tensor: &TensorRef) -> Result<()> {
     output.write_all(&header(tensor.dtype(), tensor.shape())?)?;
     Ok(output.write_all(tensor.as_bytes()?)?)
-}
-
-/// Like [`encode`], to a file that is saved whole or not at all.
-pub fn write(path: impl AsRef<Path>, tensor: &TensorRef) -> Result<()> {
-    save::file(path.as_ref(), |file| encode(file, tensor))
 }
