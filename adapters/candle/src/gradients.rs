@@ -154,13 +154,10 @@ impl Backward for Formula {
         }
         let mut values = Vec::new();
         for (at, param) in schema.params().iter().enumerate() {
-            let is_requested = param
-                .tensor()
-                .is_some_and(|it| it.arity == Arity::Optional && it.condition.is_none());
             if at < schema.inputs().len() {
                 let value = self.value(&param.name, outputs, &gradients)?;
                 values.push((at, if param.is_written() { value.copied()? } else { value }));
-            } else if is_requested {
+            } else if param.is_by_request() {
                 values.push((
                     at,
                     Saved::Plain(self.tracked().any(|(it, _)| name_of(it) == param.name).into()),

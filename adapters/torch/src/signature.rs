@@ -74,8 +74,7 @@ impl Argument {
     }
 
     fn of_flag((at, param): (usize, &Param)) -> Option<Self> {
-        let tensor = param.tensor()?;
-        (tensor.arity == Arity::Optional && tensor.condition.is_none()).then(|| Self {
+        param.is_by_request().then(|| Self {
             at,
             name: param.name.clone(),
             scalar: Some(ScalarType::Bool),

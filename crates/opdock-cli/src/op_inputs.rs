@@ -65,8 +65,7 @@ pub fn read<'a>(
 
 /// Has an op give the outputs that are optional and have no condition.
 pub fn ask_for_optional_outputs<'a>(op: &'a Op, invocation: Invocation<'a>) -> Invocation<'a> {
-    let is_by_request = |it: &TensorType| it.arity == Arity::Optional && it.condition.is_none();
-    let outputs = op.schema().outputs().iter().filter(|it| it.tensor().is_some_and(is_by_request));
+    let outputs = op.schema().outputs().iter().filter(|it| it.is_by_request());
     outputs.fold(invocation, |invocation, output| invocation.named(&output.name, true))
 }
 

@@ -112,6 +112,11 @@ impl Param {
         self.tensor().is_some_and(|tensor| tensor.written)
     }
 
+    /// For an output, whether the op gives it only if its caller asks.
+    pub fn is_by_request(&self) -> bool {
+        self.tensor().is_some_and(|it| it.arity == Arity::Optional && it.condition.is_none())
+    }
+
     /// Its type and default, if it is not a tensor.
     #[inline]
     pub fn scalar(&self) -> Option<&Scalar> {

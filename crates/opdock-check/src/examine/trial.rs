@@ -5,7 +5,7 @@ use super::{Examiner, Fault, Stop};
 use crate::case::map_tensors;
 use crate::numbers;
 use opdock::internal::excerpt;
-use opdock::ops::schema::{Arity, Param, TensorType, join};
+use opdock::ops::schema::{Param, join};
 use opdock::ops::{Executor, Op, Target};
 use opdock::{Arg, Device, Error, Result, Tensor, TensorRef, Value};
 use opdock_worker::isolate;
@@ -82,8 +82,7 @@ impl Examiner<'_> {
 
     /// The outputs that the op gives only if its caller asks.
     pub(super) fn outputs_by_request(&self) -> impl Iterator<Item = &Param> {
-        let is_by_request = |it: &TensorType| it.arity == Arity::Optional && it.condition.is_none();
-        self.op.schema().outputs().iter().filter(move |it| it.tensor().is_some_and(is_by_request))
+        self.op.schema().outputs().iter().filter(|it| it.is_by_request())
     }
 
     /// As in ``in `cpu` with x=float32[3], eps=0.5``.

@@ -118,7 +118,9 @@ fn code_needs_a_backend_that_loads_its_format() {
 fn a_transfer_puts_no_other_byte_in_a_slice_of_bools() -> opdock::Result<()> {
     let (mut host, mut flags) = (Tensor::zeros_of(DType::BOOL, &[1])?, [false]);
     host.as_mut_bytes()?[0] = 2;
-    let mut target = TensorViewMut::from_slice(&mut flags, &[1])?.into();
-    assert_fails(create("cpu")?.start_upload(host, &mut target), &["bool"]);
+    let cpu = create("cpu")?;
+    let upload = move |mut to: TensorViewMut| cpu.start_upload(host.clone(), &mut to).map(drop);
+    let mut target = TensorViewMut::from_slice(&mut flags, &[1])?;
+    assert_fails(Function::new(upload).call((&mut target,)), &["neither 0 nor 1"]);
     Ok(())
 }
