@@ -88,15 +88,6 @@ impl Op {
         self.may_copy
     }
 
-    /// The same op with only the kernel for one of its [`targets`](Self::targets). Any other target
-    /// leaves it with no kernel. Fails as [`Op::new`] does.
-    pub fn with_only(&self, target: &Target) -> Result<Self> {
-        let mut declared = self.declaration().clone();
-        declared.kernels.retain(|(own, _)| own == target);
-        let op = Self::new(self.plugin(), self.version(), declared)?;
-        Ok(Self { may_copy: self.may_copy, ..op })
-    }
-
     /// Its number in this process.
     pub fn id(&self) -> OpId {
         self.inner.id

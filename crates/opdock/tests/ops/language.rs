@@ -139,9 +139,6 @@ fn the_first_kernel_whose_condition_holds_runs() {
         on(DType::F32, 9, "a"),
         &["no kernel for cpu:0 with float32 when `x` makes M = 9"],
     );
-
-    let last = f.with_only(&"cpu when M < 9".parse().unwrap()).unwrap();
-    assert_eq!(floats(last.call((&counting(&[1]),))), [4.0]);
 }
 
 #[test]
