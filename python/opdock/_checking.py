@@ -10,9 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from opdock import _native
-from opdock._building import build
+from opdock._building import _Path, build
 
-_Path = str | os.PathLike[str]
 _Functions = _Path | ModuleType | Mapping[str, Any]
 
 

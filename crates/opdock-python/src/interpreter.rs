@@ -19,7 +19,6 @@ impl Held {
         Self(ManuallyDrop::new(object.clone().unbind()))
     }
 
-
     pub fn bind<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
         self.0.bind(py).clone()
     }

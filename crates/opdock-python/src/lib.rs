@@ -78,17 +78,16 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let py = module.py();
         // The runtime's first use takes the loader's lock.
-        module.py().detach(interpreter::lend_signal_check).raise()?;
+        py.detach(interpreter::lend_signal_check).raise()?;
         opdock::plugins::on_wait(interrupts::check);
-        module.py().detach(opdock_bundled::register_backends).raise()?;
-        let path = module.py().import("sys")?.getattr("path")?;
-        opdock_cuda_backend::search_packages_in(
-            path.try_iter()?.filter_map(|it| it.ok()?.extract().ok()),
-        );
+        py.detach(opdock_bundled::register_backends).raise()?;
+        let path = py.import("sys")?.getattr("path")?.try_iter()?;
+        opdock_cuda_backend::search_packages_in(path.filter_map(|it| it.ok()?.extract().ok()));
         #[cfg(unix)]
-        fork::wait_for_loads(module.py())?;
-        module.add("ops", Namespace::root(module.py()))?;
+        fork::wait_for_loads(py)?;
+        module.add("ops", Namespace::root(py))?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

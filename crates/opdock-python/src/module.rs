@@ -14,6 +14,8 @@ use std::path::PathBuf;
 #[derive(Clone)]
 pub struct Module {
     pub inner: opdock::Module,
+    /// The absolute path that it was loaded from.
+    #[pyo3(get, name = "__file__")]
     path: Option<PathBuf>,
 }
 
@@ -39,7 +41,7 @@ impl Module {
         Ok(Function::new(function, About { origin: Some(Held::new(&origin)), ..about }))
     }
 
-    pub fn about(&self, name: &str) -> About {
+    fn about(&self, name: &str) -> About {
         About {
             name: name.to_owned(),
             doc: self.inner.doc(name).ok().flatten(),
@@ -73,12 +75,6 @@ impl Module {
 
     fn __dir__(&self) -> Vec<String> {
         self.names()
-    }
-
-    /// The absolute path that it was loaded from.
-    #[getter]
-    fn __file__(&self) -> Option<&PathBuf> {
-        self.path.as_ref()
     }
 
     /// The modules that it imports.

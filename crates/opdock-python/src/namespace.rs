@@ -3,7 +3,9 @@
 use crate::errors::Raise;
 use crate::op::Op;
 use crate::vectorcall::Vectorcall;
+use opdock::internal::listing;
 use opdock::ops;
+use pyo3::exceptions::PyAttributeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -80,12 +82,9 @@ impl Namespace {
         }
         let prefix = format!("{name}.");
         let Some(op) = any_op_of(name.to_str()?)? else {
-            let others = opdock::internal::listing(self.__dir__()?);
-            let error = opdock::error!(
-                AttributeError,
-                "no plugin `{name}` has ops; those that do are: {others}"
-            );
-            return Err(error).raise_as_attribute();
+            let others = listing(self.__dir__()?);
+            let message = format!("no plugin `{name}` has ops; those that do are: {others}");
+            return Err(PyAttributeError::new_err(message));
         };
         let plugin = Bound::new(py, Self { prefix, ..Self::root(py) })?;
         plugins.set_item(name, (&plugin, op))?;
@@ -130,11 +129,7 @@ impl Namespace {
 
     fn __repr__(&self) -> PyResult<String> {
         let path = format!("opdock.ops.{}", self.prefix);
-        Ok(format!(
-            "<{}: {}>",
-            path.trim_end_matches('.'),
-            opdock::internal::listing(self.__dir__()?)
-        ))
+        Ok(format!("<{}: {}>", path.trim_end_matches('.'), listing(self.__dir__()?)))
     }
 }
 

@@ -86,11 +86,6 @@ impl Op {
         Self { entry: CallSettings::of::<Self>(inner.declaration().isolated), inner, backend }
     }
 
-    /// The op, unless it is tied to a backend.
-    pub fn unplaced(&self) -> Option<ops::Op> {
-        self.backend.is_none().then(|| self.inner.clone())
-    }
-
     pub fn releases_gil(&self) -> bool {
         self.entry.releases_gil()
     }
@@ -163,7 +158,7 @@ impl Op {
     }
 
     fn params(&self, range: std::ops::Range<usize>) -> Vec<Param> {
-        range.map(|at| Param::new(self.inner.clone(), at)).collect()
+        range.map(|at| Param { op: self.inner.clone(), at }).collect()
     }
 }
 

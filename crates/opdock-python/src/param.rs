@@ -8,15 +8,11 @@ use pyo3::prelude::*;
 /// An input or an output of an op.
 #[pyclass(frozen, module = "opdock")]
 pub struct Param {
-    op: Op,
-    at: usize,
+    pub op: Op,
+    pub at: usize,
 }
 
 impl Param {
-    pub fn new(op: Op, at: usize) -> Self {
-        Self { op, at }
-    }
-
     fn inner(&self) -> &schema::Param {
         &self.op.schema().params()[self.at]
     }

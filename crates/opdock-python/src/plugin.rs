@@ -49,7 +49,7 @@ impl Plugin {
 
     /// Whether its code runs in worker processes.
     #[getter]
-    pub fn isolated(&self) -> bool {
+    fn isolated(&self) -> bool {
         self.0.is_isolated()
     }
 
@@ -171,12 +171,8 @@ pub fn install(
 pub fn share<'py>(arrays: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = arrays.py();
     if let Ok(named) = arrays.cast::<PyDict>() {
-        let pairs = named.keys().iter().zip(share(named.values().as_any())?.try_iter()?);
-        return pairs
-            .map(|(key, it)| Ok((key, it?)))
-            .collect::<PyResult<Vec<_>>>()?
-            .into_py_dict(py)
-            .map(Bound::into_any);
+        let (keys, shared) = (named.keys(), share(named.values().as_any())?.cast_into::<PyList>()?);
+        return keys.iter().zip(shared).into_py_dict(py).map(Bound::into_any);
     } else if !arrays.is_instance_of::<PyList>() && !arrays.is_instance_of::<PyTuple>() {
         return share(PyList::new(py, [arrays])?.as_any())?.get_item(0);
     }

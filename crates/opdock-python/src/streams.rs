@@ -55,12 +55,9 @@ impl Stream {
                 ENTERED.with_borrow_mut(|all| all.pop_if(|(_, it)| Arc::ptr_eq(it, &self.0)));
             innermost.map(|(scope, _stream)| scope.leave())
         };
-        let misplaced = || {
-            PyRuntimeError::new_err(
-                "a thread must leave its streams in the reverse of the order in which it entered them",
-            )
-        };
-        py.detach(leave).ok_or_else(misplaced)?.raise()
+        let rule =
+            "a thread must leave its streams in the reverse of the order in which it entered them";
+        py.detach(leave).ok_or_else(|| PyRuntimeError::new_err(rule))?.raise()
     }
 }
 

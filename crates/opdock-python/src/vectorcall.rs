@@ -70,7 +70,8 @@ macro_rules! callable_methods {
                 args: &Bound<'py, pyo3::types::PyTuple>,
                 kwargs: Option<&Bound<'py, pyo3::types::PyDict>>,
             ) -> PyResult<Bound<'py, PyAny>> {
-                $crate::vectorcall::call_slowly(self, args, kwargs)
+                let (all, names) = $crate::vectorcall::split_keywords(args, kwargs);
+                self.call(args.py(), &all, &names)
             }
 
             /// With a `__get__`, `inspect` and `help` take the object for a function.
@@ -96,16 +97,6 @@ macro_rules! callable_methods {
     };
 }
 pub(crate) use callable_methods;
-
-/// Serves `__call__`, for a caller that has a tuple and a dict.
-pub fn call_slowly<'py>(
-    callee: &impl Vectorcall,
-    args: &Bound<'py, PyTuple>,
-    kwargs: Option<&Bound<'py, PyDict>>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let (all, names) = split_keywords(args, kwargs);
-    callee.call(args.py(), &all, &names)
-}
 
 unsafe extern "C" fn enter<T: Vectorcall>(
     callee: *mut ffi::PyObject,

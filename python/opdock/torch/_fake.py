@@ -47,7 +47,8 @@ def describe(operator: Operator, arguments: Arguments) -> list[Description | Non
     if described is None:
         described = _from_numbers(operator, arguments, device)
     if op.bounds:
-        shapes = _shapes(op, arguments, _new_sizes(op))
+        context = torch.library.get_ctx()
+        shapes = _shapes(op, arguments, {name: context.new_dynamic_size() for name, _ in op.bounds})
         described = [it and (shape, *it[1:]) for it, shape in zip(described, shapes, strict=True)]
     if is_traced:
         # The tag is a setting of one thread, which may not be the one that registered the op.
@@ -118,15 +119,14 @@ def _from_symbols(
     if given is None:
         return None
     dtypes = _dtypes(op, arguments)
+
+    def output(param: Param, shape: list[Any]) -> Description:
+        dtype = dtypes[param.dtype_variable] if param.dtype_variable else as_dtype(param.dtypes[0])
+        return shape, dtype, _CPU if param.on_cpu and device.type != "meta" else device
+
     try:
         return [
-            (
-                shape,
-                dtypes[param.dtype_variable] if param.dtype_variable else as_dtype(param.dtypes[0]),
-                _CPU if param.on_cpu and device.type != "meta" else device,
-            )
-            if is_given and arguments.get(param.name, True)
-            else None
+            output(param, shape) if is_given and arguments.get(param.name, True) else None
             for param, shape, is_given in zip(
                 op.outputs, _shapes(op, arguments), given, strict=True
             )
@@ -140,11 +140,6 @@ def _dtypes(op: Op, arguments: Arguments) -> dict[str, torch.dtype]:
     known = [(param, tensor.dtype) for param, tensor in _of_type(op, arguments, "tensor")]
     known += _of_type(op, arguments, "dtype")
     return {param.dtype_variable: dtype for param, dtype in known if param.dtype_variable}
-
-
-def _new_sizes(op: Op) -> dict[str, Any]:
-    context = torch.library.get_ctx()
-    return {name: context.new_dynamic_size() for name, _ in op.bounds}
 
 
 def _shapes(op: Op, arguments: Arguments, decided: dict[str, Any] | None = None) -> list[list[Any]]:

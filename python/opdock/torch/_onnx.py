@@ -29,9 +29,7 @@ def node(operator: Operator, values: Sequence[Any]) -> Any:
             inputs += value if param.is_list else [value]
         elif items(param, value):
             attributes[param.name] = _attribute(param, value)
-        elif value != (
-            param.default if param.default is None else list(items(param, param.default))
-        ):
+        elif value != (None if param.default is None else items(param, param.default)):
             raise refuse(f"`{param.name}` is {value}, which no attribute can be")
     while inputs and inputs[-1] is None:
         inputs.pop()

@@ -3,7 +3,7 @@
 use super::shared::check_has_data;
 use super::{check_strides, imported, is_from, order, share};
 use crate::errors::Raise;
-use opdock::abi::{DLManagedTensor, DLManagedTensorVersioned, DLPACK_VERSION, DLTensor};
+use opdock::abi::{DLManagedTensorVersioned, DLPACK_VERSION, DLTensor};
 use opdock::{DType, Device, Tensor, error};
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
@@ -85,9 +85,9 @@ unsafe extern "C" fn release_unused(capsule: *mut ffi::PyObject) {
                 .then(|| ffi::PyCapsule_GetPointer(capsule, name.as_ptr()))
         };
         if let Some(managed) = held(VERSIONED) {
-            drop(Tensor::from_dlpack(managed.cast::<DLManagedTensorVersioned>()));
+            drop(Tensor::from_dlpack(managed.cast()));
         } else if let Some(managed) = held(LEGACY) {
-            drop(Tensor::from_legacy_dlpack(managed.cast::<DLManagedTensor>()));
+            drop(Tensor::from_legacy_dlpack(managed.cast()));
         }
     }
 }

@@ -49,7 +49,8 @@ pub fn own(object: &Bound<'_, PyAny>) -> Option<Value> {
     } else if let Ok(device) = object.cast_exact::<tensor::Device>() {
         device.get().0.into()
     } else {
-        Function::from(object.cast_exact::<op::Op>().ok()?.get().unplaced()?).into()
+        let op = object.cast_exact::<op::Op>().ok()?.get();
+        op.backend.is_none().then(|| Function::from(op.inner.clone()))?.into()
     })
 }
 

@@ -74,7 +74,8 @@ fn convert_to<T: Described, V: FromValue + Into<Value> + 'static>() -> Result<()
 }
 
 pub(super) fn register() -> Result<()> {
-    Definition::new::<Object>(24).describe_root()?;
+    // Of the base of all classes, only the size is known.
+    Definition::new::<Object>(24).set_metadata(kTVMFFIObject)?;
     Definition::new::<Module>(48).mutable().describe()?;
     Definition::new::<BigInt>(32).describe()?;
     register_enums()?;

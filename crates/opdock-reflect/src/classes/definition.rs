@@ -101,7 +101,7 @@ impl Definition {
         Self { base: base.0.index(), ..self }
     }
 
-    fn set_metadata(&self, type_index: i32) -> Result<()> {
+    pub(super) fn set_metadata(&self, type_index: i32) -> Result<()> {
         let metadata = TVMFFITypeMetadata {
             doc: TVMFFIByteArray::EMPTY,
             creator: None,
@@ -110,11 +110,6 @@ impl Definition {
         };
         // SAFETY: the runtime copies what it keeps.
         status(unsafe { TVMFFITypeRegisterMetadata(type_index, &metadata) }?)
-    }
-
-    /// Describes the base of all classes, of which only the size is known.
-    pub(crate) fn describe_root(self) -> Result<()> {
-        self.set_metadata(kTVMFFIObject)
     }
 
     /// Registers a class whose objects are made by other means.

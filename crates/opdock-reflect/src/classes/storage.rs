@@ -34,7 +34,6 @@ impl Storage {
     }
 
     pub(super) const NARROW_INTEGER: Self = Self::of::<i32>();
-    pub(super) const OBJECT: Self = Self::of::<Option<Object>>();
 
     /// The storage of a field whose declared type has this index.
     #[allow(non_upper_case_globals, reason = "C names")]
@@ -47,7 +46,7 @@ impl Storage {
             kTVMFFIDataType => Self::of::<DType>(),
             kTVMFFIDevice => Self::of::<Device>(),
             kTVMFFIAny | kTVMFFINone => Self::of::<Value>(),
-            kTVMFFIStaticObjectBegin.. => Self::OBJECT,
+            kTVMFFIStaticObjectBegin.. => Self::of::<Option<Object>>(),
             _ => fail!(ValueError, "a field cannot have the type with index {declared}"),
         })
     }

@@ -1,6 +1,6 @@
 //! Rewriting. Each step returns a replacement for its input, or the `unchanged` marker.
 
-use super::callbacks::{Callbacks, Order, Typed};
+use super::callbacks::{Callbacks, Order};
 use super::driver::{Mutator, Native, Subject, is_unchanged, outcome, unchanged};
 use super::trail::{enriched, passing};
 use crate::classes::Definition;
@@ -34,10 +34,9 @@ fn mutate_parts(mutator: &Mutator, value: &Value) -> Result<Value> {
             let step = || mutator.step(Subject::Shared(part));
             let value = mutator.in_region(region.at(&place), step)?;
             if replaces(&value, part) {
-                try_push(&mut changes, Child { place, value })
-            } else {
-                Ok(())
+                try_push(&mut changes, Child { place, value })?;
             }
+            Ok(())
         })?;
         if changes.is_empty() { Ok(unchanged()) } else { with_changes(value, changes) }
     })
@@ -118,7 +117,7 @@ fn run(
 
 /// `ffi.StructuralMap`: callbacks replace values, and the traversal descends into each.
 fn map(call: Call<'_>) -> Result<Value> {
-    let callbacks = Callbacks::new(call.arg::<Typed>(1)?, call.arg::<Typed>(2)?);
+    let callbacks = Callbacks::new(call.arg(1)?, call.arg(2)?);
     let order: Order = call.arg(3)?;
     run(call, move |mutator, mut subject| {
         let apply = |stage: Order, subject: Subject<'_>| match stage == order {

@@ -60,6 +60,7 @@ pub(super) fn enriched(root: &Value) -> impl FnOnce(Error) -> Error {
 }
 
 /// Looks for the paths that pass all of a trail's objects in order.
+#[derive(Default)]
 struct Search {
     accepts_prefix: bool,
     steps: Vec<Step>,
@@ -99,12 +100,7 @@ fn find_paths(root: Value, trail: Trail, accepts_prefix: bool) -> Result<Vec<Acc
     let objects: Option<Vec<Option<Object>>> = trail.0.field(OBJECTS)?.get()?;
     let mut objects: Vec<Object> = objects.into_iter().flatten().flatten().rev().collect();
     objects.dedup();
-    let mut search = Search {
-        accepts_prefix,
-        steps: Vec::new(),
-        found: Vec::new(),
-        fruitless: HashSet::default(),
-    };
+    let mut search = Search { accepts_prefix, ..Search::default() };
     if !objects.is_empty() {
         search.below(&root, &objects)?;
     }
