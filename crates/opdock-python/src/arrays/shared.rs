@@ -84,7 +84,8 @@ pub unsafe fn share(
     // SAFETY: `raw` has an extent for each axis.
     let sizes = unsafe { slice_or_empty(raw.shape, raw.ndim as usize) };
     let (owner, storage) = (Held::new(owner), storage.map(Held::new));
-    let shared = Shared { raw: *raw, dims: smallvec::smallvec![0; 2 * sizes.len()], owner, storage };
+    let shared =
+        Shared { raw: *raw, dims: smallvec::smallvec![0; 2 * sizes.len()], owner, storage };
     // SAFETY: the body starts with a description, whose shape and strides are set below.
     let object = unsafe { new_object(kTVMFFITensor, shared) };
     DELETER.get_or_init(|| deleter_of(&object));
