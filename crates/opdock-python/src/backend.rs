@@ -103,7 +103,7 @@ impl Backend {
     /// Copies into a tensor of the same dtype and shape, in the current stream's order. Raises
     /// `ValueError` if the two differ in those or overlap, or if the target is read-only.
     fn copy(&self, source: &Bound<'_, PyAny>, target: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (py, mut values) = (source.py(), Values::new());
+        let (py, mut values) = (source.py(), Values::new(source.py()));
         let mut converter = Converter::new(py);
         converter.arguments(&[source.clone(), target.clone()], &mut values, |_| true)?;
         let [source, target] = [0, 1].map(|at| values[at].get::<opdock::Tensor>().raise());

@@ -119,7 +119,7 @@ impl Function {
             let reason = "takes arguments only by position";
             return Err(error!(TypeError, "`{function}` {reason}, but got `{name}=`")).raise();
         }
-        let (mut converter, mut values) = (Converter::new(py), Values::new());
+        let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         converter.note_function(&self.inner);
         converter.arguments(args, &mut values, |at| self.declared(at).is_tensor)?;
         let values = &*values;

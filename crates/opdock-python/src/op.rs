@@ -112,7 +112,7 @@ impl Op {
         finish: impl FnOnce(Invocation<'_>) -> opdock::Result<T> + Send,
     ) -> PyResult<T> {
         let (py, (args, names)) = (args.py(), split_keywords(args, kwargs));
-        let (mut converter, mut values) = (Converter::new(py), Values::new());
+        let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         self.convert(&mut converter, &args, &names, &mut values)?;
         let (values, names) = (&*values, own_names(self.inner.schema(), &names)?);
         native(py, self.releases_gil(), || finish(self.invocation(values, &names)))
@@ -150,7 +150,7 @@ impl Op {
         converter: &mut Converter<'py>,
         args: &[Bound<'py, PyAny>],
         names: &[Bound<'py, PyAny>],
-        values: &mut Values,
+        values: &mut Values<'py>,
     ) -> PyResult<()> {
         let is_tensor =
             |at| self.param(at, args.len(), names).is_some_and(|it| it.tensor().is_some());
@@ -174,7 +174,7 @@ impl Vectorcall for Op {
         args: &[Bound<'py, PyAny>],
         names: &[Bound<'py, PyAny>],
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (mut converter, mut values) = (Converter::new(py), Values::new());
+        let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         self.convert(&mut converter, args, names, &mut values)?;
         let (schema, release_gil) = (self.inner.schema(), self.entry.releases_gil());
         if names.is_empty() && self.backend.is_none() && args.len() == schema.params().len() {

@@ -27,7 +27,7 @@ impl Plan {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, op, positional) = (args.py(), self.op.get(), args.len());
         let (mut args, mut names) = split_keywords(args, kwargs);
-        let (mut converter, mut values) = (Converter::new(py), Values::new());
+        let (mut converter, mut values) = (Converter::new(py), Values::new(py));
         converter.arguments(&args, &mut values, |_| true)?;
         let schema = op.inner.schema();
         if converter.is_for_torch() && schema.bounds().is_empty() {

@@ -4,7 +4,7 @@ use crate::errors::Raise;
 use crate::interpreter::Held;
 use opdock::abi::{DLTensor, kTVMFFITensor, slice_or_empty};
 use opdock::internal::{body, new_object};
-use opdock::{Object, Tensor, TensorRef};
+use opdock::{Object, Tensor, TensorRef, Value};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
@@ -17,7 +17,7 @@ struct Shared {
     raw: DLTensor,
     /// The shape and then the strides. The array's own can change.
     dims: SmallVec<[i64; 8]>,
-    owner: Held,
+    owner: Option<Held>,
     /// What owns the memory of a PyTorch tensor.
     storage: Option<Held>,
 }
@@ -83,7 +83,7 @@ pub unsafe fn share(
 ) -> PyResult<Tensor> {
     // SAFETY: `raw` has an extent for each axis.
     let sizes = unsafe { slice_or_empty(raw.shape, raw.ndim as usize) };
-    let (owner, storage) = (Held::new(owner), storage.map(Held::new));
+    let (owner, storage) = (Some(Held::new(owner)), storage.map(Held::new));
     let shared =
         Shared { raw: *raw, dims: smallvec::smallvec![0; 2 * sizes.len()], owner, storage };
     // SAFETY: the body starts with a description, whose shape and strides are set below.
@@ -113,8 +113,25 @@ pub fn array_and_storage<'py>(
     py: Python<'py>,
     tensor: &Tensor,
 ) -> Option<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
-    let is_ours = DELETER.get() == Some(&deleter_of(tensor.as_object()));
-    // SAFETY: the deleter says that the body is a `Shared`.
-    let shared = is_ours.then(|| unsafe { &*body::<Shared>(tensor.as_object().as_raw()) })?;
-    Some((shared.owner.bind(py), shared.storage.as_ref()?.bind(py)))
+    // SAFETY: the body lives as long as the tensor, and only a sole owner changes it.
+    let shared = unsafe { &*body_of(tensor.as_object())? };
+    Some((shared.owner.as_ref()?.bind(py), shared.storage.as_ref()?.bind(py)))
+}
+
+#[inline(always)]
+fn body_of(object: &Object) -> Option<*mut Shared> {
+    (DELETER.get() == Some(&deleter_of(object))).then(|| body(object.as_raw()))
+}
+
+/// Drops a value, if it is a tensor from `share` that nobody else has. Its deleter would take the
+/// GIL again to let go of the array.
+#[inline(always)]
+pub fn release(py: Python<'_>, value: &mut Value) {
+    let Some(shared) = value.as_object().filter(|it| it.is_unique()).and_then(body_of) else {
+        return;
+    };
+    // SAFETY: this is the only reference, and it is dropped before the memory can be.
+    let held = unsafe { [(*shared).owner.take(), (*shared).storage.take()] };
+    *value = Value::NONE;
+    held.into_iter().flatten().for_each(|it| drop(it.into_bound(py)));
 }

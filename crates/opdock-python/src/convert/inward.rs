@@ -19,7 +19,7 @@ impl<'py> Converter<'py> {
     pub fn arguments(
         &mut self,
         args: &[Bound<'py, PyAny>],
-        values: &mut Values,
+        values: &mut Values<'py>,
         is_tensor: impl Fn(usize) -> bool,
     ) -> PyResult<()> {
         for (at, object) in args.iter().enumerate() {
@@ -27,12 +27,12 @@ impl<'py> Converter<'py> {
             let blamed = |error| blame(py, error, at);
             self.argument = at;
             if let Some(reader) = Reader::known(object) {
-                values.push(self.array(object, reader).map_err(blamed)?.into());
+                values.1.push(self.array(object, reader).map_err(blamed)?.into());
             } else if let Some(value) = scalar(object) {
-                values.push(value);
+                values.1.push(value);
             } else {
                 self.wants_tensor = is_tensor(at);
-                values.push(self.compound(object, 0).map_err(blamed)?);
+                values.1.push(self.compound(object, 0).map_err(blamed)?);
             }
         }
         Ok(())
@@ -43,13 +43,13 @@ impl<'py> Converter<'py> {
         &mut self,
         at: usize,
         object: &Bound<'py, PyAny>,
-        values: &mut Values,
+        values: &mut Values<'py>,
     ) -> PyResult<()> {
         self.argument = at;
         let value = self.value(object)?;
-        match values.get_mut(at) {
+        match values.1.get_mut(at) {
             Some(place) => *place = value,
-            None => values.push(value),
+            None => values.1.push(value),
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ mod simple;
 pub use simple::scalar;
 
 use crate::arrays::exchange::{Exchange, Lender};
-use crate::arrays::order;
+use crate::arrays::{order, shared};
 use crate::callback;
 use crate::errors::Raise;
 use crate::interpreter::{Released, prepare_thread};
@@ -21,7 +21,30 @@ use smallvec::SmallVec;
 const MAX_DEPTH: u32 = 128;
 
 /// A call's arguments.
-pub type Values = SmallVec<[Value; 8]>;
+pub struct Values<'py>(Python<'py>, SmallVec<[Value; 8]>);
+
+impl<'py> Values<'py> {
+    #[inline]
+    pub fn new(py: Python<'py>) -> Self {
+        Self(py, SmallVec::new())
+    }
+}
+
+impl std::ops::Deref for Values<'_> {
+    type Target = [Value];
+
+    #[inline]
+    fn deref(&self) -> &[Value] {
+        &self.1
+    }
+}
+
+impl Drop for Values<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.1.iter_mut().for_each(|value| shared::release(self.0, value));
+    }
+}
 
 /// Runs native code, with or without the GIL.
 #[inline(always)]

@@ -6,7 +6,7 @@ use crate::arrays::shared;
 use crate::errors::{Raise, blame};
 use crate::interpreter::attached;
 use foldhash::quality::FixedState;
-use opdock::Tensor;
+use opdock::{Tensor, Value};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use std::hash::BuildHasher;
@@ -165,7 +165,9 @@ impl<'py> Loans<'py> {
     fn end(&mut self) {
         for loan in self.0.drain(..) {
             let py = loan.array.py();
-            if !loan.tensor.as_object().is_unique() && !loan.is_detached {
+            if loan.tensor.as_object().is_unique() {
+                shared::release(py, &mut Value::from(loan.tensor));
+            } else if !loan.is_detached {
                 attached(py, || {
                     loan.fix_size().unwrap_or_else(|error| error.write_unraisable(py, None))
                 });

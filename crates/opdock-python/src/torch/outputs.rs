@@ -42,7 +42,7 @@ impl Op {
         position: impl Fn(usize) -> usize,
         converter: &mut Converter<'py>,
         (args, names): (&mut Vec<Bound<'py, PyAny>>, &mut Vec<Bound<'py, PyAny>>),
-        values: &mut Values,
+        values: &mut Values<'py>,
     ) -> PyResult<()> {
         let (py, schema, unnamed) = (converter.py(), self.inner.schema(), args.len() - names.len());
         for (index, (param, like)) in schema.outputs().iter().zip(described).enumerate() {
