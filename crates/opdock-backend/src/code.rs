@@ -1,7 +1,7 @@
 //! Launching device code, through whichever backend serves the device.
 
 use crate::launch::call_launcher;
-use crate::{KernelArg, Launch, claim_driver, services};
+use crate::{KernelArg, Launch, claim_driver};
 use opdock_core::internal::lock;
 use opdock_core::{Bytes, Context, Device, Function, Result};
 use std::borrow::Cow;
@@ -78,7 +78,7 @@ impl Code {
         if let Some((_, launcher)) = launchers.iter().find(|(known, _)| *known == device) {
             return Ok(launcher.clone());
         }
-        let load = services::service("load_code", device)?;
+        let load = opdock_core::registry::service("load_code", device)?;
         let args = (device, &*self.format, Bytes::new(&self.bytes));
         // SAFETY: the name is reserved, so this is a backend's function. The code is well formed.
         let launcher: Function = unsafe { load.call_unchecked(args) }?.get()?;

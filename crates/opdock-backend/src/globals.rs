@@ -1,16 +1,28 @@
 //! The global functions through which compiled libraries and plugins reach a kind of device.
 
 use crate::embedded::{CURRENT_DEVICE, DeviceModule};
-use crate::services::{kind_name, service};
 use crate::table::{constructor, unsafe_function};
 use crate::{Backend, Handle, claim_driver};
 use opdock_core::internal::lock;
-use opdock_core::registry::{self, FALLBACK, Global};
+use opdock_core::registry::{self, FALLBACK, Global, kind_name, service};
 use opdock_core::{Bytes, DType, Device, Function, Map, Module, Result, Value, ensure};
 use opdock_core::{TensorView, TensorViewMut};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
+
+/// The backend that serves a device, if one does.
+pub fn serving(device: Device) -> Result<Option<Handle>> {
+    static KNOWN: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
+    if let Some(known) = crate::fork::lock(&KNOWN).iter().find(|it| it.device() == device) {
+        return Ok(Some(known.clone()));
+    }
+    let Ok(open) = service("open_backend", device) else { return Ok(None) };
+    // SAFETY: the name is reserved, so the table is a backend's.
+    let handle = unsafe { Handle::from_table(&open.call_as((device,))?) }?;
+    crate::fork::lock(&KNOWN).push(handle.clone());
+    Ok(Some(handle))
+}
 
 fn offer(name: &str, function: Function) -> Result<()> {
     // Another runtime ignores `FALLBACK`, and would report a name that is taken as a clash.

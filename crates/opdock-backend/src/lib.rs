@@ -19,7 +19,6 @@ mod memory;
 mod options;
 #[doc(hidden)]
 pub mod payload;
-mod services;
 mod stream;
 mod strided;
 mod table;
@@ -38,9 +37,8 @@ pub use stream::{Event, Scope, Stream};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::fork::lock;
-    pub use crate::globals::{create_exported, serve_devices};
+    pub use crate::globals::{create_exported, serve_devices, serving};
     pub use crate::handle::Entered;
-    pub use crate::services::serving;
     pub use crate::table::constructor;
 }
 

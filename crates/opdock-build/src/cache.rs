@@ -1,6 +1,6 @@
 //! What is in the cache, and what can go.
 //!
-//! The folder of builds holds an [`CacheEntry`] for each recipe, sources that were given as text,
+//! The folder of builds holds a [`CacheEntry`] for each recipe, sources that were given as text,
 //! `opdock.h`, a package for each lone Rust file, and the target folder that those share.
 
 use crate::entry::CacheEntry;

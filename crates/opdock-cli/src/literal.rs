@@ -19,11 +19,7 @@ fn is_integer(text: &str) -> bool {
 /// An integer of any size, or `None` if the text is not one.
 pub fn integer(text: &str) -> Option<Value> {
     let number: num_bigint::BigInt = text.parse().ok().filter(|_| is_integer(text))?;
-    let mut bytes = number.to_signed_bytes_le();
-    let sign = if number.sign() == num_bigint::Sign::Minus { 0xff } else { 0 };
-    bytes.resize(bytes.len().next_multiple_of(8), sign);
-    let words: Vec<i64> = bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect();
-    Some(BigInt::from_words(&words).into())
+    BigInt::from_signed_bytes(&number.to_signed_bytes_le()).ok().map(Value::from)
 }
 
 /// The nearest float, or `None` if the text is not a number. It is an error if that is infinite or

@@ -5,7 +5,7 @@
 use crate::error::raised::status;
 use crate::suggest::did_you_mean;
 use crate::sys::calls::*;
-use crate::{Function, IntoFunction, Object, Result};
+use crate::{Device, Function, IntoFunction, Object, Result};
 use opdock_abi::*;
 
 /// The metadata of a default global function, which a later one of its name replaces without error.
@@ -174,4 +174,18 @@ impl<'a> Global<'a> {
         // SAFETY: the runtime copies what it keeps.
         status(unsafe { TVMFFIFunctionSetGlobalFromMethodInfo(&info, allow_override.into()) }?)
     }
+}
+
+/// A global function of the backend that serves a kind of device. Fails if none does.
+#[doc(hidden)]
+pub fn service(name: &str, device: Device) -> Result<Function> {
+    find(&format!("opdock.{name}.{}", kind_name(device))).ok_or_else(|| {
+        error!(RuntimeError, "no backend serves {device}; create one first, or pass `--backend`")
+    })
+}
+
+/// What stands for a kind of device in the names of its backend's functions.
+#[doc(hidden)]
+pub fn kind_name(device: Device) -> String {
+    device.kind_name().map_or_else(|| format!("device{}", device.kind()), str::to_owned)
 }

@@ -2,17 +2,10 @@
 
 use crate::{Isa, Op};
 use opdock_core::internal::{calls, status};
+use opdock_core::registry::service;
 use opdock_core::{
-    Context, DType, Device, Function, Object, Result, Tensor, TensorRef, TensorViewMut, Value, abi,
-    error, registry,
+    Context, DType, Device, Object, Result, Tensor, TensorRef, TensorViewMut, Value, abi, error,
 };
-
-/// A global function of the backend that serves a kind of device.
-fn service(name: &str, device: Device) -> Result<Function> {
-    let kind = device.kind_name().map_or_else(|| format!("device{}", device.kind()), str::to_owned);
-    registry::find(&format!("opdock.{name}.{kind}"))
-        .ok_or_else(|| error!(RuntimeError, "no backend serves {device}; create one first"))
-}
 
 /// The place where ops run, and the source of their outputs. A backend is one.
 ///

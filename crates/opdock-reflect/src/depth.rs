@@ -21,21 +21,13 @@ struct Position {
     depth: Cell<usize>,
     /// A traversal and the object that it entered when the depth last doubled. One that goes round
     /// a cycle meets its landmark again, as in Brent's algorithm.
-    landmark: Cell<Landmark>,
-}
-
-#[derive(Clone, Copy)]
-struct Landmark {
-    addresses: [usize; 2],
-    /// The depth from which the next landmark is set.
-    lasts_until: usize,
+    /// The number is the depth from which the next one is set.
+    landmark: Cell<([usize; 2], usize)>,
 }
 
 thread_local! {
-    static POSITION: Position = const {
-        let landmark = Landmark { addresses: [0; 2], lasts_until: FIRST_LANDMARK };
-        Position { depth: Cell::new(0), landmark: Cell::new(landmark) }
-    };
+    static POSITION: Position =
+        const { Position { depth: Cell::new(0), landmark: Cell::new(([0; 2], FIRST_LANDMARK)) } };
 }
 
 /// Puts a cell's value back when a level ends, even by a panic.
@@ -87,13 +79,13 @@ pub(crate) fn inside<R>(
         let (depth, outer) = (position.depth.get(), position.landmark.get());
         let addresses = [traversal, object.as_raw().addr()];
         ensure!(
-            addresses != outer.addresses,
+            addresses != outer.0,
             ValueError,
             "Cycle detected: a `{}` contains itself",
             object.type_info()?.key()
         );
-        let _outer = (depth >= outer.lasts_until).then(|| {
-            position.landmark.set(Landmark { addresses, lasts_until: 2 * depth });
+        let _outer = (depth >= outer.1).then(|| {
+            position.landmark.set((addresses, 2 * depth));
             Restore(&position.landmark, outer)
         });
         position.descend(level)

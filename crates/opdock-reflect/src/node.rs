@@ -105,9 +105,6 @@ pub(crate) struct Child {
     pub(crate) value: Value,
 }
 
-/// With this for `hidden`, every field is a child.
-pub(crate) const ALL_FIELDS: i64 = 0;
-
 /// The items of an array, or a copy of those of a list.
 #[inline]
 pub(crate) fn items(sequence: &Value) -> Result<Cow<'_, [Value]>> {
@@ -183,7 +180,7 @@ pub(crate) fn each_child(
     find_child(parent, hidden, |place, child| visit(place, child).map(|()| None::<()>)).map(drop)
 }
 
-/// All the children of a value at once.
+/// What [`find_child`] would lend, all at once. With 0 for `hidden`, that is every child.
 pub(crate) fn children(parent: &Value, hidden: i64) -> Result<Vec<Child>> {
     let mut all = Vec::new();
     let add = |place, value: &Value| try_push(&mut all, Child { place, value: value.clone() });

@@ -66,9 +66,8 @@ impl<'a> Parser<'a> {
             Some(b'{') => {
                 let mut parts = self.list(b'}', |parser| parser.member(depth + 1))?;
                 let count = parts.len() / 2;
-                let entry =
-                    |_| (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-                Map::from_entries((0..count).map(entry)).map(Value::from)
+                let mut next = || parts.next().unwrap_or_default();
+                Map::from_entries((0..count).map(|_| (next(), next()))).map(Value::from)
             }
             Some(b'"') => self.string(),
             _ => self.scalar(),

@@ -47,17 +47,8 @@ impl Stack {
     }
 }
 
-/// Read without `std`'s lock on the environment, which the child of a `fork` could find taken.
-fn is_wanted() -> bool {
-    // SAFETY: the name ends in NUL, and so does a value that is found.
-    unsafe {
-        let value = libc::getenv(c"OPDOCK_RECYCLE".as_ptr());
-        value.is_null() || std::ffi::CStr::from_ptr(value) != c"0"
-    }
-}
-
 fn start_keeping() {
-    if !HAS_STARTED.replace(true) && is_wanted() {
+    if !HAS_STARTED.replace(true) && std::env::var_os("OPDOCK_RECYCLE").is_none_or(|it| it != "0") {
         on_thread_exit(stop_keeping);
         STACKS.with(|stacks| stacks.iter().for_each(|stack| stack.room.set(BLOCKS_PER_SIZE)));
     }

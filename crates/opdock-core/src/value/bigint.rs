@@ -1,9 +1,10 @@
 //! Integers of any size.
 
-use crate::error::no_memory::or_panic;
+use crate::error::no_memory::{or_panic, try_collect};
 use crate::object::alloc::{body, try_new_object_with_tail};
 use crate::{Described, FromValue, Result, TypeSchema, Value};
 use opdock_abi::*;
+use std::array::from_fn;
 use std::fmt;
 
 /// An integer of any size, as two's-complement words with the least significant first.
@@ -32,6 +33,13 @@ impl BigInt {
             words.len()
         })?;
         Ok(Self(object.into()))
+    }
+
+    /// The integer with these two's-complement bytes, the lowest first. Fails if memory runs out.
+    pub fn from_signed_bytes(bytes: &[u8]) -> Result<Self> {
+        let sign = bytes.last().map_or(0, |top| (top.cast_signed() >> 7).cast_unsigned());
+        let word = |it: &[u8]| i64::from_le_bytes(from_fn(|at| *it.get(at).unwrap_or(&sign)));
+        Self::try_from_words(&try_collect(bytes.chunks(8).map(word).map(Ok))?)
     }
 
     /// The fewest words that hold the integer.

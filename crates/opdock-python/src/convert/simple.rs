@@ -3,7 +3,6 @@
 use crate::arrays::{is_from, numpy};
 use crate::errors::Raise;
 use crate::{function, module, object, op, tensor};
-use opdock::internal::try_collect;
 use opdock::{BigInt, DType, Function, Object, Value};
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -31,9 +30,7 @@ pub fn big_integer(number: &Bound<'_, PyAny>) -> PyResult<Value> {
     let words = number.call_method0("bit_length")?.extract::<usize>()? / 64 + 1;
     let signed = [("signed", true)].into_py_dict(number.py())?;
     let bytes = number.call_method("to_bytes", (8 * words, "little"), Some(&signed))?;
-    let (words, _) = bytes.cast::<PyBytes>()?.as_bytes().as_chunks();
-    let words = try_collect(words.iter().map(|word| Ok(i64::from_le_bytes(*word))));
-    words.and_then(|words| BigInt::try_from_words(&words)).map(Value::from).raise()
+    BigInt::from_signed_bytes(bytes.cast::<PyBytes>()?.as_bytes()).map(Value::from).raise()
 }
 
 /// An instance of one of our own classes.

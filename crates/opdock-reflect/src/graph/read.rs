@@ -36,12 +36,7 @@ fn member<T: FromValue>(object: &Map, name: &str) -> Result<T> {
 
 fn big_integer(digits: &str) -> Result<BigInt> {
     let integer: num_bigint::BigInt = digits.parse().map_err(invalid)?;
-    let mut bytes = integer.to_signed_bytes_le();
-    let sign = if integer.sign() == num_bigint::Sign::Minus { u8::MAX } else { 0 };
-    bytes.resize(bytes.len().next_multiple_of(8), sign);
-    let words: Vec<i64> =
-        bytes.as_chunks().0.iter().map(|word| i64::from_le_bytes(*word)).collect();
-    Ok(BigInt::from_words(&words))
+    BigInt::from_signed_bytes(&integer.to_signed_bytes_le())
 }
 
 fn decode_bytes(text: &str) -> Result<Bytes> {

@@ -41,10 +41,6 @@ struct Writer {
 }
 
 impl Writer {
-    fn id(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
-
     /// Writes a value after its children, unless it is there already.
     fn position(&mut self, value: &Value) -> Result<Value> {
         if let Some(known) = self.positions.lookup(value)? {
@@ -74,9 +70,11 @@ impl Writer {
                 Array::try_from_items(dims.iter().map(|dim| Ok((*dim).into())))?.into()
             }
             Node::Opaque => fail!(RuntimeError, "cannot serialize a `{}`", value.type_name()),
-            Node::Sequence(object) | Node::Mapping(object) => inside(self.id(), object, || {
-                array(try_collect(contents(value)?.iter().map(|part| self.position(part)))?)
-            })?,
+            Node::Sequence(object) | Node::Mapping(object) => {
+                inside((&raw const *self).addr(), object, || {
+                    array(try_collect(contents(value)?.iter().map(|part| self.position(part)))?)
+                })?
+            }
             Node::Tensor(_) | Node::Record(_) => self.record(&value.get()?)?,
         })
     }
@@ -96,7 +94,7 @@ impl Writer {
             "cannot serialize a `{}`: its type has neither a creator nor `__data_to_json__`",
             info.key()
         );
-        inside(self.id(), object, || {
+        inside((&raw const *self).addr(), object, || {
             let mut fields = Map::try_with_capacity(info.fields().count())?;
             for field in info.fields() {
                 let (value, is_inline) = (field.get(object)?, inline_type(field).is_some());

@@ -3,7 +3,7 @@
 use crate::classes::{Definition, FieldSpec, construct};
 use crate::depth::deeper;
 use crate::globals::define;
-use crate::node::{ALL_FIELDS, Node, children};
+use crate::node::{Node, children};
 use crate::path::Step;
 use crate::{AccessPath, hooks};
 use foldhash::HashSet;
@@ -79,7 +79,7 @@ impl Search {
         let (found_before, rest) =
             (self.found.len(), trail.strip_prefix(std::slice::from_ref(object)));
         if rest != Some(&[]) && Node::of(value).branch().is_some() {
-            for child in children(value, ALL_FIELDS)? {
+            for child in children(value, 0)? {
                 self.steps.push(Step::to(&child.place));
                 deeper(|| self.below(&child.value, rest.unwrap_or(trail)))?;
                 self.steps.pop();

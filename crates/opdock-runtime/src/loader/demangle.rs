@@ -18,14 +18,12 @@ fn readable(symbol: &str) -> Option<String> {
     parsed.structured_demangle(&mut text, &Default::default()).ok().map(|()| text.0)
 }
 
-/// A demangler would make a small host a third larger.
-#[cfg(not(feature = "cxx"))]
-fn readable(_: &str) -> Option<String> {
-    None
-}
-
-/// A symbol as errors show it.
+/// A symbol as errors show it. A demangler would make a host without `cxx` a third larger.
 pub(super) fn demangle(symbol: &[u8]) -> String {
     let symbol = String::from_utf8_lossy(symbol);
-    symbol.starts_with("_Z").then(|| readable(&symbol)).flatten().unwrap_or_else(|| symbol.into())
+    #[cfg(feature = "cxx")]
+    if let Some(text) = symbol.starts_with("_Z").then(|| readable(&symbol)).flatten() {
+        return text;
+    }
+    symbol.into()
 }

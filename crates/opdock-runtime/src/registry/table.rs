@@ -45,7 +45,13 @@ impl Key {
 fn hash_of(space: Space, name: &[u8]) -> u64 {
     let seed = (name.len() as u64) << 8 | space as u64;
     let mut hasher = foldhash::fast::FixedState::with_seed(seed).build_hasher();
-    hasher.write(name);
+    match name.first_chunk().zip(name.last_chunk()).filter(|_| name.len() <= 32) {
+        // Two words that may overlap cover most names, whose length `write` treats as rare.
+        Some((a, b)) => {
+            [a, b].into_iter().for_each(|it| hasher.write_u128(u128::from_ne_bytes(*it)))
+        }
+        None => hasher.write(name),
+    }
     hasher.finish() | 1 << 63
 }
 
