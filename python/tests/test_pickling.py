@@ -5,6 +5,7 @@ import multiprocessing
 import operator
 import os
 import pickle
+import platform
 import shutil
 import subprocess
 import tracemalloc
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy
 import pytest
+from conftest import ROOT
 from distributed import Client, LocalCluster
 
 import opdock
@@ -291,6 +293,14 @@ def test_a_stored_pickle_of_each_kind_loads(clamp_path, elsewhere):
     data = stored.format(path=clamp_path, sha256=sha256).encode()
     uses = "it[0](7), it[1].__name__, it[1].release_gil, it[2].name, it[2](x).tolist()"
     assert elsewhere(data, uses) == "(7,) clamp False stored.clamp [-1.0, 0.5, 1.0]"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the library in it is for x86-64")
+def test_a_pickle_that_the_release_made_runs_its_own_library(elsewhere):
+    """0.1.0 pickled the plugin of examples/nn/clamp.c, its op, its module and its function."""
+    data = (ROOT / "tests/released/clamp-x86_64.pickle").read_bytes()
+    uses = "it[0].name, it[1](x).tolist(), it[3].__name__, it[2].clamp.__name__"
+    assert elsewhere(data, uses) == "small [-1.0, 0.5, 1.0] clamp clamp"
 
 
 def test_a_later_format_is_refused():

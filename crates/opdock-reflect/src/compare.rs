@@ -25,17 +25,12 @@ pub fn compare(a: &Value, b: &Value) -> Result<Ordering> {
     Comparison { needs_order: true, ..Comparison::default() }.values(a, b)
 }
 
-#[derive(Clone, Copy)]
-enum Progress {
-    Comparing,
-    FoundEqual,
-}
-
 #[derive(Default)]
 struct Comparison {
     /// Without this, any result but `Equal` only means that the values differ.
     needs_order: bool,
-    pairs: HashMap<[Object; 2], Progress>,
+    /// The pairs that have been found equal, with `true`, or are still being compared.
+    pairs: HashMap<[Object; 2], bool>,
 }
 
 fn compare_integers(a: &[i64], b: &[i64]) -> Ordering {
@@ -94,9 +89,9 @@ impl Comparison {
         let pair = || objects.map(Object::clone);
         self.pairs.try_reserve(1)?;
         match self.pairs.entry(pair()) {
-            Entry::Vacant(new) => new.insert(Progress::Comparing),
+            Entry::Vacant(new) => new.insert(false),
             Entry::Occupied(known) => {
-                let is_cycle = matches!(known.get(), Progress::Comparing) && self.needs_order;
+                let is_cycle = !known.get() && self.needs_order;
                 ensure!(!is_cycle, ValueError, "cannot order values that have a cyclic reference");
                 return Ok(Equal);
             }
@@ -104,7 +99,7 @@ impl Comparison {
         let outcome = deeper(|| self.objects(values, objects));
         match outcome {
             Ok(Equal) if !self.needs_order => None,
-            Ok(Equal) => remember(&mut self.pairs, pair(), Progress::FoundEqual)?,
+            Ok(Equal) => remember(&mut self.pairs, pair(), true)?,
             _ => self.pairs.remove(&pair()),
         };
         outcome

@@ -5,7 +5,7 @@
 
 use crate::internal::{FileStamp, lock};
 use crate::plugins::Plugin;
-use crate::{Context, LibraryFile, Result, error};
+use crate::{Context, LibraryFile, Result};
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
 use std::collections::{BTreeMap, BTreeSet};
@@ -65,7 +65,7 @@ impl Watcher {
         let forward = move |event: notify::Result<Event>| {
             _ = event.map(|event| sender.send(Message::Event(event)).is_ok());
         };
-        let events = notify::recommended_watcher(forward).map_err(os_error)?;
+        let events = notify::recommended_watcher(forward).map_err(std::io::Error::other)?;
         let mut files = Files { events, watched: BTreeMap::new(), is_relisted: false };
         for path in list() {
             let mut file = Watched::new(&path);
@@ -78,10 +78,6 @@ impl Watcher {
             .spawn(move || files.serve(&inbox, list, on_change))?;
         Ok(Self { messages, thread: Some(thread) })
     }
-}
-
-fn os_error(error: notify::Error) -> crate::Error {
-    error!(OSError, "{error}")
 }
 
 impl Plugin {
@@ -147,7 +143,9 @@ impl Watched {
             .canonicalize()
             .or_else(|_| folder(&self.path).canonicalize().map(|folder| folder.join(name)))?;
         if self.target.as_ref() != Some(&target) {
-            events.watch(&folder(&target), RecursiveMode::NonRecursive).map_err(os_error)?;
+            events
+                .watch(&folder(&target), RecursiveMode::NonRecursive)
+                .map_err(std::io::Error::other)?;
             (self.target, self.has_writer) = (Some(target), false);
         }
         Ok(())
