@@ -8,6 +8,7 @@ use opdock::{BigInt, DType, Device, Error, Object, Result, TensorRef, Value, abi
 use serde::ser::{Error as _, Serialize, SerializeMap, Serializer};
 use serde_json::value::RawValue;
 use std::cell::Cell;
+use std::fmt::Debug;
 use std::io::Write;
 
 /// A value as one line of JSON.
@@ -147,15 +148,13 @@ fn string<S: Serializer>(text: &[u8], out: S) -> Result<S::Ok, S::Error> {
     raw(format!("\"{escaped}\""), out)
 }
 
-fn float<S: Serializer>(
-    number: impl Copy + Serialize + Into<f64>,
-    out: S,
-) -> Result<S::Ok, S::Error> {
+/// `Debug` gives the fewest digits that read back as the same number of that width.
+fn float<S: Serializer>(number: impl Copy + Debug + Into<f64>, out: S) -> Result<S::Ok, S::Error> {
     match number.into() {
         f64::INFINITY => out.serialize_str("Infinity"),
         f64::NEG_INFINITY => out.serialize_str("-Infinity"),
         wide if wide.is_nan() => out.serialize_str("NaN"),
-        _ => number.serialize(out),
+        _ => raw(format!("{number:?}"), out),
     }
 }
 

@@ -14,7 +14,7 @@ pub(crate) use image::{Image, bytes_in_segment_from};
 pub(super) use image::{loads_in_place, preload};
 
 use super::file::unfinished;
-use opdock_core::{Result, error};
+use opdock_core::Result;
 use std::fs::{File, Metadata};
 use std::io::Write;
 use std::os::windows::fs::OpenOptionsExt;
