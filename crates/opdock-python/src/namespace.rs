@@ -3,7 +3,7 @@
 use crate::errors::Raise;
 use crate::op::Op;
 use crate::vectorcall::Vectorcall;
-use opdock::internal::listing;
+use opdock::internal::{excerpt, listing};
 use opdock::ops;
 use pyo3::exceptions::PyAttributeError;
 use pyo3::ffi;
@@ -82,7 +82,7 @@ impl Namespace {
         }
         let prefix = format!("{name}.");
         let Some(op) = any_op_of(name.to_str()?)? else {
-            let others = listing(self.__dir__()?);
+            let (name, others) = (excerpt(name), listing(self.__dir__()?));
             let message = format!("no plugin `{name}` has ops; those that do are: {others}");
             return Err(PyAttributeError::new_err(message));
         };
