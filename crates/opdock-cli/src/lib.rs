@@ -5,6 +5,7 @@
 mod argument;
 mod bindings;
 mod building;
+mod callee;
 mod catalog;
 mod command_line;
 mod commands;

@@ -21,7 +21,7 @@ pub struct Placement {
 impl Placement {
     /// Call this before loading a library, which may embed code for the backend's device.
     pub fn open(&self) -> Result<OpenBackend> {
-        create(&self.backend)
+        create(&self.backend).map(|backend| backend.check_ranges(true))
     }
 }
 

@@ -175,3 +175,52 @@ def test_watch_follows_the_sources_of_a_folder(cli):
         limit.cancel()
         os.kill(process.pid, signal.SIGINT)
         process.communicate()
+
+
+KERNELS = r"""#include <opdock.h>
+OPDOCK_MANIFEST("format = 1\n name = 'demo'\n version = '1.0.0'\n"
+  "[[op]]\n schema = 'scale(x: float32[N], k: float = 2) -> (y: float32[N])'\n"
+  "kernels = { cpu = [{ function = 'one', when = 'N == 1' }, 'scale'] }\n"
+  "args = ['y', 'x', 'k', 'N']\n"
+  "[[op]]\n schema = 'at(x: float32[N], i: int) -> () where i >= 0, i < N'\n"
+  "kernels = { cpu = 'at' }\n"
+  "[[op]]\n schema = 'cell(x: float32[R, C], i: int) -> () where i >= 0, i < R * C'\n"
+  "kernels = { cpu = 'at' }\n"
+  "[[op]]\n schema = 'first(x: float32[N]) -> (y: float32[M <= N]) where N > 0'\n"
+  "kernels = { cpu = 'first' }\n");
+#define F(at) ((float*)opdock_data(opdock_tensor(&args[at])))
+OPDOCK_EXPORT(scale) {
+  for (int64_t i = 0; i < args[3].v_int64; i++) F(0)[i] = F(1)[i] * args[2].v_float64;
+  return 0;
+}
+OPDOCK_EXPORT(one) { F(0)[0] = -1; return 0; }
+OPDOCK_EXPORT(at) { *result = opdock_int(F(0)[args[1].v_int64]); return 0; }
+OPDOCK_EXPORT(first) { F(1)[0] = F(0)[0]; *result = opdock_int(1); return 0; }
+OPDOCK_EXPORT(count) { *result = opdock_int(num_args); return 0; }
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["--isolated"]])
+def test_an_ops_kernel_gets_only_what_its_schema_allows(cli, options):
+    cli.write("demo.c", KERNELS)
+    np.save(cli.folder / "one.npy", np.float32([4]))
+    np.save(cli.folder / "x.npy", np.float32([1, 2]))
+    np.save(cli.folder / "columns.npy", np.asfortranarray(np.float32([[1, 2], [3, 4]])))
+    call = ["call", *options, "demo.c"]
+
+    assert cli(*call, "scale", "out:float32:2", "@x.npy", 3) == "[3.0,6.0]"
+    # The op would choose `one` here.
+    assert cli(*call, "scale", "out:float32:1", "@one.npy", 3) == "[12.0]"
+    assert cli(*call, "at", "@x.npy", 1) == cli(*call, "at", "@columns.npy", 1) == "2"
+    assert cli(*call, "first", "@x.npy", "out:float32:2") == "1\n[1.0,0.0]"
+    assert cli(*call, "count", 1, "two") == "2"
+    for arguments, problem in [
+        (["scale", "out:float32:2", "@x.npy"], "takes (y, x, k)"),
+        (["scale", "out:float64:2", "@x.npy", 3], "float64"),
+        (["scale", "out:float32:1", "@x.npy", 3], "N = 2"),
+        (["scale", "null", "@x.npy", 3], "`y` is missing"),
+        (["one", "out:float32:2", "@x.npy", 3], "N == 1"),
+        (["at", "@x.npy", 1.0], "`i`"),
+        (["at", "@x.npy", 2], "i < N"),
+    ]:
+        assert problem in cli.fails(*call, *arguments)

@@ -1,13 +1,15 @@
 //! `opdock call`.
 
 use crate::argument::Argument;
+use crate::callee::{Callee, Lookup};
 use crate::library::{self, Installing};
 use crate::placement::{self, Placement};
 use crate::{output, watch};
 use opdock::backends::OpenBackend;
-use opdock::{Function, Result, Value};
+use opdock::plugins::read_manifest;
+use opdock::{Result, Value};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const HELP: &str = r#"Each ARG is one of:
   3  2.5  true  null  '[1,2]'  '{"k":1}'  '"3"'   a JSON value
@@ -19,7 +21,7 @@ const HELP: &str = r#"Each ARG is one of:
   out:float32:128x128                             zeros, printed after the call
 
 The result is printed as a line of JSON, and then each output that has no file. A result of null is
-left out when there are such outputs.
+left out when there are such outputs. The arguments of an op's kernel must fit the op's schema.
 
 Examples:
   opdock call kernels.so add_one @x.npy out:float32:3
@@ -53,25 +55,25 @@ impl Call {
             return watch::rerun_on_change(&self.library);
         }
         let backend = self.placement.open()?;
-        let function = if self.installing.isolated {
-            self.installing.install(&self.library)?.function(&self.function)?.current()?
-        } else {
-            self.installing.loading.prepare()?;
-            library::function(&library::load(&library::built(&self.library)?)?.0, &self.function)?
-        };
-        self.call(&function, &backend)
+        let path = library::built(&self.library)?;
+        if self.installing.isolated {
+            let plugin = self.installing.install(&path)?;
+            return self.call(&path, &|name| plugin.function(name)?.current(), &backend);
+        }
+        self.installing.loading.prepare()?;
+        let (module, _) = library::load(&path)?;
+        self.call(&path, &|name| library::function(&module, name), &backend)
     }
 
-    fn call(&self, function: &Function, backend: &OpenBackend) -> Result<()> {
+    fn call(&self, library: &Path, find: Lookup<'_>, backend: &OpenBackend) -> Result<()> {
+        let callee = Callee::new(&self.function, read_manifest(library)?, find)?;
         let (mut arguments, outputs) = Argument::parse_all(&self.arguments)?;
         for argument in &mut arguments {
             if let Argument::Input(tensor) | Argument::Output(tensor, _) = argument {
                 placement::move_there(backend, tensor)?;
             }
         }
-        let args = arguments.iter_mut().map(Argument::as_arg).collect::<Result<Vec<_>>>()?;
-        // SAFETY: the user trusts the function with these arguments; nothing else uses the tensors.
-        let result = backend.scope(|| unsafe { function.call_unchecked(args) })?;
+        let result = callee.call(&mut arguments, backend)?;
         backend.synchronize()?;
         let result = placement::fetched(backend, &result)?;
         for argument in &mut arguments {

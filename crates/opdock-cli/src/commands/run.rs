@@ -61,7 +61,7 @@ impl Run {
     }
 
     fn call(&self) -> Result<()> {
-        let backend = self.placement.open()?.cpu_fallback(self.cpu_fallback).check_ranges(true);
+        let backend = self.placement.open()?.cpu_fallback(self.cpu_fallback);
         let op = self.installing.install(&self.plugin)?.op(&self.op)?;
         let inputs = op_inputs::read(&op, &self.inputs, &backend)?;
         let invocation = || {
