@@ -211,14 +211,17 @@ impl Files {
 
     /// Files that change together are one build, so each is looked at, and all must be quiet.
     fn take_new_build(&mut self) -> bool {
-        let busy =
-            self.watched.values_mut().filter_map(|it| (!it.look(&mut self.events)).then_some(()));
-        busy.count() == 0
-            && self
-                .watched
-                .values_mut()
-                .map(Watched::take_new_build)
-                .fold(std::mem::take(&mut self.is_relisted), |a, b| a | b)
+        let look = |are_quiet, file: &mut Watched| file.look(&mut self.events) && are_quiet;
+        if !self.watched.values_mut().fold(true, look) {
+            return false;
+        }
+        let rebuilt =
+            self.watched.values_mut().map(Watched::take_new_build).filter(|it| *it).count();
+        std::mem::take(&mut self.is_relisted) || rebuilt > 0
+    }
+
+    fn folders(&self) -> BTreeSet<PathBuf> {
+        self.watched.values().filter_map(|it| Some(it.target.as_ref()?.parent()?.into())).collect()
     }
 
     fn serve(
@@ -235,12 +238,14 @@ impl Files {
                 }
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {
+                    let before = self.folders();
                     if self.follow(list()) {
                         self.is_relisted = true;
                     } else if self.take_new_build() {
                         on_change();
                         self.follow(list());
                     }
+                    before.difference(&self.folders()).for_each(|it| _ = self.events.unwatch(it));
                     next_look = Instant::now() + POLL;
                 }
             }

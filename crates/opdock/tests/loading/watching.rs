@@ -85,6 +85,26 @@ fn it_follows_a_symbolic_link_that_moves() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn it_lets_go_of_a_folder_that_a_link_has_left() {
+    use std::os::unix::fs::{MetadataExt, symlink};
+    let is_watched = |folder: &Path| {
+        let inode = format!(" ino:{:x} ", folder.metadata().unwrap().ino());
+        let mut all = fs::read_dir("/proc/self/fdinfo").unwrap().flatten();
+        all.any(|it| fs::read_to_string(it.path()).is_ok_and(|text| text.contains(&inode)))
+    };
+    let [old, new, links] = ["old", "new", "links"].map(Builds::new);
+    let (link, next) = (links.path("current.so"), links.path("next.so"));
+    symlink(old.build("plugin.so", &[]), &link).unwrap();
+    symlink(new.build("plugin.so", &["VERSION=2"]), &next).unwrap();
+    let (_watcher, calls) = watch(&link);
+    assert_eq!([&old, &new].map(|it| is_watched(&it.path(""))), [true, false]);
+    fs::rename(&next, &link).unwrap();
+    expect_one(&calls, &fs::read(&link).unwrap());
+    assert_eq!([&old, &new].map(|it| is_watched(&it.path(""))), [false, true]);
+}
+
+#[test]
 fn it_stops_when_dropped() {
     let builds = Builds::new("watched");
     let (watcher, calls) = watch(&builds.path("plugin.so"));
