@@ -49,8 +49,11 @@ def test_names_and_adapters_follow_and_a_held_build_does_not(upgrade):
         upgrade("-DADDS=9", check=fail)
     with pytest.raises(AssertionError, match="failed its check: it returned false"):
         upgrade("-DADDS=9", check=lambda build: numpy.allclose(build.op("shift")(X), 2))
-    with pytest.raises(TypeError, match="cannot be `async`"), pytest.warns(RuntimeWarning):
+    with pytest.raises(TypeError, match="not `coroutine`"), pytest.warns(RuntimeWarning):
         upgrade("-DADDS=9", check=lambda _: asyncio.sleep(0, False))
+    for answer in ([False], "it differs", numpy.zeros(2, bool), (it for it in [False])):
+        with pytest.raises(TypeError, match=f"false or None, not `{type(answer).__name__}`"):
+            upgrade("-DADDS=9", check=lambda _, answer=answer: answer)
     assert (everywhere(), held.op("shift")(X)[0]) == ([2, 2, 2], 1)
     opdock.install(held.path, replace=True, sha256=held.sha256)
     assert everywhere() == [1, 1, 1]

@@ -69,10 +69,11 @@ pub fn as_check(
         let ask = |py: Python<'_>| {
             let answer =
                 call_python(&callable.bind(py), &PyTuple::new(py, [HeldBuild(build.clone())])?)?;
-            if answer.hasattr("__await__")? {
-                return Err(PyTypeError::new_err(
-                    "`check` must give its answer at once, so it cannot be `async`",
-                ));
+            // A coroutine, a generator or a list would count as true, whatever it has to say.
+            if answer.hasattr("__await__")? || answer.try_iter().is_ok() {
+                let kind = answer.get_type().name()?;
+                let problem = format!("`check` must return true, false or None, not `{kind}`");
+                return Err(PyTypeError::new_err(problem));
             }
             Ok(answer.is_none() || answer.is_truthy()?)
         };
