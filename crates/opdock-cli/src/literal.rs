@@ -1,15 +1,8 @@
 //! Numbers and JSON that were typed. Each keeps its value, or is refused.
-//!
-//! The runtime's parser follows the ABI, which reads `007` as a number, rounds a long integer, and
-//! keeps the last of two equal keys.
 
 use opdock::internal::excerpt;
-use opdock::json::MAX_DEPTH;
-use opdock::{BigInt, Error, Map, Result, Value, ensure, error};
+use opdock::{BigInt, Context, Result, Value, ensure};
 use serde::de::IgnoredAny;
-use std::collections::HashSet;
-
-const WHITESPACE: [char; 4] = [' ', '\t', '\n', '\r'];
 
 fn is_integer(text: &str) -> bool {
     let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
@@ -41,102 +34,23 @@ pub fn float(text: &str) -> Result<Option<Value>> {
 
 /// Whether all of the text is JSON, or is `NaN` or an infinity.
 pub fn is_json(text: &str) -> bool {
-    ["NaN", "Infinity", "-Infinity"].contains(&text.trim_matches(WHITESPACE))
+    ["NaN", "Infinity", "-Infinity"].contains(&text.trim_matches([' ', '\t', '\n', '\r']))
         || serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
-/// Parses JSON, in which `NaN` and the infinities are numbers too.
+/// Parses JSON, in which `NaN` and the infinities are numbers too. The ABI's own dialect would read
+/// `007` as a number, round a long integer, and keep the last of two equal keys.
 pub fn json(text: &str) -> Result<Value> {
-    let mut parser = Parser(text);
-    let value = parser.value(0)?;
-    if parser.rest().is_empty() { Ok(value) } else { Err(parser.expected("the end")) }
+    let number = |text: &str| match is_json(text) {
+        true if is_integer(text) => Ok(integer(text)),
+        true => float(text),
+        false => Ok(None),
+    };
+    opdock::json::parse_with(text, Some(number)).context(|| "as JSON")
 }
 
 /// JSON's form of a string, quoted for a shell.
 pub fn quoted(text: &str) -> String {
     let json = serde_json::Value::from(excerpt(text)).to_string();
     shlex::try_quote(&json).unwrap_or_default().into_owned()
-}
-
-/// Holds the text that is left.
-struct Parser<'a>(&'a str);
-
-impl<'a> Parser<'a> {
-    fn rest(&mut self) -> &'a str {
-        self.0 = self.0.trim_start_matches(WHITESPACE);
-        self.0
-    }
-
-    fn eat(&mut self, token: char) -> bool {
-        self.rest().strip_prefix(token).map(|rest| self.0 = rest).is_some()
-    }
-
-    fn expected(&mut self, what: &str) -> Error {
-        let place = match self.rest() {
-            "" => "the end".to_owned(),
-            rest => format!("`{}`", excerpt(rest)),
-        };
-        error!(ValueError, "its JSON has a mistake: expected {what} at {place}")
-    }
-
-    fn value(&mut self, depth: usize) -> Result<Value> {
-        ensure!(depth <= MAX_DEPTH, ValueError, "it is nested over {MAX_DEPTH} deep");
-        if self.eat('[') {
-            self.items(']', |parser| parser.value(depth + 1)).map(Value::from)
-        } else if self.eat('{') {
-            let mut keys = HashSet::new();
-            let members = self.items('}', |parser| parser.member(&mut keys, depth + 1))?;
-            Map::from_entries(members).map(Value::from)
-        } else if self.rest().starts_with('"') {
-            self.string().map(Value::from)
-        } else {
-            self.word()
-        }
-    }
-
-    fn items<T>(
-        &mut self,
-        close: char,
-        mut item: impl FnMut(&mut Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let mut items = Vec::new();
-        while !self.eat(close) {
-            if !items.is_empty() && !self.eat(',') {
-                return Err(self.expected(&format!("`,` or `{close}`")));
-            }
-            items.push(item(self)?);
-        }
-        Ok(items)
-    }
-
-    fn member(&mut self, keys: &mut HashSet<String>, depth: usize) -> Result<(Value, Value)> {
-        let key = self.string()?;
-        ensure!(keys.insert(key.clone()), ValueError, "it has the key `{key}` twice");
-        if !self.eat(':') {
-            return Err(self.expected("`:`"));
-        }
-        Ok((key.into(), self.value(depth)?))
-    }
-
-    fn string(&mut self) -> Result<String> {
-        let mut strings = serde_json::Deserializer::from_str(self.rest()).into_iter::<String>();
-        let Some(Ok(string)) = strings.next() else {
-            return Err(self.expected("a valid string in double quotes"));
-        };
-        self.0 = &self.0[strings.byte_offset()..];
-        Ok(string)
-    }
-
-    fn word(&mut self) -> Result<Value> {
-        let is_part = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
-        let (word, rest) = self.0.split_at(self.0.find(|c| !is_part(c)).unwrap_or(self.0.len()));
-        let value = match word {
-            "null" => Some(Value::NONE),
-            "true" | "false" => Some((word == "true").into()),
-            _ if !is_json(word) => None,
-            _ if is_integer(word) => integer(word),
-            _ => float(word)?,
-        };
-        value.inspect(|_| self.0 = rest).ok_or_else(|| self.expected("a value"))
-    }
 }

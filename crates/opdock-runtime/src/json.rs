@@ -9,7 +9,16 @@ pub const MAX_DEPTH: usize = 512;
 
 /// Parses a document. Objects become maps, and integers too large for 64 bits become floats.
 pub fn parse(text: &str) -> Result<Value> {
-    let mut parser = Parser { text, at: 0, unplaced: Vec::new() };
+    parse_with(text, None)
+}
+
+/// Reads a number, or gives `None` if the text is not one.
+type ReadNumber = fn(&str) -> Result<Option<Value>>;
+
+/// With `exact`, nothing is lost: that reads each number, and a key that is repeated is refused.
+#[doc(hidden)]
+pub fn parse_with(text: &str, exact: Option<ReadNumber>) -> Result<Value> {
+    let mut parser = Parser { text, at: 0, exact, unplaced: Vec::new() };
     let value = parser.value(0)?;
     match parser.peek() {
         None => Ok(value),
@@ -20,6 +29,7 @@ pub fn parse(text: &str) -> Result<Value> {
 struct Parser<'a> {
     text: &'a str,
     at: usize,
+    exact: Option<ReadNumber>,
     /// The items, keys and values of the containers that are still open.
     unplaced: Vec<Value>,
 }
@@ -67,7 +77,12 @@ impl<'a> Parser<'a> {
                 let mut parts = self.list(b'}', |parser| parser.member(depth + 1))?;
                 let count = parts.len() / 2;
                 let mut next = || parts.next().unwrap_or_default();
-                Map::from_entries((0..count).map(|_| (next(), next()))).map(Value::from)
+                let map = Map::from_entries((0..count).map(|_| (next(), next())))?;
+                drop(parts);
+                if self.exact.is_some() && map.len() < count {
+                    return Err(self.error("Repeated key in the object that ends at"));
+                }
+                Ok(map.into())
             }
             Some(b'"') => self.string(),
             _ => self.scalar(),
@@ -124,14 +139,13 @@ impl<'a> Parser<'a> {
 
     fn number(&mut self, length: usize) -> Result<Value> {
         let digits = &self.rest()[..length];
-        let number = digits
-            .parse::<i64>()
-            .map(Value::from)
-            .or_else(|_| digits.parse::<f64>().map(Value::from));
-        let number = number
-            .ok()
-            .filter(|_| !digits.starts_with(['+', '.']))
-            .ok_or_else(|| self.error("Expecting value"))?;
+        let float = || digits.parse::<f64>().ok().map(Value::from);
+        let number = match self.exact {
+            _ if digits.starts_with(['+', '.']) => None,
+            Some(read) => read(digits)?,
+            None => digits.parse::<i64>().ok().map(Value::from).or_else(float),
+        };
+        let number = number.ok_or_else(|| self.error("Expecting value"))?;
         self.at += length;
         Ok(number)
     }

@@ -7,5 +7,5 @@ mod literal;
 libfuzzer_sys::fuzz_target!(|text: &str| {
     drop((literal::integer(text), literal::float(text)));
     // What a user types is held to stricter rules than the ABI's JSON.
-    assert!(literal::json(text).is_err() || opdock::json::parse(text).is_ok() || text.len() > 512);
+    assert!(literal::json(text).is_err() || opdock::json::parse(text).is_ok());
 });
