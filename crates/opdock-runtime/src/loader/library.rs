@@ -33,6 +33,7 @@ struct Loaded {
     dependencies: Vec<(String, PathBuf)>,
     /// Whether a dependency may export functions, which can then be called through this library.
     may_inherit: bool,
+    has_context_slot: bool,
     /// For each prefix, what follows it in the library's symbols. They are all looked up at once,
     /// as the system's loader makes a lookup wait for any load that is under way.
     exports: [HashMap<String, Export>; 2],
@@ -67,7 +68,7 @@ impl Library {
         extension: Option<Extension>,
     ) -> Self {
         fill_slots(opening.file, &image);
-        let exports = OUR_SYMBOLS.map(|prefix| {
+        let exports: [HashMap<_, _>; 2] = OUR_SYMBOLS.map(|prefix| {
             let export = |symbol: crate::os::Symbol<'_>| {
                 let name = str::from_utf8(symbol.name.strip_prefix(prefix.as_bytes())?).ok()?;
                 let address = image.symbol(symbol.name)?.expose_provenance();
@@ -75,18 +76,17 @@ impl Library {
             };
             opening.file.symbols().filter(|symbol| symbol.is_defined()).filter_map(export).collect()
         });
-        let dependencies = opening
-            .dependencies
-            .iter()
-            .filter_map(|it| Some((it.name.clone(), it.path()?.to_owned())));
+        let located = |it: &crate::os::Dependency| Some((it.name.clone(), it.path()?.to_owned()));
         Self(Arc::new(Loaded {
             file,
             image,
             owner: owner.clone(),
+            has_context_slot: exports[0]
+                .contains_key(&symbol::LIBRARY_CTX[symbol::FUNCTION.len()..]),
             is_copy: opening.is_copy,
             supports,
             neighbours,
-            dependencies: dependencies.collect(),
+            dependencies: opening.dependencies.iter().filter_map(located).collect(),
             may_inherit: opening.dependencies.iter().any(|it| !crate::os::is_runtime(&it.name)),
             exports,
             module: Mutex::new(None),
@@ -183,7 +183,7 @@ impl Library {
 
     /// Whether it has the context slot that TVM's compiler gives its output.
     pub fn is_compiled_by_tvm(&self) -> bool {
-        self.0.variable(symbol::LIBRARY_CTX).is_some()
+        self.0.has_context_slot
     }
 
     /// The parts of its manifest: its constants whose names start with `prefix`, which starts with
@@ -254,6 +254,10 @@ unsafe impl Symbols for Loaded {
             }
             None => None,
         }
+    }
+
+    fn is_compiled_by_tvm(&self, _: &str) -> bool {
+        self.has_context_slot
     }
 
     fn variable(&self, symbol: &str) -> Option<(*mut c_void, usize)> {

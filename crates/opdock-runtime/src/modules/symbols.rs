@@ -28,9 +28,7 @@ pub(crate) unsafe trait Symbols: Send + Sync + 'static {
     }
 
     /// Whether the function comes with the context slot that TVM's compiler gives its output.
-    fn is_compiled_by_tvm(&self, _function: &str) -> bool {
-        self.variable(symbol::LIBRARY_CTX).is_some()
-    }
+    fn is_compiled_by_tvm(&self, function: &str) -> bool;
 
     /// The functions that an extension of PyTorch has registered, which have no symbols.
     fn operators(&self) -> Option<&dyn ModuleKind> {

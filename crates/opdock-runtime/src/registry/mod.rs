@@ -125,7 +125,7 @@ pub(crate) fn names(space: Space) -> Vec<Vec<u8>> {
 /// What follows `prefix` in the names that are UTF-8, sorted.
 pub(crate) fn names_after(space: Space, prefix: &str) -> Vec<String> {
     let rest = |name: &Vec<u8>| Some(str::from_utf8(name).ok()?.strip_prefix(prefix)?.to_owned());
-    names(space).iter().filter_map(rest).collect()
+    entries(space, prefix.as_bytes()).keys().filter_map(rest).collect()
 }
 
 /// Keeps writers out while the result lives.

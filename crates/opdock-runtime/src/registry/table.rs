@@ -40,16 +40,33 @@ impl Key {
     }
 }
 
+/// Two words that may overlap, which cover a name of one to two words.
+#[inline(always)]
+fn ends<const N: usize>(name: &[u8]) -> Option<[[u8; N]; 2]> {
+    (name.len() <= 2 * N).then(|| Some([*name.first_chunk()?, *name.last_chunk()?]))?
+}
+
+/// `a == b`, without a call of `memcmp` for most names.
+#[inline(always)]
+pub(super) fn is_same(a: &[u8], b: &[u8]) -> bool {
+    if a.len() != b.len() {
+        false
+    } else if let (Some(a), Some(b)) = (ends::<16>(a), ends(b)) {
+        a[0] == b[0] && a[1] == b[1]
+    } else if let (Some(a), Some(b)) = (ends::<8>(a), ends(b)) {
+        a[0] == b[0] && a[1] == b[1]
+    } else {
+        a == b
+    }
+}
+
 /// Never zero, which marks a slot that has not been used.
 #[inline]
 fn hash_of(space: Space, name: &[u8]) -> u64 {
     let seed = (name.len() as u64) << 8 | space as u64;
     let mut hasher = foldhash::fast::FixedState::with_seed(seed).build_hasher();
-    match name.first_chunk().zip(name.last_chunk()).filter(|_| name.len() <= 32) {
-        // Two words that may overlap cover most names, whose length `write` treats as rare.
-        Some((a, b)) => {
-            [a, b].into_iter().for_each(|it| hasher.write_u128(u128::from_ne_bytes(*it)))
-        }
+    match ends(name) {
+        Some(ends) => ends.into_iter().for_each(|end| hasher.write_u128(u128::from_ne_bytes(end))),
         None => hasher.write(name),
     }
     hasher.finish() | 1 << 63
@@ -103,7 +120,7 @@ impl<V> Slots<V> {
             if let Some(node) = unsafe { slot.node.load(SeqCst).as_ref() }
                 && (node.born..node.died.load(Relaxed)).contains(&generation)
                 && node.key.space == space
-                && *node.key.name == *name
+                && is_same(&node.key.name, name)
             {
                 return Some((slot, node));
             }

@@ -12,6 +12,14 @@ proptest::proptest! {
     })]
 
     #[test]
+    fn every_byte_of_a_name_counts(name in "[a-z]{1,40}") {
+        let is_name = |other: &str| super::table::is_same(name.as_bytes(), other.as_bytes());
+        let changed = |at: usize| format!("{}_{}", &name[..at], &name[at + 1..]);
+        assert!(is_name(&name) && !is_name(&name[1..]));
+        assert!(!(0..name.len()).any(|at| is_name(&changed(at))));
+    }
+
+    #[test]
     fn behaves_like_a_map(
         commits in proptest::collection::vec(
             proptest::collection::hash_map("[a-f]{0,2}", proptest::option::of(0..100), 0..8),
