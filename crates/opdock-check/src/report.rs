@@ -47,7 +47,8 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verdict = if self.has_passed() { "ok  " } else { "FAIL" };
-        write!(f, "{verdict} {}: {} calls", self.op, self.calls)?;
+        let calls = if self.calls == 1 { "call" } else { "calls" };
+        write!(f, "{verdict} {}: {} {calls}", self.op, self.calls)?;
         let mut line = |label: &str, text: &str| {
             write!(f, "\n       {label}: {}", text.replace('\n', "\n       "))
         };

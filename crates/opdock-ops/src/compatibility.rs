@@ -1,9 +1,10 @@
 //! Which changes to a plugin would break those who use its ops.
 
-use crate::schema::{Arity, Kind, Param, join};
+use crate::schema::{Arity, Kind, Param, Scalar, join};
 use crate::{Manifest, Op, Schema};
 use semver::{Version, VersionReq};
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 /// What would break a caller of `saved`. New parameters with defaults and new dtypes do not.
 /// Layouts, ranges, `sorted` and the sets of allowed strings are not compared.
@@ -45,7 +46,7 @@ pub(crate) fn differences(saved: &Schema, now: &Schema) -> Vec<String> {
         .iter()
         .filter(is_new)
         .filter(|param| !can_be_left_out(param) && !is_trailing_option(param));
-    found.extend(added.map(|param| format!("`{}` is new", param.name)));
+    found.extend(added.map(|param| format!("`{}` is new, and has no default", param.name)));
     let shared_tensors = |schema: &Schema, other: &Schema| {
         let tensors = schema
             .params()
@@ -58,16 +59,16 @@ pub(crate) fn differences(saved: &Schema, now: &Schema) -> Vec<String> {
         found.push(format!("its tensors were in the order {was}, and are now in the order {is}"));
     }
     for was in saved.dtype_variables() {
-        let Some(is) =
-            now.dtype_variables().iter().find(|is| is.name == was.name && !is.allowed.is_empty())
-        else {
-            continue;
-        };
-        if was.allowed.is_empty() || was.allowed.iter().any(|dtype| !is.allowed.contains(dtype)) {
-            found.push(format!("{} is now only {}", is.name, join(&is.allowed, " or ")));
-        }
+        let is = now.dtype_variables().iter().find(|is| is.name == was.name);
+        found.extend(is.and_then(|is| narrowing(&is.name, &was.allowed, &is.allowed)));
     }
     found
+}
+
+/// Says what `name` is limited to, if it has lost a choice. An empty list allows everything.
+fn narrowing<T: PartialEq + Display>(name: &str, was: &[T], is: &[T]) -> Option<String> {
+    let has_lost = !is.is_empty() && (was.is_empty() || was.iter().any(|it| !is.contains(it)));
+    has_lost.then(|| format!("{name} is now only {}", join(is, " or ")))
 }
 
 /// Whether two versions are in one series by Cargo's rule, in either order.
@@ -90,19 +91,13 @@ fn differences_for_calls(old: &Schema, new: &Schema) -> Vec<String> {
         let [was, is] = [old, new].map(|it| join(it.inputs().iter().map(|it| &it.name), ", "));
         found.push(format!("its inputs were in the order {was}, and are now in the order {is}"));
     }
-    let choices = |param: &Param| param.scalar().map(|it| it.choices.clone()).unwrap_or_default();
-    for was in old.inputs() {
-        let is = new.position(&was.name).map(|at| choices(&new.params()[at])).unwrap_or_default();
-        let allowed = choices(was);
-        if !is.is_empty() && (allowed.is_empty() || allowed.iter().any(|it| !is.contains(it))) {
-            let quoted = is.iter().map(|it| format!("{it:?}"));
-            found.push(format!("`{}` is now only {}", was.name, join(quoted, " or ")));
-        }
-    }
-    let has_default = |param: &Param| param.scalar().is_some_and(|it| it.default.is_some());
-    for was in old.inputs().iter().filter(|it| has_default(it)) {
-        if new.position(&was.name).is_some_and(|at| !has_default(&new.params()[at])) {
-            found.push(format!("`{}` has lost its default", was.name));
+    let quoted = |it: &Scalar| Vec::from_iter(it.choices.iter().map(|it| format!("{it:?}")));
+    for param in old.inputs() {
+        let (name, kept) = (format!("`{}`", param.name), new.position(&param.name));
+        if let Some((was, is)) = param.scalar().zip(kept.and_then(|at| new.params()[at].scalar())) {
+            found.extend(narrowing(&name, &quoted(was), &quoted(is)));
+            let is_lost = was.default.is_some() && is.default.is_none();
+            found.extend(is_lost.then(|| format!("{name} has lost its default")));
         }
     }
     found
