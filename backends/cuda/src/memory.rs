@@ -245,11 +245,7 @@ impl Memory {
             ("driver_allocations", self.driver_allocations),
             ("retries", self.retries),
         ];
-        self.pool
-            .stats()
-            .into_iter()
-            .chain(own)
-            .map(|(name, count)| (name.to_owned(), count as u64))
-            .collect()
+        let all = self.pool.stats().into_iter().chain(own);
+        all.map(|(name, count)| (name.to_owned(), count as u64)).collect()
     }
 }

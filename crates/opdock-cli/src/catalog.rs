@@ -17,7 +17,7 @@ pub struct Catalog {
 #[derive(Serialize)]
 pub struct Function {
     pub name: String,
-    #[serde(serialize_with = "optional_text", skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signature>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub doc: String,
@@ -47,13 +47,6 @@ pub struct Field {
 
 fn text<S: Serializer>(schema: &TypeSchema, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(schema)
-}
-
-fn optional_text<S: Serializer>(
-    signature: &Option<Signature>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    signature.as_ref().map(Signature::to_string).serialize(serializer)
 }
 
 impl Function {

@@ -1,6 +1,7 @@
 //! A manifest's ops, as `inspect` shows them.
 
-use opdock::ops::Manifest;
+use opdock::ops::schema::Param;
+use opdock::ops::{FunctionName, Manifest, Target};
 use serde::Serialize;
 use std::fmt;
 
@@ -26,28 +27,20 @@ struct Kernel {
 }
 
 pub fn list(manifest: &Manifest) -> Vec<ListedOp> {
+    let kernel = |(target, name): &(Target, FunctionName)| Kernel {
+        target: target.place().to_string(),
+        when: target.when.clone(),
+        function: name.function.clone(),
+        library: name.library.as_ref().map(|path| path.display().to_string()),
+    };
+    let documented = |it: &Param| (!it.doc.is_empty()).then(|| (it.name.clone(), it.doc.clone()));
     let ops = manifest.ops.iter().map(|op| ListedOp {
         name: format!("{}.{}", manifest.name, op.schema.name()),
         version: manifest.version.clone(),
         schema: op.schema.to_string(),
         doc: op.doc.clone(),
-        params: op
-            .schema
-            .params()
-            .iter()
-            .filter(|param| !param.doc.is_empty())
-            .map(|param| (param.name.clone(), param.doc.clone()))
-            .collect(),
-        kernels: op
-            .kernels
-            .iter()
-            .map(|(target, symbol)| Kernel {
-                target: target.place().to_string(),
-                when: target.when.clone(),
-                function: symbol.function.clone(),
-                library: symbol.library.as_ref().map(|path| path.display().to_string()),
-            })
-            .collect(),
+        params: op.schema.params().iter().filter_map(documented).collect(),
+        kernels: op.kernels.iter().map(kernel).collect(),
         backward: op.backward.clone(),
         pure: op.is_pure(),
     });

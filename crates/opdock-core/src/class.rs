@@ -9,7 +9,7 @@ use crate::object::ObjectWrapper;
 use crate::object::alloc::{body, body_offset, try_new_object_with_tail};
 use crate::sys::calls::*;
 use crate::types::{Attribute, FIELD_HAS_LOCK};
-use crate::value::json_string;
+use crate::value::json_literal;
 use crate::{
     Arg, Context, Described, Error, FromValue, Function, IntoArg, Object, Result, TypeSchema, Value,
 };
@@ -299,7 +299,7 @@ impl FieldSpec {
             default_value_or_factory: TVMFFIAny::NONE,
             field_static_type_index: kTVMFFIAny,
         };
-        Self(info, format!("{{\"type_schema\":{}}}", json_string(&F::schema().to_json())))
+        Self(info, format!("{{\"type_schema\":{}}}", json_literal(&F::schema().to_json())))
     }
 }
 

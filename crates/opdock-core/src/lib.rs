@@ -86,7 +86,7 @@ pub mod internal {
     pub use crate::suggest::{did_you_mean, listing};
     pub use crate::sys::{HOST, REDIRECTED, api, find_loaded_runtime};
     pub use crate::tensor::find_overlap;
-    pub use crate::value::{json_literal, json_string};
+    pub use crate::value::json_literal;
     pub use linkme;
 
     /// The C entry points of the runtime in use.

@@ -74,12 +74,8 @@ impl Operator {
         // SAFETY: the stack is the schema's, and after a success it holds the results.
         let results: SmallVec<[_; 4]> = unsafe {
             self.launch(kernel, stack.as_mut_ptr())?;
-            schema
-                .results
-                .iter()
-                .zip(stack)
-                .map(|(slot, raw)| (slot, Item::take(provider, &slot.kind, raw)))
-                .collect()
+            let results = schema.results.iter().zip(stack);
+            results.map(|(slot, raw)| (slot, Item::take(provider, &slot.kind, raw))).collect()
         };
         let values = results
             .into_iter()

@@ -3,7 +3,7 @@
 use crate::Extension;
 use crate::operator::Operator;
 use crate::schema::{Slot, Type};
-use opdock_core::internal::json_string;
+use opdock_core::internal::json_literal;
 use opdock_core::{DType, Device, Value};
 use opdock_schema::{Literal, Schema, join};
 use std::collections::BTreeSet;
@@ -38,7 +38,7 @@ fn spelled(kind: &Type) -> String {
         Type::ScalarKind => "dtype".into(),
         Type::Device => "device".into(),
         Type::Named(set) => {
-            format!("({})", join(set.names.iter().map(|it| json_string(it)), " | "))
+            format!("({})", join(set.names.iter().map(|it| json_literal(it)), " | "))
         }
         Type::Other(_) => "object".into(),
     }
@@ -101,7 +101,8 @@ impl Extension {
         let count = |namespace: &&str| named().filter(|((own, _), _)| own == namespace).count();
         let namespaces: BTreeSet<&str> = named().map(|((namespace, _), _)| namespace).collect();
         let plugin = namespaces.into_iter().rev().max_by_key(count)?;
-        let mut text = format!("format = 1\nname = {}\nversion = \"0.0.0\"\n", json_string(plugin));
+        let mut text =
+            format!("format = 1\nname = {}\nversion = \"0.0.0\"\n", json_literal(plugin));
         let mut taken = BTreeSet::new();
         for ((namespace, name), operator) in named() {
             let is_shared =
@@ -112,11 +113,12 @@ impl Extension {
                 name
             };
             let schema = operator.op_schema(&free_name(&name.replace('.', "_"), &mut taken));
-            let function = json_string(&operator.name);
+            let function = json_literal(&operator.name);
             let kernels =
                 join(operator.devices().iter().map(|it| format!("{it} = {function}")), ", ");
             if let Some(schema) = schema.filter(|_| !kernels.is_empty()) {
-                let [schema, doc] = [schema, operator.to_string()].map(|it| json_string(&it));
+                let doc = operator.to_string();
+                let (schema, doc) = (json_literal(&schema), json_literal(&doc));
                 text += &format!(
                     "[[op]]\nschema = {schema}\ndoc = {doc}\nstrided = true\nkernels = {{ {kernels} }}\n"
                 );

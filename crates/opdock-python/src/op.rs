@@ -232,11 +232,8 @@ impl Op {
 
     /// The same op, which refuses a call for which it would have to copy a tensor.
     fn without_copies<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, Self>> {
-        self.variant(
-            py,
-            self.inner.without_copies(),
-            self.backend.as_ref().map(|it| it.clone_ref(py)),
-        )
+        let backend = self.backend.as_ref().map(|it| it.clone_ref(py));
+        self.variant(py, self.inner.without_copies(), backend)
     }
 
     /// Whether it copies the tensors that its kernels cannot take as they are.
@@ -260,12 +257,8 @@ impl Op {
     /// The sizes that the data decides, each with the expression that bounds it.
     #[getter]
     fn bounds(&self) -> Vec<(&str, String)> {
-        let schema = self.inner.schema();
-        schema
-            .bounds()
-            .iter()
-            .map(|it| (&*schema.dim_names()[it.slot], it.limit.to_string()))
-            .collect()
+        let (bounds, names) = (self.inner.schema().bounds(), self.inner.schema().dim_names());
+        bounds.iter().map(|it| (&*names[it.slot], it.limit.to_string())).collect()
     }
 
     /// `plugin.op`.

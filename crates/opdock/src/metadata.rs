@@ -1,6 +1,6 @@
 //! Reads types and signatures out of metadata.
 
-#![allow(missing_docs, reason = "only the command and the Python package use it")]
+#![allow(missing_docs, reason = "it is hidden from users")]
 
 use crate::TypeSchema;
 use serde_json::Value as Json;
@@ -44,9 +44,8 @@ fn schema(json: &Json) -> TypeSchema {
 
 /// The type of a field with this metadata.
 pub fn field_type(metadata: &str) -> TypeSchema {
-    schema(
-        &embedded_schema(&serde_json::from_str(metadata).unwrap_or_default()).unwrap_or_default(),
-    )
+    let metadata = serde_json::from_str(metadata).unwrap_or_default();
+    schema(&embedded_schema(&metadata).unwrap_or_default())
 }
 
 impl Signature {
@@ -75,5 +74,11 @@ impl fmt::Display for Signature {
             format!("{name}{}{schema}", if *is_written == Some(true) { "mut " } else { "" })
         });
         write!(f, "({}) -> {}", params.collect::<Vec<_>>().join(", "), self.returns)
+    }
+}
+
+impl serde::Serialize for Signature {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::args::for_each_arity;
 use super::{Call, Function};
-use crate::value::json_string;
+use crate::value::json_literal;
 use crate::{Described, Error, FromValue, Result, TypeSchema, Value};
 
 /// A type that a Rust function of the ABI can take.
@@ -243,8 +243,8 @@ pub fn function_metadata(
     );
     format!(
         r#"{{"type_schema":{},"param_names":[{}],"written_params":[{}]}}"#,
-        json_string(&schema),
-        join(&mut names.iter().map(|name| json_string(name))),
+        json_literal(&schema),
+        join(&mut names.iter().map(|name| json_literal(name).to_string())),
         join(&mut (0..params.len()).filter(|at| params[*at].1).map(|at| at.to_string())),
     )
 }

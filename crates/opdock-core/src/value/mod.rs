@@ -8,7 +8,7 @@ mod text;
 
 pub use bigint::BigInt;
 pub use convert::FromValue;
-pub use schema::{Described, TypeSchema, json_literal, json_string};
+pub use schema::{Described, TypeSchema, json_literal};
 pub use text::Bytes;
 pub(crate) use text::write_c_text;
 

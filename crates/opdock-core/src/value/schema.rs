@@ -36,7 +36,7 @@ impl TypeSchema {
 
     /// The form that metadata holds.
     pub fn to_json(&self) -> String {
-        let name = json_string(&self.name);
+        let name = json_literal(&self.name);
         if self.args.is_empty() {
             return format!("{{\"type\":{name}}}");
         }
@@ -63,11 +63,6 @@ impl fmt::Display for TypeSchema {
 }
 
 /// `text` as a JSON string, with its quotes.
-pub fn json_string(text: &str) -> String {
-    json_literal(text).to_string()
-}
-
-/// Like [`json_string`], for writing a long text without a copy.
 pub fn json_literal(text: &str) -> impl fmt::Display {
     fmt::from_fn(move |f| {
         f.write_char('"')?;

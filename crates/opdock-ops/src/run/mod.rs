@@ -97,12 +97,8 @@ impl Run<'_> {
         }
         // Kernels check nothing, so what an executor allocates is checked here.
         let tensor = self.executor().allocate(dtype, shape, device)?;
-        let alignment = self
-            .op
-            .declaration()
-            .alignment
-            .unwrap_or(1)
-            .max(usize::from(dtype.bits() / 8).clamp(1, 8));
+        let of_element = usize::from(dtype.bits() / 8).clamp(1, 8);
+        let alignment = self.op.declaration().alignment.unwrap_or(1).max(of_element);
         let is_aligned = !device.has_addresses() || tensor.data_ptr().addr() & (alignment - 1) == 0;
         ensure!(
             (tensor.dtype(), tensor.shape(), tensor.device()) == (dtype, shape, device)

@@ -6,7 +6,7 @@ use crate::hooks::{self, Hook};
 use crate::structural::Role;
 use opdock_core::abi::*;
 use opdock_core::internal::calls::*;
-use opdock_core::internal::{json_string, status};
+use opdock_core::internal::{json_literal, status};
 use opdock_core::types::{Attribute, TypeInfo};
 use opdock_core::{Described, FromValue, Function, IntoFunction, Result, TypeSchema, Value};
 
@@ -48,7 +48,7 @@ impl FieldSpec {
         let storage =
             if self.is_narrow { Storage::NARROW_INTEGER } else { Storage::of_index(declared)? };
         let setter = storage.setter(self.convert);
-        let metadata = format!(r#"{{"type_schema":{}}}"#, json_string(&self.schema.to_json()));
+        let metadata = format!(r#"{{"type_schema":{}}}"#, json_literal(&self.schema.to_json()));
         let info = TVMFFIFieldInfo {
             name: TVMFFIByteArray::new(self.name),
             doc: TVMFFIByteArray::EMPTY,

@@ -59,13 +59,8 @@ impl<'a> Reader<'a> {
             ValueError,
             "its import tree has {count} entries, over the limit of {MAX_MODULES}"
         );
-        Ok(self
-            .take(8 * count)?
-            .as_chunks()
-            .0
-            .iter()
-            .map(|word| usize::from_le_bytes(*word))
-            .collect())
+        let (words, _) = self.take(8 * count)?.as_chunks();
+        Ok(words.iter().copied().map(usize::from_le_bytes).collect())
     }
 }
 

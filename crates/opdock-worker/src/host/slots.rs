@@ -89,12 +89,8 @@ impl Slots {
     pub(super) fn take_idle(&self) -> Vec<(usize, Box<Slot>)> {
         let is_used = |slot: &mut Box<Slot>| slot.worker.is_some() || slot.keeper.is_some();
         let mut state = lock(&self.state);
-        state
-            .slots
-            .iter_mut()
-            .enumerate()
-            .filter_map(|(at, it)| Some((at, it.take_if(is_used)?)))
-            .collect()
+        let slots = state.slots.iter_mut().enumerate();
+        slots.filter_map(|(at, it)| Some((at, it.take_if(is_used)?))).collect()
     }
 
     #[inline]

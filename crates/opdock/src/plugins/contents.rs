@@ -3,10 +3,11 @@
 use super::isolation::{IsolatedLibrary, Pool};
 use super::located::{Located, in_real_folder, name_of_file};
 use super::{BuildFiles, InstallOptions, source};
+use crate::metadata::Signature;
 use crate::ops::schema::KernelArg;
 use crate::ops::{Declaration, FunctionName, Manifest, Schema};
 use crate::packs::Variant;
-use crate::{Context, Function, LoadOptions, Map, Module, Result, fail};
+use crate::{Context, Function, LoadOptions, Module, Result, fail};
 use opdock_runtime::Library;
 use std::path::{Path, PathBuf};
 
@@ -83,9 +84,10 @@ fn check_kernel(
     function: &str,
     metadata: Option<String>,
 ) -> Result<()> {
-    let metadata = metadata.and_then(|it| crate::json::parse(&it).ok()?.get::<Map>().ok());
-    let field = |key: &str| metadata.as_ref()?.get(key).ok()?;
-    let Some(names) = field("param_names").and_then(|it| it.get::<Vec<String>>().ok()) else {
+    let Some(Signature { params, .. }) = metadata.and_then(|it| Signature::parse(&it)) else {
+        return Ok(());
+    };
+    let Some(names) = params.iter().map(|it| it.name.clone()).collect::<Option<Vec<_>>>() else {
         return Ok(());
     };
     let given: Vec<&str> = args.iter().map(|arg| schema.name_of(*arg)).collect();
@@ -93,9 +95,9 @@ fn check_kernel(
         let (names, given) = (names.join(", "), given.join(", "));
         fail!(TypeError, "`{function}` takes ({names}), but would be given ({given})");
     }
-    for at in field("written_params").and_then(|it| it.get::<Vec<usize>>().ok()).unwrap_or_default()
+    for (at, arg) in args.iter().enumerate().filter(|(at, _)| params[*at].is_written == Some(true))
     {
-        if let Some(KernelArg::Param(own)) = args.get(at)
+        if let KernelArg::Param(own) = arg
             && !schema.params()[*own].is_written()
             && names[at] == given[at]
         {

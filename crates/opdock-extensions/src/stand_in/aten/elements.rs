@@ -100,14 +100,10 @@ pub(super) fn write<T: Wide>(
             (int $type:ty) => {
                 each!(|it: T| it.to_int() as $type)
             };
-            ($convert:expr) => {
-                bytes
-                    .as_chunks_mut()
-                    .0
-                    .iter_mut()
-                    .zip(values)
-                    .for_each(|(place, it)| *place = $convert(it).to_ne_bytes())
-            };
+            ($convert:expr) => {{
+                let places = bytes.as_chunks_mut().0.iter_mut();
+                places.zip(values).for_each(|(place, it)| *place = $convert(it).to_ne_bytes())
+            }};
         }
         match dtype {
             DType::BOOL => each!(|it: T| u8::from(it != T::of_int(0))),
