@@ -145,18 +145,21 @@ fn no_other_thread_sees_a_build_before_it_passes_its_check() {
 fn a_host_in_c_upgrades_and_holds() {
     plugins::register_globals().unwrap();
     let (old, new) = (library(&["-DNAME=\"in_c\""]), library(&["-DNAME=\"in_c\"", "-DADDS=2"]));
-    let upgrade = |path: &Path, passes: bool| {
+    let upgrade = |path: &Path, answer: Value| {
         let check =
-            Function::new(move |ops: Map| ops.get("shift").map(|it| it.is_some() && passes));
+            Function::new(move |ops: Map| ops.get("shift").map(|it| it.map(|_| answer.clone())));
         let options = Map::from_iter([("replace", Value::from(true)), ("check", check.into())]);
         let args = [path.into(), Value::NONE, Value::NONE, options.into()];
         // SAFETY: the plugins are the test's own.
         unsafe { registry::get("opdock.InstallPlugin")?.call_unchecked(&args[..]) }
     };
-    upgrade(&old, true).unwrap();
+    upgrade(&old, true.into()).unwrap();
     let held: Map = registry::get("opdock.HoldPlugin").unwrap().call_as(("in_c",)).unwrap();
-    assert_fails(upgrade(&new, false), &["it returned false"]);
-    upgrade(&new, true).unwrap();
+    assert_fails(upgrade(&new, false.into()), &["it returned false"]);
+    for unclear in [Value::from(-1), "it differs".into()] {
+        assert_fails(upgrade(&new, unclear), &["failed its check", "bool"]);
+    }
+    upgrade(&new, Value::NONE).unwrap();
     let of_old: Function = held.get("shift").unwrap().unwrap().get().unwrap();
     assert_eq!([added(Op::try_from(&of_old)), added(ops::get("in_c.shift"))], [1.0, 2.0]);
 }

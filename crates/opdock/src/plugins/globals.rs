@@ -36,8 +36,8 @@ fn set(options: InstallOptions, key: &str, value: &Value) -> Result<InstallOptio
         "sha256" => options.sha256(value.to_str()?),
         "check" => {
             let check: Function = value.get()?;
-            options.check(move |build| match check.call((functions_of(build),))?.get() {
-                Ok(false) => fail!(AssertionError, "it returned false"),
+            options.check(move |build| match check.call_as((functions_of(build),))? {
+                Some(false) => fail!(AssertionError, "it returned false"),
                 _ => Ok(()),
             })
         }
@@ -94,14 +94,10 @@ pub fn register_globals() -> Result<()> {
     register_unsafe("opdock.InstallPlugin", install)?;
     register_unsafe("opdock.ReloadPlugin", reload)?;
     register("opdock.UninstallPlugin", |name: &str| super::uninstall(name))?;
-    register("opdock.HoldPlugin", |name: &str| {
-        super::get(name)?.hold().map(|it| functions_of(&it))
-    })?;
-    register("opdock.ListPlugins", || {
-        super::list().map(|plugins| {
-            plugins.iter().map(|plugin| plugin.name().to_owned()).collect::<Vec<_>>()
-        })
-    })?;
+    let hold = |name: &str| super::get(name)?.hold().map(|it| functions_of(&it));
+    register("opdock.HoldPlugin", hold)?;
+    let names = |all: Vec<Plugin>| Vec::from_iter(all.iter().map(|it| it.name().to_owned()));
+    register("opdock.ListPlugins", move || super::list().map(names))?;
     register("opdock.ListOps", || ops::list().map(op_names))?;
     register("opdock.GetOpSchema", |name: &str| ops::get(name).map(|op| op.schema().to_string()))?;
     register("opdock.GetOpId", |name: &str| ops::get(name).map(|op| op.id().0))?;
