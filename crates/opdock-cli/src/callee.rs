@@ -2,7 +2,7 @@
 
 use crate::argument::Argument;
 use opdock::backends::OpenBackend;
-use opdock::ops::schema::KernelArg;
+use opdock::ops::schema::{KernelArg, Param, join};
 use opdock::ops::{FunctionName, Invocation, Manifest, Op};
 use opdock::{Function, Result, Value, ensure, fail};
 use std::sync::mpsc::{self, Receiver};
@@ -28,9 +28,7 @@ impl Callee {
             unsafe { call.forward(&function) }.inspect(|answer| _ = sender.send(answer.clone()))
         });
         let resolve = |it: FunctionName| match it.library {
-            Some(_) => {
-                fail!(ValueError, "the op of `{name}` needs other libraries: use `opdock run`")
-            }
+            Some(_) => fail!(ValueError, "its op needs another library: use `opdock run`"),
             None if it.function == name => Ok(kernel.clone()),
             None => find(&it.function),
         };
@@ -44,34 +42,44 @@ impl Callee {
     }
 
     pub fn call(&self, arguments: &mut [Argument], backend: &OpenBackend) -> Result<Value> {
-        let fits = |op: &&Op| invoke(op, arguments, backend).and_then(Invocation::plan).is_ok();
+        let is_only = self.ops.len() == 1;
+        let fits = |op: &&Op| is_only || invoke(op, arguments).is_ok_and(|it| it.infer().is_ok());
         let Some(op) = self.ops.iter().find(fits).or(self.ops.first()) else {
             let args = arguments.iter_mut().map(Argument::as_arg).collect::<Result<Vec<_>>>()?;
             // SAFETY: the user trusts it with these arguments, and nothing else uses the tensors.
             return backend.scope(|| unsafe { self.function.call_unchecked(args) });
         };
-        let call = invoke(op, arguments, backend)?;
+        let call = invoke(op, arguments)?.on(backend);
         // `sizes` refuses none for an output, which `call` would allocate and nobody would see.
-        if op.declaration().returns { call.call().map(drop) } else { call.sizes().map(drop) }?;
+        let done =
+            if op.declaration().returns { call.call().map(drop) } else { call.sizes().map(drop) };
+        done.map_err(|it| it.with_note("`call` uses only this kernel, and `run` any of the op's"))?;
+        for (param, argument) in params(op)?.0.into_iter().zip(arguments) {
+            if let (true, Argument::Input(tensor)) = (param.is_written(), &argument) {
+                *argument = Argument::Output(tensor.clone(), None);
+            }
+        }
         Ok(self.answers.try_recv().unwrap_or_default())
     }
 }
 
-/// The arguments are in the kernel's order, without the state and the sizes, which the op supplies.
-fn invoke<'a>(
-    op: &'a Op,
-    given: &'a mut [Argument],
-    on: &'a OpenBackend,
-) -> Result<Invocation<'a>> {
-    let mut args = op.declaration().kernel_args()?;
-    args.retain(|it| matches!(it, KernelArg::Param(_) | KernelArg::Workspace));
-    let names: Vec<&str> = args.iter().map(|it| op.schema().name_of(*it)).collect();
-    let (name, schema, wanted) = (op.name(), op.schema(), names.join(", "));
+/// What the arguments stand for: what the kernel gets, with their count, and then the other inputs.
+fn params(op: &Op) -> Result<(Vec<&Param>, usize)> {
+    let (args, schema) = (op.declaration().kernel_args()?, op.schema());
+    let passed =
+        args.iter().filter_map(|it| if let KernelArg::Param(at) = it { Some(*at) } else { None });
+    let others = (0..schema.inputs().len()).filter(|at| !args.contains(&KernelArg::Param(*at)));
+    Ok((passed.clone().chain(others).map(|at| &schema.params()[at]).collect(), passed.count()))
+}
+
+fn invoke<'a>(op: &'a Op, given: &'a mut [Argument]) -> Result<Invocation<'a>> {
+    let ((params, least), name, count) = (params(op)?, op.name(), given.len());
+    let wanted = join(params.iter().map(|it| &it.name), ", ");
     ensure!(
-        names.len() == given.len(),
+        (least..=params.len()).contains(&count),
         TypeError,
-        "the kernel of {name} takes ({wanted}): give each of those, or use `opdock run`\n  {schema}"
+        "this kernel of {name} takes ({wanted}), but got {count}: give each, or use `opdock run`"
     );
-    let mut named = names.into_iter().zip(given);
-    named.try_fold(op.invoke().on(on), |call, (name, it)| Ok(call.named(name, it.as_arg()?)))
+    let mut named = params.into_iter().map(|it| &it.name).zip(given);
+    named.try_fold(op.invoke(), |call, (name, it)| Ok(call.named(name, it.as_arg()?)))
 }

@@ -54,15 +54,10 @@ pub fn missing_functions(manifest: &Manifest, exported: &[String]) -> Vec<String
         let hooks =
             [&op.infer, &op.setup, &op.teardown, &op.before, &op.after].into_iter().flatten();
         let symbols = op.kernels.iter().map(|(_, symbol)| symbol).chain(hooks);
-        let missing = symbols
-            .filter(|symbol| symbol.library.is_none() && !exported.contains(&symbol.function));
-        problems.extend(missing.map(|symbol| {
-            format!(
-                "the op `{}` needs the function `{}`, which is not exported",
-                op.schema.name(),
-                symbol.function
-            )
-        }));
+        let own = symbols.filter(|it| it.library.is_none()).map(|it| &it.function);
+        let start = format!("the op `{}` needs the function", op.schema.name());
+        let missing = own.filter(|function| !exported.contains(function));
+        problems.extend(missing.map(|it| format!("{start} `{it}`, which is not exported")));
     }
     problems
 }

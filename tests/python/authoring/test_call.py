@@ -1,5 +1,6 @@
 """`opdock call`: arguments, results and watching."""
 
+import contextlib
 import json
 import os
 import resource
@@ -134,6 +135,20 @@ def test_with_provides_symbols(cli):
     assert cli("call", user, "get", "--with", helper) == "42"
 
 
+@contextlib.contextmanager
+def watching(cli, *arguments):
+    process = cli.start("call", *arguments, "--watch")
+    # Ends a read of a line that never comes.
+    limit = threading.Timer(120, process.kill)
+    limit.start()
+    try:
+        yield process
+    finally:
+        limit.cancel()
+        os.kill(process.pid, signal.SIGINT)
+        process.communicate()
+
+
 @pytest.mark.parametrize("watched", ["plugin.c", "plugin.so"])
 def test_watch_calls_each_new_build_and_outlives_a_crash(cli, watched):
     def change(value):
@@ -142,39 +157,24 @@ def test_watch_calls_each_new_build_and_outlives_a_crash(cli, watched):
             shutil.copyfile(cli("build", "plugin.c"), cli.folder / watched)
 
     change(1)
-    process = cli.start("call", watched, "get", "--watch")
-    # Ends the reads below if a line never comes.
-    limit = threading.Timer(120, process.kill)
-    limit.start()
-    try:
+    with watching(cli, watched, "get") as process:
         assert process.stdout.readline() == "1\n"
         assert "watching" in process.stderr.readline()
         change("(abort(), 0)")
         assert "SIGABRT" in process.stderr.readline()
         change(3)
         assert json.loads(process.stdout.readline()) == 3
-    finally:
-        limit.cancel()
-        os.kill(process.pid, signal.SIGINT)
-        process.communicate()
 
 
 def test_watch_follows_the_sources_of_a_folder(cli):
     weak = "__attribute__((weak)) int answer(void) { return 1; }"
     cli.write_constant("demo/plugin.c", "answer()", weak)
-    process = cli.start("call", "demo", "get", "--watch")
-    limit = threading.Timer(120, process.kill)
-    limit.start()
-    try:
+    with watching(cli, "demo", "get") as process:
         assert process.stdout.readline() == "1\n"
         added = cli.write("demo/answer.c", "int answer(void) { return 2; }")
         assert process.stdout.readline() == "2\n"
         added.unlink()
         assert process.stdout.readline() == "1\n"
-    finally:
-        limit.cancel()
-        os.kill(process.pid, signal.SIGINT)
-        process.communicate()
 
 
 KERNELS = r"""#include <opdock.h>
@@ -187,7 +187,9 @@ OPDOCK_MANIFEST("format = 1\n name = 'demo'\n version = '1.0.0'\n"
   "[[op]]\n schema = 'cell(x: float32[R, C], i: int) -> () where i >= 0, i < R * C'\n"
   "kernels = { cpu = 'at' }\n"
   "[[op]]\n schema = 'first(x: float32[N]) -> (y: float32[M <= N]) where N > 0'\n"
-  "kernels = { cpu = 'first' }\n");
+  "kernels = { cpu = 'first' }\n"
+  "[[op]]\n schema = 'fill(mut x: float32[1], k: int = 1) -> ()'\n"
+  "kernels = { cpu = 'fill' }\n setup = 'setup'\n args = ['state', 'x']\n");
 #define F(at) ((float*)opdock_data(opdock_tensor(&args[at])))
 OPDOCK_EXPORT(scale) {
   for (int64_t i = 0; i < args[3].v_int64; i++) F(0)[i] = F(1)[i] * args[2].v_float64;
@@ -196,6 +198,8 @@ OPDOCK_EXPORT(scale) {
 OPDOCK_EXPORT(one) { F(0)[0] = -1; return 0; }
 OPDOCK_EXPORT(at) { *result = opdock_int(F(0)[args[1].v_int64]); return 0; }
 OPDOCK_EXPORT(first) { F(1)[0] = F(0)[0]; *result = opdock_int(1); return 0; }
+OPDOCK_EXPORT(setup) { static int runs; *result = opdock_int(++runs * args[0].v_int64); return 0; }
+OPDOCK_EXPORT(fill) { F(1)[0] = args[0].v_int64; return 0; }
 OPDOCK_EXPORT(count) { *result = opdock_int(num_args); return 0; }
 """
 
@@ -213,9 +217,11 @@ def test_an_ops_kernel_gets_only_what_its_schema_allows(cli, options):
     assert cli(*call, "scale", "out:float32:1", "@one.npy", 3) == "[12.0]"
     assert cli(*call, "at", "@x.npy", 1) == cli(*call, "at", "@columns.npy", 1) == "2"
     assert cli(*call, "first", "@x.npy", "out:float32:2") == "1\n[1.0,0.0]"
+    assert cli(*call, "fill", "@one.npy") == "[1.0]"
+    assert cli(*call, "fill", "@one.npy", 7) == "[7.0]"
     assert cli(*call, "count", 1, "two") == "2"
     for arguments, problem in [
-        (["scale", "out:float32:2", "@x.npy"], "takes (y, x, k)"),
+        (["scale", "out:float32:2", "@x.npy"], "takes (y, x, k), but got 2"),
         (["scale", "out:float64:2", "@x.npy", 3], "float64"),
         (["scale", "out:float32:1", "@x.npy", 3], "N = 2"),
         (["scale", "null", "@x.npy", 3], "`y` is missing"),
@@ -224,3 +230,18 @@ def test_an_ops_kernel_gets_only_what_its_schema_allows(cli, options):
         (["at", "@x.npy", 2], "i < N"),
     ]:
         assert problem in cli.fails(*call, *arguments)
+
+
+def test_watch_follows_a_manifest_and_its_library(cli):
+    def build(factor):
+        body = f"*result = opdock_int({factor} * args[0].v_float64); return 0;"
+        cli.write("times.c", f"#include <opdock.h>\nOPDOCK_EXPORT(times) {{ {body} }}")
+        cli("build", "times.c", "-o", "times.so")
+
+    start = "format = 1\nname = 'demo'\nversion = '1.0.0'\nlibrary = 'times.so'\n[[op]]\n"
+    cli.write("demo.toml", start + "schema = 'times(k: float) -> ()'\nkernels = { cpu = 'times' }")
+    build(2)
+    with watching(cli, "demo.toml", "times", 3) as process:
+        assert process.stdout.readline() == "6\n"
+        build(5)
+        assert process.stdout.readline() == "15\n"

@@ -11,6 +11,8 @@ module = tvm_ffi.load_module(sys.argv[1])
 module.add_one(x, y)
 with pytest.raises(TypeError, match="add_one"):
     module.add_one(x.astype("float64"), y)
+with pytest.raises(Exception, match="3 elements"):
+    module.add_one(x, y[:2])
 print(y.tolist(), module.get_function_doc("add_one"))
 """
 
@@ -55,7 +57,7 @@ def test_a_template_passes_its_test_and_runs_in_both_hosts(cli, reference, langu
     cli("new", folder, "--lang", language)
     library = cli("build", folder)
     assert cli("call", library, "add_one", f"@{folder}/x.npy", "out:float32:3") == "[2.0,3.0,4.0]"
-    assert "3 elements" in cli.fails("call", folder, "add_one", "out:float32:3", "out:float32:2")
+    assert "has shape [2]" in cli.fails("call", folder, "add_one", "out:float32:3", "out:float32:2")
     assert reference(ADD_ONE, library).startswith("[2.0, 3.0, 4.0] Sets each element")
     subprocess.run("./test.sh", cwd=cli.folder / folder, env=cli.env, check=True)
 

@@ -6,7 +6,7 @@ use crate::library::{self, Installing};
 use crate::placement::{self, Placement};
 use crate::{output, watch};
 use opdock::backends::OpenBackend;
-use opdock::plugins::read_manifest;
+use opdock::plugins::{is_manifest, read_manifest};
 use opdock::{Result, Value};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -32,7 +32,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Call {
-    /// A shared library, or a source file or a folder to build
+    /// A library, a manifest or a pack, or a source file or a folder to build
     #[arg(value_name = "LIB")]
     library: PathBuf,
     /// A function that it exports, or a global function
@@ -56,7 +56,7 @@ impl Call {
         }
         let backend = self.placement.open()?;
         let path = library::built(&self.library)?;
-        if self.installing.isolated {
+        if self.installing.isolated || is_manifest(&path) {
             let plugin = self.installing.install(&path)?;
             return self.call(&path, &|name| plugin.function(name)?.current(), &backend);
         }

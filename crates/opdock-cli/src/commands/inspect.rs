@@ -284,17 +284,11 @@ impl fmt::Display for Report {
             |symbol: &&Need| !symbol.available || symbol.name.to_lowercase().contains("tvm");
         let notable: Vec<&Need> = self.symbols.iter().filter(is_notable).collect();
         section(f, "needed symbols of the ABI, and missing ones", &notable)?;
-        writeln!(
-            f,
-            "\nother needed symbols, all available: {}",
-            self.symbols.len() - notable.len()
-        )?;
+        let others = self.symbols.len() - notable.len();
+        writeln!(f, "\nother needed symbols, all available: {others}")?;
         section(f, "problems", &self.problems)?;
-        write!(
-            f,
-            "\nThis host {} all that it needs{}.",
-            if self.loadable { "has" } else { "does not have" },
-            if self.pytorch.is_some() { " to load" } else { "" }
-        )
+        let has = if self.loadable { "has" } else { "does not have" };
+        let purpose = if self.pytorch.is_some() { " to load" } else { "" };
+        write!(f, "\nThis host {has} all that it needs{purpose}.")
     }
 }
