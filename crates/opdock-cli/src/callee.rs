@@ -4,7 +4,7 @@ use crate::argument::Argument;
 use opdock::backends::OpenBackend;
 use opdock::ops::schema::{KernelArg, Param, join};
 use opdock::ops::{FunctionName, Invocation, Manifest, Op};
-use opdock::{Function, Result, Value, ensure, fail};
+use opdock::{Function, Result, Value, ensure};
 use std::sync::mpsc::{self, Receiver};
 
 /// Finds a function of the main library by its name.
@@ -27,13 +27,13 @@ impl Callee {
             // SAFETY: nothing is taken from the arguments.
             unsafe { call.forward(&function) }.inspect(|answer| _ = sender.send(answer.clone()))
         });
-        let resolve = |it: FunctionName| match it.library {
-            Some(_) => fail!(ValueError, "its op needs another library: use `opdock run`"),
-            None if it.function == name => Ok(kernel.clone()),
-            None => find(&it.function),
+        let is_here = |it: &FunctionName| it.library.is_none() || it.library == manifest.library;
+        let resolve = |it: FunctionName| {
+            ensure!(is_here(&it), ValueError, "its op needs another library: use `opdock run`");
+            if it.function == name { Ok(kernel.clone()) } else { find(&it.function) }
         };
         for mut op in manifest.ops {
-            op.kernels.retain(|(_, it)| it.function == name && it.library.is_none());
+            op.kernels.retain(|(_, it)| it.function == name && is_here(it));
             if !op.kernels.is_empty() {
                 callee.ops.push(Op::new(&manifest.name, &manifest.version, op.resolve(resolve)?)?);
             }

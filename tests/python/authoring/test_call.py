@@ -239,7 +239,8 @@ def test_watch_follows_a_manifest_and_its_library(cli):
         cli("build", "times.c", "-o", "times.so")
 
     start = "format = 1\nname = 'demo'\nversion = '1.0.0'\nlibrary = 'times.so'\n[[op]]\n"
-    cli.write("demo.toml", start + "schema = 'times(k: float) -> ()'\nkernels = { cpu = 'times' }")
+    kernels = "kernels.cpu = { library = 'times.so', function = 'times' }"
+    cli.write("demo.toml", f"{start}schema = 'times(k: float) -> ()'\n{kernels}")
     build(2)
     with watching(cli, "demo.toml", "times", 3) as process:
         assert process.stdout.readline() == "6\n"
