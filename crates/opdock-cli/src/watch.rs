@@ -37,16 +37,17 @@ pub fn rerun_on_change(library: &Path) -> Result<()> {
         true => Watcher::of_files(move || sources(&path), on_change),
         // Packing again writes a new index.
         false if path.is_dir() => Watcher::new(path.join("build").join(INDEX), on_change),
-        false => Watcher::of_files(move || with_its_library(&path), on_change),
+        false if is_manifest(&path) => Watcher::of_files(move || with_library(&path), on_change),
+        false => Watcher::new(path, on_change),
     }?;
     run()?;
     changes.iter().try_for_each(|()| run())
 }
 
-/// A file and, if it is a manifest, its main library.
-fn with_its_library(file: &Path) -> BTreeSet<PathBuf> {
-    let located = Located::open(file, &InstallOptions::new()).ok().filter(|_| is_manifest(file));
-    located.map(|it| it.library()).into_iter().chain([file.into()]).collect()
+/// A manifest and, while that is valid, its main library.
+fn with_library(manifest: &Path) -> BTreeSet<PathBuf> {
+    let located = Located::open(manifest, &InstallOptions::new());
+    located.map(|it| it.library()).into_iter().chain([manifest.into()]).collect()
 }
 
 /// The sources and headers under a folder, or beside a file.
